@@ -1,0 +1,1 @@
+"""The `trunkhub` command. It has no Python interface: each command calls a public function."""

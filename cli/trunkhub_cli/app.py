@@ -1,0 +1,50 @@
+"""The entry point: gathers the commands and turns errors into exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from trunkhub.errors import InputError, TrunkhubError, first_line
+from trunkhub_cli.commands import data, evaluate, export, hub, train
+
+# Plain help, because rendering it with rich would double the start-up time.
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for group in (train, export, evaluate, hub, data):
+    app.add_typer(group.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from trunkhub import __version__
+
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Log only warnings.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train, evaluate, export and publish image backbones. Start with 'trunkhub demo'."""
+    import logging
+
+    from trunkhub.console import show_logs
+
+    show_logs(logging.WARNING if quiet else logging.INFO)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input exits with 2 and any other failure with 1."""
+    try:
+        app(arguments, prog_name="trunkhub")
+    except TrunkhubError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:  # such as a full disk, where a traceback would add nothing
+        place = f"{error.filename}: " if error.filename else ""
+        typer.echo(f"error: {place}{first_line(error)}", err=True)
+        sys.exit(1)

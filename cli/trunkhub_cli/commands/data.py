@@ -1,0 +1,5 @@
+"""Commands that inspect and pack data."""
+
+import typer
+
+app = typer.Typer()

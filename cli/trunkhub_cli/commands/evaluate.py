@@ -1,0 +1,5 @@
+"""Commands that evaluate and compare models."""
+
+import typer
+
+app = typer.Typer()

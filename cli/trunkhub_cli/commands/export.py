@@ -1,0 +1,5 @@
+"""Commands that export and run feature extractors."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that train."""
+
+import typer
+
+app = typer.Typer()

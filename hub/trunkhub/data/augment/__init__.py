@@ -1,0 +1,1 @@
+"""Augmented views: options, random parameters, pixel operations, and their composition."""

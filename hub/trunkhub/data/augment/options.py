@@ -1,0 +1,50 @@
+"""The `augment` section of a recipe."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from trunkhub.options import Options, Probability
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Augment(Options):
+    """Random changes to training images, applied in the order of these options."""
+
+    crop: Literal["resized", "padded"] = "resized"
+    """`resized`: a random box, resized. `padded`: the centre square, shifted and mirrored."""
+    scale: tuple[Share, Share] = (0.08, 1.0)
+    """Range of a resized crop's share of the area."""
+    ratio: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)
+    """Range of a resized crop's width over its height."""
+    padding: NonNegativeInt = 4
+    """Largest shift of a padded crop, in pixels."""
+    flip: Probability = 0.5
+    """Chance of a horizontal flip."""
+    jitter: Probability = 0.0
+    """Chance of changing brightness, contrast, saturation and hue, in a random order."""
+    brightness: NonNegativeFloat = 0.4
+    """The brightness factor lies within this of 1."""
+    contrast: NonNegativeFloat = 0.4
+    """The contrast factor lies within this of 1."""
+    saturation: NonNegativeFloat = 0.2
+    """The saturation factor lies within this of 1."""
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """Largest turn of the hue, as a share of the colour circle."""
+    greyscale: Probability = 0.0
+    """Chance of dropping colour."""
+    blur: tuple[Probability, Probability] = (0.0, 0.0)
+    """Chance of a Gaussian blur, for the first and the second view."""
+    blur_sigma: tuple[PositiveFloat, PositiveFloat] = (0.1, 2.0)
+    """Range of the blur's standard deviation, in pixels."""
+    solarize: tuple[Probability, Probability] = (0.0, 0.0)
+    """Chance of inverting the levels from 128 up, for the first and the second view."""
+
+    @model_validator(mode="after")
+    def _ranges_ascend(self) -> Self:
+        for name in ("scale", "ratio", "blur_sigma"):
+            low, high = getattr(self, name)
+            if low > high:
+                raise ValueError(f"{name} must be [low, high], not [{low}, {high}]")
+        return self

@@ -1,0 +1,1 @@
+"""The stored formats: model folders, results and their version checks."""

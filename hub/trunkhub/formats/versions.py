@@ -1,0 +1,28 @@
+"""Reading JSON records and checking their format numbers."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from trunkhub.errors import InputError, first_line
+
+
+def check_format(found: object, newest: int, what: str) -> None:
+    """Refuse a record, named by `what`, whose format number this version cannot read."""
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise InputError(f"{what} has no valid format number (found {found!r})")
+    if found > newest:
+        raise InputError(
+            f"{what} has format {found}, but this trunkhub reads up to {newest}; upgrade trunkhub"
+        )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path} as JSON: {first_line(error)}") from error
+    if not isinstance(record, dict):
+        raise InputError(f"{path} should hold a JSON object, not a {type(record).__name__}")
+    return record

@@ -1,0 +1,109 @@
+"""Fixtures for every layer: a private cache, real images, a model folder and the CLI."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import trunkhub
+from trunkhub.console import log
+from trunkhub_cli.app import main
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_of_shared_fixtures(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRUNKHUB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _isolation(tmp_path_factory, monkeypatch):
+    """Give each test an empty cache, and a log that `caplog` sees."""
+    monkeypatch.setenv("TRUNKHUB_CACHE", str(tmp_path_factory.mktemp("cache")))
+    log.handlers.clear()
+    log.setLevel(logging.INFO)
+    log.propagate = True
+
+
+@pytest.fixture(scope="session")
+def clothes(tmp_path_factory):
+    """Real images in class folders: 4 classes with 24 training and 8 test images each."""
+    root = tmp_path_factory.mktemp("data") / "clothes"
+    sample = trunkhub.open_data("sample")
+    for split, count in (("train", 24), ("test", 8)):
+        images = sample.split(split)
+        for label, name in ((8, "bag"), (3, "dress"), (7, "sneaker"), (1, "trouser")):
+            (root / split / name).mkdir(parents=True)
+            for index in np.flatnonzero(images.labels == label)[:count]:
+                (root / split / name / f"{index}.png").write_bytes(images.read(index))
+    return root
+
+
+@pytest.fixture
+def model_folder(tmp_path):
+    """A small untrained ResNet for 32 px images, with a head for the classes of `clothes`."""
+    import timm
+    import torch
+
+    from trunkhub.formats.model_folder import Provenance, weights_hash, write_model
+
+    torch.manual_seed(0)
+    model_args = {"channels": [16, 16, 32, 32], "layers": [1, 1, 1, 1], "zero_init_last": False}
+    state = timm.create_model("resnet18", num_classes=4, **model_args).state_dict()
+    config = {
+        "architecture": "resnet18",
+        "num_classes": 4,
+        "num_features": 32,
+        "model_args": model_args,
+        "label_names": ["bag", "dress", "sneaker", "trouser"],
+        "pretrained_cfg": {
+            "input_size": [3, 32, 32],
+            "interpolation": "bicubic",
+            "crop_pct": 1.0,
+            "crop_mode": "center",
+            "mean": [0.485, 0.456, 0.406],
+            "std": [0.229, 0.224, 0.225],
+            "num_classes": 4,
+            "first_conv": "conv1",
+            "classifier": "fc",
+        },
+    }
+    provenance = Provenance(
+        name="resnet18.ce_clothes", weights_hash=weights_hash(state), method="ce"
+    )
+    write_model(tmp_path / "model", state, config, provenance)
+    return tmp_path / "model"
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run `trunkhub ARGS` in this process."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Outcome(stop.value.code, *capfd.readouterr())
+
+    return run
