@@ -2,16 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
 from trunkhub.data.images import UnreadableImageError, load_image
-from trunkhub.data.listing import Listing, split_name
+from trunkhub.data.listing import Reader, split_name
 from trunkhub.errors import InputError, first_line
 from trunkhub.formats.results import DataRecord
 
@@ -19,24 +20,28 @@ UNLABELLED = -1
 _FINGERPRINTED_FILES = 256
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ImageSet:
     """Images in a fixed order, such as one split. Get one from a `Dataset`."""
 
-    def __init__(
-        self,
-        listing: Listing,
-        rows: NDArray[np.int64],
-        labels: NDArray[np.int64],
-        classes: tuple[str, ...],
-    ) -> None:
-        self._listing = listing
-        self._rows = rows
-        self.labels = labels
-        """Each image's index into `classes`, or -1 if it has no label."""
-        self.classes = classes
+    labels: NDArray[np.int64]
+    """Each image's index into `classes`, or -1 if it has no label."""
+    classes: tuple[str, ...]
+    domain_labels: NDArray[np.int64]
+    """Each image's index into `domains`, or -1 if it has no domain."""
+    domains: tuple[str, ...]
+    groups: NDArray[np.int64]
+    """Equal for images that no drawn split may part, such as one patient's; -1 for none."""
+    rows: NDArray[np.int64]
+    """Each image's place in the source, which tells whether two subsets share it."""
+    _reader: Reader
+    _paths: pa.Array
+
+    def __repr__(self) -> str:
+        return f"<ImageSet of {len(self)} images in {len(self.classes)} classes>"
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
         """Return an RGB image and its label, as a PyTorch data set does."""
@@ -44,12 +49,17 @@ class ImageSet:
 
     def path(self, index: int) -> str:
         """Return an image's name within its source."""
-        return self._listing.paths[int(self._rows[index])].as_py()
+        return self._paths[int(self.rows[index])].as_py()
+
+    def paths(self) -> Iterator[str]:
+        """Yield every image's name, much faster than calling `path` for each."""
+        for start in range(0, len(self), 65536):
+            yield from self._paths.take(self.rows[start : start + 65536]).to_pylist()
 
     def read(self, index: int) -> bytes:
         """Return an image's file contents."""
         try:
-            return self._listing.reader.read(int(self._rows[index]))
+            return self._reader.read(int(self.rows[index]))
         except OSError as error:
             cause = first_line(error)
             raise UnreadableImageError(f"cannot read {self.path(index)}: {cause}") from error
@@ -60,7 +70,17 @@ class ImageSet:
 
     def subset(self, chosen: NDArray[np.integer] | NDArray[np.bool_]) -> "ImageSet":
         """Return the images at some indices, or where a mask is true."""
-        return ImageSet(self._listing, self._rows[chosen], self.labels[chosen], self.classes)
+        return replace(
+            self,
+            labels=self.labels[chosen],
+            domain_labels=self.domain_labels[chosen],
+            groups=self.groups[chosen],
+            rows=self.rows[chosen],
+        )
+
+    def labels_in(self, classes: Sequence[str]) -> NDArray[np.int64]:
+        """Return each image's index into other classes, such as a model's, by name; else -1."""
+        return renumber(self.labels, self.classes, classes)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -70,9 +90,8 @@ class ImageSet:
         """
         digest = hashlib.sha256(json.dumps(self.classes).encode())
         digest.update(self.labels.astype("<i8").tobytes())
-        for start in range(0, len(self), 65536):
-            paths = self._listing.paths.take(self._rows[start : start + 65536])
-            digest.update("".join(path + "\0" for path in paths.to_pylist()).encode())
+        for path in self.paths():
+            digest.update(path.encode() + b"\0")
         count = min(len(self), _FINGERPRINTED_FILES)
         for position in range(count):
             try:
@@ -88,16 +107,24 @@ class Dataset:
 
     name: str
     """A name that is safe to publish: never a local path."""
+    spec: str
+    """The DATA string that opens the same data in any process. It may hold a local path."""
     images: ImageSet
     """Every image, in the source's order."""
     splits: Mapping[str, ImageSet]
     """`train` and `test`, and `val` if the source has all three."""
     notes: tuple[str, ...] = ()
-    """How any split that the source lacks was made."""
+    """How any split that the source lacks was made, and how the source was narrowed."""
+    class_sets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The `base`, `val` and `novel` classes of a few-shot data set; otherwise empty."""
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.images.classes
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return self.images.domains
 
     def split(self, name: str) -> ImageSet:
         """Return a split, or raise an error that lists the ones there are."""
@@ -134,3 +161,12 @@ class Dataset:
             sizes={name: len(images) for name, images in used.items()},
             notes=self.notes,
         )
+
+
+def renumber(
+    labels: NDArray[np.int64], old: Sequence[str], new: Sequence[str]
+) -> NDArray[np.int64]:
+    """Turn indices into `old` into indices of the same names in `new`, or -1 where it has none."""
+    places = {name: index for index, name in enumerate(new)}
+    # The extra last entry is the one that -1 picks.
+    return np.array([*(places.get(name, UNLABELLED) for name in old), UNLABELLED], np.int64)[labels]

@@ -1,65 +1,69 @@
 """The one reading of a DATA argument."""
 
 import os
-from pathlib import Path
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from dataclasses import replace
 
 from trunkhub.console import log
-from trunkhub.data.dataset import UNLABELLED, Dataset, ImageSet
-from trunkhub.data.listing import Listing, natural_key
-from trunkhub.data.sources.folders import list_folder
-from trunkhub.data.sources.parquet import find_parquet_files, list_parquet
-from trunkhub.data.splits import complete_splits
+from trunkhub.data.assembly import assemble
+from trunkhub.data.dataset import Dataset
+from trunkhub.data.narrowing import narrow
+from trunkhub.data.sources.locate import locate
+from trunkhub.data.spec import Choice, Spec, write_choice
+from trunkhub.data.splits import HELD_OUT_SHARE, complete_splits
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
 
-SAMPLE = "sample"
-_FORMS = f"DATA is an image folder, a Parquet file or folder, or {SAMPLE!r}"
 
+def open_data(
+    data: PathLike | Dataset,
+    *,
+    classes: Choice | None = None,
+    domains: Choice | None = None,
+    test_domain: str | None = None,
+) -> Dataset:
+    """Open labelled images: a path, a known data set's name, `hf:owner/name` or `sample`.
 
-def open_data(data: PathLike | Dataset) -> Dataset:
-    """Open labelled images: a folder, a Parquet set, or `sample`, the bundled Fashion-MNIST subset.
-
-    Write `./sample` for a folder of that name. No image is decoded here.
+    `classes` and `domains` keep only some, by name or index. `test_domain` makes all of one domain
+    the test split. A string takes the same options as a suffix: `pacs::test_domain=sketch`.
+    No image is decoded here.
     """
-    if isinstance(data, Dataset):
+    given = {"classes": classes, "domains": domains, "test_domain": test_domain}
+    options = [(key, write_choice(value, key)) for key, value in given.items() if value is not None]
+    if isinstance(data, Dataset) and not options:
         return data
-    if data == SAMPLE:
-        return _assemble(SAMPLE, _list(Path(__file__).parent / "sample"))
-    if not os.fspath(data).strip():
-        raise InputError(f"the data path is empty; {_FORMS}")
-    path = Path(data).expanduser()
-    name = path.stem if path.is_file() else Path(os.path.abspath(path)).name  # noqa: PTH100
-    dataset = _assemble(name, _list(path))
+    spec = _spec_of(data)
+    spec = replace(spec, options=(*spec.options, *options))
+    seed, share = _split_options(spec)
+    listing, name, source = locate(spec.source, spec.last("label"))
+    dataset = assemble(listing, name, str(replace(spec, source=source)))
+    del listing  # its columns of text are the larger part of a large source
+    dataset = narrow(_completed(dataset, seed, share), spec)
+    if dataset.class_sets and set(dataset.splits) == {"train"}:  # the base classes alone
+        dataset = _completed(dataset, seed, share)
     for note in dataset.notes:
-        log.info("%s: %s", name, note)
+        log.info("%s: %s", dataset.name, note)
     return dataset
 
 
-def _list(path: Path) -> Listing:
-    if not path.exists():
-        raise InputError(f"no such data: {path} does not exist; {_FORMS}")
-    if files := find_parquet_files(path):
-        return list_parquet(path, files)
-    if path.is_file():
-        raise InputError(f"cannot read {path} as a data set; {_FORMS}")
-    return list_folder(path)
+def _spec_of(data: PathLike | Dataset) -> Spec:
+    if isinstance(data, Dataset):
+        return Spec.parse(data.spec)
+    text = os.fspath(data)
+    return Spec(text) if "::" in text and os.path.exists(text) else Spec.parse(text)  # noqa: PTH110
 
 
-def _assemble(name: str, listing: Listing) -> Dataset:
-    """Number the classes by name, once for all splits, and divide the rows."""
-    present = set(listing.labels.unique().drop_null().to_pylist())
-    order = listing.class_order or sorted(present, key=natural_key)
-    classes = tuple(label for label in order if label in present)
-    labels = pc.index_in(listing.labels, pa.array(classes, pa.string())).fill_null(UNLABELLED)
-    images = ImageSet(listing, np.arange(len(labels)), labels.to_numpy().astype(np.int64), classes)
-    stated = listing.splits.fill_null("train")
-    masks = {
-        split: pc.equal(stated, split).to_numpy(zero_copy_only=False)
-        for split in ("train", "val", "test")
-    }
-    given = {split: images.subset(mask) for split, mask in masks.items() if mask.any()}
-    return Dataset(name, images, *complete_splits(given))
+def _split_options(spec: Spec) -> tuple[int, float]:
+    seed, share = spec.last("split_seed") or "0", spec.last("test_share") or str(HELD_OUT_SHARE)
+    if not (seed.isascii() and seed.isdigit()):
+        raise InputError(f"split_seed={seed} must be a whole number, such as 1")
+    try:
+        if 0 < float(share) < 1:
+            return int(seed), float(share)
+    except ValueError:
+        pass
+    raise InputError(f"test_share={share} must be a number between 0 and 1, such as 0.1")
+
+
+def _completed(dataset: Dataset, seed: int, share: float) -> Dataset:
+    splits, notes = complete_splits(dataset.splits, seed=seed, share=share)
+    return replace(dataset, splits=splits, notes=(*dataset.notes, *notes))

@@ -36,6 +36,7 @@ def find_parquet_files(path: Path) -> list[Path]:
 def list_parquet(root: Path, files: list[Path]) -> Listing:
     """Read the files' encoded images into memory. A file's name or folder gives its split."""
     contents, paths, labels, splits = [], [], [], []
+    domains = []
     class_order: dict[str, None] = {}
     for file in files:
         name = file.name if file == root else file.relative_to(root).as_posix()
@@ -55,6 +56,11 @@ def list_parquet(root: Path, files: list[Path]) -> Listing:
         labels += _labels(table[label], names, file) if label else [None] * len(table)
         split = next(filter(None, map(split_name, reversed(re.split(r"[\W_]", name)))), None)
         splits += [split] * len(table)
+        domains += (
+            pq.read_table(file, columns=["domain"])["domain"].to_pylist()
+            if "domain" in schema.names
+            else [None] * len(table)
+        )
     if not paths:
         raise InputError(f"the Parquet data in {root} has no rows")
     ordered = set(labels) <= {*class_order, None}
@@ -63,7 +69,8 @@ def list_parquet(root: Path, files: list[Path]) -> Listing:
         pa.array(paths, pa.large_string()),
         pa.array(labels, pa.string()),
         pa.array(splits, pa.string()),
-        tuple(class_order) if ordered else None,
+        pa.array(domains, pa.string()),
+        class_order=tuple(class_order) if ordered else None,
     )
 
 

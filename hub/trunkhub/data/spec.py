@@ -1,0 +1,101 @@
+"""The grammar of a DATA string: `SOURCE::option=value::option=value`."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from urllib.parse import unquote
+
+from trunkhub.data.listing import tidy_name
+from trunkhub.errors import InputError, suggest
+
+Choice = str | Iterable[str | int]
+"""Names or indices: as a list, or as the text of a DATA option."""
+
+_OPTIONS = ("classes", "domains", "test_domain", "label", "test_share", "split_seed")
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_SLICE = re.compile(r"(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17})?)?")
+
+
+@dataclass(frozen=True)
+class Spec:
+    source: str
+    options: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Spec":
+        # A slice such as `0::2` holds the separator too, but no option name follows it.
+        source, *parts = re.split(r"::(?=[A-Za-z])", text)
+        options = []
+        for part in parts:
+            key, _, value = part.partition("=")
+            if key not in _OPTIONS:
+                raise InputError(f"unknown data option {key!r}; {suggest(key, _OPTIONS)}")
+            if not value.strip():
+                raise InputError(f"the data option {key} has no value; write ::{key}=VALUE")
+            options.append((key, value))
+        return cls(unescape_source(source), tuple(options))
+
+    def __str__(self) -> str:
+        source = self.source.replace("::", "%3A%3A")
+        return "::".join([source, *(f"{key}={value}" for key, value in self.options)])
+
+    def last(self, key: str) -> str | None:
+        return dict(self.options).get(key)
+
+
+def unescape_source(source: str) -> str:
+    return source.replace("%3A%3A", "::")
+
+
+def write_choice(choice: Choice, option: str) -> str:
+    """Turn a list of names or indices into the text that `read_choice` reads."""
+    if isinstance(choice, str):
+        return choice
+    items = [
+        f"{item}:{int(item) + 1 or ''}" if isinstance(item, Integral) else escape(str(item))
+        for item in choice
+    ]
+    if not items:
+        raise InputError(f"{option} is empty; name at least one, or leave it out")
+    return ",".join(items)
+
+
+def escape(name: str) -> str:
+    return re.sub(r"[%,:]", lambda found: f"%{ord(found[0]):02X}", name)
+
+
+def read_choice(
+    text: str, names: Sequence[str], kind: str, sets: Mapping[str, Sequence[str]] | None = None
+) -> tuple[str, ...]:
+    """Return the `names` that a list of names, indices, slices and `sets` picks, in their order."""
+    known = set(names)
+    numbered = any(_INTEGER.fullmatch(name) for name in names)
+    chosen: set[str] = set()
+    for item in [text] if text in known else filter(None, map(tidy_name, text.split(","))):
+        if not known.isdisjoint((unquote(item), item)):
+            chosen.add(unquote(item) if unquote(item) in known else item)
+        elif sets and item in sets:
+            chosen.update(sets[item])
+        elif found := _SLICE.fullmatch(item):
+            chosen.update(_sliced(names, found, kind))
+        # Where names are numbers, a bare number must not be taken now for one, now for an index.
+        elif _INTEGER.fullmatch(item) and not numbered and -len(names) <= int(item) < len(names):
+            chosen.add(names[int(item)])
+        else:
+            some = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+            remedy = f"give names ({some}) or a slice of indices within 0:{len(names)}"
+            if not _INTEGER.fullmatch(item):
+                remedy = suggest(item, [*names, *(sets or ())], remedy)
+            raise InputError(f"the data has no {kind} {unquote(item)!r}; {remedy}")
+    if chosen.isdisjoint(known):
+        raise InputError(f"{text!r} picks no {kind}; give names, indices or a slice")
+    return tuple(name for name in names if name in chosen)
+
+
+def _sliced(names: Sequence[str], found: re.Match[str], kind: str) -> Sequence[str]:
+    start, stop, step = (int(part) if part else None for part in found.groups())
+    picked = names[start:stop:step]
+    if not picked or max(abs(start or 0), abs(stop or 0)) > len(names):
+        raise InputError(f"the {kind} slice {found[0]} does not lie within 0:{len(names)}")
+    return picked
