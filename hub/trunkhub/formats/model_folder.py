@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import mmap
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError, field_validator
+from safetensors import SafetensorError, safe_open
 
-from trunkhub.errors import InputError
+from trunkhub.errors import InputError, first_line
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import check_format, read_json
 from trunkhub.options import describe
@@ -25,12 +27,33 @@ RECIPE = "recipe.yaml"
 CARD = "README.md"
 METRICS = "metrics.jsonl"
 CURVES = "curves.png"
+RESULTS = "results"
+EXPORTS = "exports"
+EXPORT_SUFFIXES = (".onnx", ".pt", ".pt2")
+
+_LOADER_OPTIONS = ("checkpoint_path", "cache_dir", "device", "features_only", "model_name")
+_TORCH_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
+    f"{code}{bits}": f"{kind}{bits}"
+    for code, kind in (("F", "float"), ("I", "int"), ("U", "uint"))
+    for bits in (8, 16, 32, 64)
+}
 
 Scoring = Literal["max_softmax", "max_logit", "max_sigmoid", "reciprocal"]
 """How a head says that an image is of a known class.
 
 `reciprocal` is ARPL's rule: the largest logit plus the mean of the squared features.
 """
+
+
+class Origin(Record):
+    """The third-party checkpoint that a model was imported from."""
+
+    file: str
+    """Its name, without folders."""
+    sha256: str
+    prefix: str
+    """Where in it the backbone lay."""
+    url: str | None = None
 
 
 class Provenance(Record):
@@ -49,6 +72,27 @@ class Provenance(Record):
     scoring: Scoring = "max_softmax"
     command: str | None = None
     """The command that reproduces the model, free of local paths."""
+    license: str | None = None
+    """The Hub's identifier of the weights' licence. One in the card takes precedence."""
+    origin: Origin | None = None
+
+
+class _Config(Record):
+    """What a config must look like before timm sees it. Anybody can publish one."""
+
+    architecture: str = Field(pattern=r"^\w+(\.[\w.-]+)?$")
+    num_classes: int | None = Field(None, ge=0, strict=True)
+    model_args: dict[str, Any] | None = None
+    pretrained_cfg: dict[str, Any] = {}
+    label_names: list[str] | dict[str, str] | None = None
+
+    @field_validator("model_args")
+    @classmethod
+    def _refuse_loader_options(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
+        for key in arguments or ():
+            if key.startswith("pretrained") or key in _LOADER_OPTIONS:
+                raise ValueError(f"{key!r} is the caller's to choose, not the model's; remove it")
+        return arguments
 
 
 def weights_hash(state: Mapping[str, "Tensor"]) -> str:
@@ -63,12 +107,40 @@ def weights_hash(state: Mapping[str, "Tensor"]) -> str:
     return digest.hexdigest()
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    """Read and check a model folder's `config.json`."""
-    config = read_json(folder / CONFIG)
-    if not isinstance(config.get("architecture"), str):
-        raise InputError(f"{folder / CONFIG} names no 'architecture', so it is not a timm model")
-    provenance_of(config, str(folder))
+def stored_weights_hash(path: Path) -> str:
+    """Return the `weights_hash` of the tensors in a safetensors file, without importing torch."""
+    try:
+        with safe_open(path, "numpy"):  # checks the header against the file's length
+            pass
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"cannot read the weights {path}: {first_line(error)}") from error
+    digest = hashlib.sha256()
+    with (
+        path.open("rb") as stream,
+        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+        memoryview(mapped) as content,
+    ):
+        start = 8 + int.from_bytes(content[:8], "little")
+        header = json.loads(bytes(content[8:start]))
+        for name in sorted(header.keys() - {"__metadata__"}):
+            tensor = header[name]
+            dtype = _TORCH_DTYPES.get(tensor["dtype"], tensor["dtype"])
+            digest.update(f"{name} torch.{dtype} {tensor['shape']}\n".encode())
+            begin, end = tensor["data_offsets"]
+            digest.update(content[start + begin : start + end])
+    return digest.hexdigest()
+
+
+def read_config(folder: Path, where: str | None = None) -> dict[str, Any]:
+    """Read and check a model folder's `config.json`. Errors call the model `where`."""
+    config, where = read_json(folder / CONFIG), where or str(folder)
+    if "architecture" not in config:
+        raise InputError(f"{CONFIG} of {where} names no 'architecture', so it is not a timm model")
+    try:
+        _Config.model_validate(config)
+    except ValidationError as error:
+        raise InputError(f"{CONFIG} of {where} is damaged: {describe(error)}") from error
+    provenance_of(config, where)
     return config
 
 

@@ -8,10 +8,15 @@ from typing import Literal
 
 from trunkhub.errors import InputError, suggest
 from trunkhub.files import PathLike
-from trunkhub.formats.model_folder import CONFIG, RECIPE, provenance_of, read_config
+from trunkhub.formats.model_folder import (
+    CONFIG,
+    EXPORT_SUFFIXES,
+    RECIPE,
+    provenance_of,
+    read_config,
+)
 
-_EXPORT_SUFFIXES = (".onnx",)
-_FORMS = "MODEL is a timm name, hf-hub:owner/name, a model or run folder, or an .onnx file"
+_FORMS = "MODEL is a timm name, hf-hub:owner/name, a model or run folder, or an exported file"
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ def resolve_model(model: PathLike) -> ModelRef:
         return _from_disk(Path(rest).expanduser())
     path = Path(text).expanduser()
     is_bare_name = isinstance(model, str) and text == path.name and text != ".."
-    if not is_bare_name or path.suffix.lower() in _EXPORT_SUFFIXES or _model_folder(path):
+    if not is_bare_name or path.suffix.lower() in EXPORT_SUFFIXES or _model_folder(path):
         return _from_disk(path)
     try:
         check_timm_name(text)
@@ -97,7 +102,7 @@ def _from_disk(path: Path) -> ModelRef:
     if not path.exists():
         raise InputError(f"no such model: {path} does not exist; {_FORMS}")
     if path.is_file():
-        if path.suffix.lower() not in _EXPORT_SUFFIXES:
+        if path.suffix.lower() not in EXPORT_SUFFIXES:
             raise InputError(f"the file {path} is not a model; {_FORMS}")
         return ModelRef("export", path.name, str(path))
     if (path / RECIPE).is_file():

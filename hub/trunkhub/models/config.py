@@ -1,0 +1,66 @@
+"""A model's `config.json`: how to write one, and how to get one for any MODEL."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trunkhub.errors import InputError
+from trunkhub.formats.model_folder import CONFIG, read_config
+from trunkhub.models.downloads import download
+from trunkhub.models.resolver import ModelRef
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from trunkhub.data.preprocessing import Preprocessing
+
+# The rest of a `pretrained_cfg` describes timm's own weights: their tag, licence and source.
+_ARCHITECTURE_KEYS = ("first_conv", "classifier", "fixed_input_size", "min_input_size")
+
+
+def timm_config(
+    model: "nn.Module",
+    *,
+    architecture: str,
+    model_args: Mapping[str, Any],
+    preprocessing: "Preprocessing",
+    label_names: Sequence[str] | None,
+) -> dict[str, Any]:
+    """Return the config from which timm and transformers rebuild `model`, for `write_model`."""
+    timm_model: Any = model
+    num_classes = timm_model.num_classes
+    if label_names and len(label_names) != num_classes:
+        raise InputError(f"{len(label_names)} label names do not fit {num_classes} classes")
+    stock = timm_model.pretrained_cfg
+    config = {
+        "architecture": architecture.partition(".")[0],
+        "num_classes": num_classes,
+        "num_features": timm_model.num_features,
+        "model_args": portable_args(model_args),
+        "pretrained_cfg": {
+            **preprocessing.model_dump(mode="json"),
+            **{key: stock[key] for key in _ARCHITECTURE_KEYS if key in stock},
+            "num_classes": num_classes,
+        },
+    }
+    return config | ({"label_names": list(label_names)} if label_names else {})
+
+
+def portable_args(model_args: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop `num_classes`, which transformers passes itself and would then pass twice."""
+    return {key: value for key, value in model_args.items() if key != "num_classes"}
+
+
+def config_of(ref: ModelRef) -> dict[str, Any]:
+    """Return a model's checked config, without fetching weights. A timm name has a minimal one."""
+    if ref.kind == "folder":
+        return read_config(Path(ref.location))
+    if ref.kind == "hub":
+        return read_config(download(ref.location, CONFIG).parent, ref.timm_name)
+    return {"architecture": ref.timm_name.partition(".")[0]}
+
+
+def architecture_of(ref: ModelRef) -> tuple[str, dict[str, Any]]:
+    """Return the architecture and the arguments that build a model, whatever its head."""
+    config = config_of(ref)
+    return config["architecture"], portable_args(config.get("model_args") or {})
