@@ -1,15 +1,19 @@
 """A result: what one protocol measured, on which weights and which data."""
 
+import base64
 import hashlib
 import json
+import os
 import re
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from trunkhub.console import log
-from trunkhub.errors import InputError
+from trunkhub.errors import InputError, first_line
 from trunkhub.files import PathLike, cache_dir, write_text
 from trunkhub.formats.versions import check_format, read_json
 from trunkhub.options import describe
@@ -36,6 +40,40 @@ class DataRecord(Record):
     """How any split that the source lacks was made."""
 
 
+class Outcomes(Record):
+    """How each image or episode fared, so that two models can be compared case by case."""
+
+    metric: str
+    """The metric that is the mean of these outcomes."""
+    cases: str
+    """A hash of the cases in their order. Outcomes pair up where it is equal."""
+    count: PositiveInt
+    out_of: PositiveInt
+    """Answers in a case: 1 for an image, the number of queries for an episode."""
+    correct: str
+    """Right answers in each case, as digits and commas, deflated, in base 64."""
+
+    @classmethod
+    def pack(cls, correct: Iterable[int], *, metric: str, cases: str, out_of: int = 1) -> Self:
+        numbers = [str(int(number)) for number in correct]
+        packed = base64.b64encode(zlib.compress(",".join(numbers).encode(), 9)).decode()
+        return cls(metric=metric, cases=cases, count=len(numbers), out_of=out_of, correct=packed)
+
+    def unpack(self) -> list[int]:
+        """Return the number of right answers in each case."""
+        longest = self.count * (len(str(self.out_of)) + 1)
+        try:
+            text = zlib.decompressobj().decompress(base64.b64decode(self.correct), longest)
+            numbers = [int(number) for number in text.split(b",")]
+        except (ValueError, OverflowError, zlib.error) as error:
+            raise InputError(f"a result's outcomes are damaged: {first_line(error)}") from error
+        if len(numbers) != self.count:
+            raise InputError(
+                f"a result has {len(numbers)} outcomes, not the {self.count} it states"
+            )
+        return numbers
+
+
 class Result(Record):
     """One measurement of one model. Accuracies are in percent."""
 
@@ -46,12 +84,25 @@ class Result(Record):
     model: str
     weights_hash: str
     runtime: str
-    """What computed the features: `eager` or `onnx`."""
+    """What computed the features, such as `eager` or `onnx`."""
+    variant: str = ""
+    """Sets apart exports that give other features from the same weights, such as int8."""
     data: DataRecord
     settings: dict[str, Any] = {}
+    """What was asked for. `split` names the images that were scored."""
     metrics: dict[str, float | None]
     intervals: dict[str, tuple[float, float]] = {}
     """The 95% confidence interval of each metric that has one."""
+    details: dict[str, Any] = {}
+    """What else the protocol found, such as each class's accuracy."""
+    outcomes: Outcomes | None = None
+
+    @property
+    def key(self) -> str:
+        """A hash of the question that was asked. Repeating a measurement gives the same."""
+        model = [self.weights_hash, self.runtime, self.variant]
+        question = [self.protocol, self.protocol_version, self.data.fingerprint, self.settings]
+        return hashlib.sha256(json.dumps([model, question], sort_keys=True).encode()).hexdigest()
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
@@ -67,12 +118,41 @@ def read_result(path: PathLike) -> Result:
         raise InputError(f"{path} is not a result: {describe(error)}") from error
 
 
+def describe_result(result: Result) -> str:
+    """Name a result's protocol with the settings that tell it from the usual measurement."""
+    settings, words = result.settings, []
+    if result.protocol == "fewshot":
+        words += [
+            f"{settings.get('method')}, {settings.get('ways')}-way {settings.get('shots')}-shot"
+        ]
+    elif result.protocol == "knn":
+        words += [f"k={settings.get('k')}"]
+    elif result.protocol == "openset":
+        words += [str(settings.get("scoring"))]
+    elif settings.get("solver") == "sgd":
+        words += [f"SGD, {settings.get('epochs')} epochs"]
+    elif settings.get("gallery") == "self":
+        words += ["leave one out"]
+    if (split := settings.get("split", "test")) != "test":
+        words += [f"{split} images"]
+    return f"{result.protocol} ({', '.join(words)})" if words else result.protocol
+
+
+def stored_results(model_folder: Path | None, weights_hash: str) -> list[Result]:
+    """Read the results of these weights from their model folder, if any, and from the cache."""
+    folders = [_waiting_room(weights_hash), *([model_folder / "results"] if model_folder else [])]
+    found = [read_result(path) for folder in folders for path in sorted(folder.glob("[!.]*.json"))]
+    return list({one.key: one for one in found if one.weights_hash == weights_hash}.values())
+
+
 def store_result(result: Result, model_folder: Path | None, out: Path | None = None) -> Path:
-    """Write `result` to `out`, else into its model's folder, else into the cache.
+    """Write `result` to `out`, else into its model's folder if that is writable, else into the cache.
 
     Repeating a measurement replaces its file; other weights, data or settings get their own.
     """
     if out is None:
+        if model_folder and not os.access(model_folder, os.W_OK):
+            model_folder = None
         folder = model_folder / "results" if model_folder else _waiting_room(result.weights_hash)
         out = folder / _file_name(result)
     write_text(out, result.to_json())
@@ -93,9 +173,7 @@ def _waiting_room(weights_hash: str) -> Path:
 
 
 def _file_name(result: Result) -> str:
-    identity = [result.protocol_version, result.weights_hash, result.data.fingerprint]
-    digest = hashlib.sha256(json.dumps([*identity, result.settings], sort_keys=True).encode())
-    words = (result.protocol, result.data.name, result.runtime, digest.hexdigest()[:8])
+    words = (result.protocol, result.data.name, result.runtime, result.key[:8])
     return "-".join(_slug(word) for word in words) + ".json"
 
 

@@ -1,0 +1,1 @@
+"""Measurements on NumPy arrays. Nothing here knows of models, images or files."""

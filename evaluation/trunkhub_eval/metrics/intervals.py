@@ -1,0 +1,66 @@
+"""Estimates in percent with their 95% confidence intervals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from trunkhub_eval.arrays import Floats, Ints, Mask
+
+Z = 1.959963984540054
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def wilson(share: float, count: float) -> Estimate:
+    """Wilson's score interval, which keeps its width at 0% and 100%."""
+    pull = Z**2 / count
+    centre = (share + pull / 2) / (1 + pull)
+    radius = Z * math.sqrt(share * (1 - share) / count + pull / (4 * count)) / (1 + pull)
+    low, high = max(0.0, min(share, centre - radius)), min(1.0, max(share, centre + radius))
+    return Estimate(100 * share, 100 * low, 100 * high)
+
+
+def proportion(hits: Mask) -> Estimate:
+    return wilson(float(hits.mean()), len(hits))
+
+
+def normal(share: float, standard_error: float) -> Estimate:
+    radius = Z * standard_error
+    return Estimate(100 * share, 100 * max(0.0, share - radius), 100 * min(1.0, share + radius))
+
+
+def mean_share(shares: Floats) -> Estimate:
+    """The mean of values between 0 and 1. One value alone says nothing of the spread."""
+    error = shares.std(dtype=np.float64) / math.sqrt(len(shares)) if len(shares) > 1 else math.inf
+    return normal(float(shares.mean(dtype=np.float64)), float(error))
+
+
+def mean_of_estimates(estimates: list[Estimate]) -> Estimate:
+    """The plain mean of independent estimates, whose distances to their bounds add in squares."""
+    values, lows, highs = np.array(estimates).T
+    below, above = (np.linalg.norm(values - bound) / len(values) for bound in (lows, highs))
+    return Estimate(
+        float(values.mean()), float(values.mean() - below), float(values.mean() + above)
+    )
+
+
+def paired_difference(first: Ints, second: Ints, out_of: int = 1) -> Estimate:
+    """How far `second` leads `first`, in points, from their right answers on the same cases.
+
+    Single answers get Agresti and Min's interval, which stays honest with few disagreements.
+    """
+    gaps = (second.astype(np.float64) - first) / out_of
+    if out_of == 1:
+        count = len(gaps) + 2
+        centre = gaps.sum() / count
+        error = math.sqrt(((np.abs(gaps).sum() + 1) / count - centre**2) / count)
+    else:
+        centre = gaps.mean()
+        error = gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else math.inf
+    low, high = max(-1.0, centre - Z * error), min(1.0, centre + Z * error)
+    return Estimate(100 * float(gaps.mean()), 100 * float(low), 100 * float(high))

@@ -1,0 +1,112 @@
+"""Nearest neighbours and retrieval by cosine similarity, in blocks of bounded size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trunkhub_eval.arrays import Floats, Ints, blocks, unit_length
+
+TEMPERATURE = 0.07
+_GALLERY_BLOCK = 8192
+_QUERY_BLOCK = 1024
+_SIMILARITIES_HELD = 2**26
+
+
+def nearest(gallery: Floats, queries: Floats, k: int) -> tuple[Floats, Ints]:
+    """Return each query's `k` highest similarities and their gallery rows, best first.
+
+    Of equally similar rows, the earlier comes first. A smaller gallery is returned whole.
+    """
+    shape = (len(queries), min(k, len(gallery)))
+    best, rows = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64)
+    for part in blocks(len(gallery), _GALLERY_BLOCK):
+        candidates = _directions(gallery[part])
+        for asked in blocks(len(queries), _QUERY_BLOCK):
+            similarities = _directions(queries[asked]) @ candidates.T
+            best[asked], rows[asked] = _merge(best[asked], rows[asked], similarities, part.start)
+    return best, rows
+
+
+def _merge(best: Floats, rows: Ints, similarities: Floats, offset: int) -> tuple[Floats, Ints]:
+    count, k = best.shape
+    # After the first blocks few candidates beat the k-th best, and a comparison finds them.
+    passing = similarities > best[:, -1:]
+    if np.count_nonzero(passing) > 4 * best.size:
+        passing &= similarities >= np.partition(similarities, -k, axis=1)[:, -k, None]
+    query, column = np.divmod(np.flatnonzero(passing), similarities.shape[1])
+    values = np.concatenate([best.ravel(), similarities[query, column]])
+    places = np.concatenate([rows.ravel(), column + offset])
+    owners = np.concatenate([np.repeat(np.arange(count), k), query])
+    order = np.lexsort((-values, owners))
+    kept = order[np.searchsorted(owners[order], np.arange(count))[:, None] + np.arange(k)]
+    return values[kept], places[kept]
+
+
+def vote(similarities: Floats, labels: Ints, num_classes: int) -> Floats:
+    """Add up neighbours' votes, each weighing exp(similarity / 0.07). Return their logarithms."""
+    votes = np.zeros((len(labels), num_classes))
+    weights = np.exp(similarities.astype(np.float64) / TEMPERATURE)
+    np.add.at(votes, (np.arange(len(labels))[:, None], labels), weights)
+    with np.errstate(divide="ignore"):
+        return np.log(votes)
+
+
+def knn_top1(
+    gallery: Floats, gallery_labels: Ints, queries: Floats, query_labels: Ints, *, k: int = 20
+) -> float:
+    """Top-1 accuracy, in percent, of the weighted vote of the `k` nearest neighbours."""
+    similarities, rows = nearest(gallery, queries, k)
+    votes = vote(similarities, gallery_labels[rows], int(gallery_labels.max()) + 1)
+    return 100 * float((votes.argmax(axis=1) == query_labels).mean())
+
+
+@dataclass(frozen=True)
+class Rankings:
+    """How the gallery ranks for each query that has a match in it."""
+
+    queries: Ints
+    first_match: Ints
+    """How many images of other classes are at least as similar as the best match."""
+    average_precision: Floats
+
+
+def rank_gallery(
+    gallery: Floats,
+    gallery_labels: Ints,
+    queries: Floats,
+    query_labels: Ints,
+    *,
+    leave_one_out: bool = False,
+) -> Rankings:
+    """Rank the whole gallery for each query. With `leave_one_out`, query i is gallery row i."""
+    members = {label: np.flatnonzero(gallery_labels == label) for label in np.unique(query_labels)}
+    lengths = np.concatenate(
+        [np.linalg.norm(gallery[part], axis=1) for part in blocks(len(gallery), _GALLERY_BLOCK)]
+    )
+    lengths[lengths == 0] = 1
+    found = []
+    for asked in blocks(len(queries), _SIMILARITIES_HELD // len(gallery)):
+        block = _directions(queries[asked]) @ gallery.T
+        block /= lengths
+        for query, similarities in enumerate(block, asked.start):
+            matches = members[query_labels[query]]
+            if leave_one_out:
+                matches = matches[matches != query]
+                similarities[query] = -np.inf
+            if len(matches):
+                found.append((query, *_rank_matches(similarities, matches)))
+    table = np.array(found).reshape(-1, 3)
+    return Rankings(table[:, 0].astype(np.int64), table[:, 1].astype(np.int64), table[:, 2])
+
+
+def _rank_matches(similarities: Floats, matches: Ints) -> tuple[int, float]:
+    """Equally similar images are retrieved together, so the gallery's order cannot flatter."""
+    wanted = np.sort(similarities[matches])
+    similarities.sort()
+    retrieved = len(similarities) - np.searchsorted(similarities, wanted)
+    relevant = len(wanted) - np.searchsorted(wanted, wanted)
+    return int(retrieved[-1] - relevant[-1]), float((relevant / retrieved).mean())
+
+
+def _directions(features: Floats) -> Floats:
+    return unit_length(np.asarray(features, np.float32))

@@ -1,0 +1,1 @@
+"""Linear classifiers fitted on frozen features."""

@@ -1,0 +1,1 @@
+"""The protocols. Each takes a model and data, and returns a stored result."""

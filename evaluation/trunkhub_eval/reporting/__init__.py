@@ -1,0 +1,1 @@
+"""The HTML page that sets models side by side."""
