@@ -1,0 +1,169 @@
+"""Comparing a reloaded export with the eager model, on real images."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby, repeat
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from trunkhub.console import progress
+from trunkhub.data.dataset import ImageSet
+from trunkhub_export.exporting.graphs import Graph
+from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.extractors.pytorch import forward
+from trunkhub_export.metadata import Floats, GraphOptions
+
+BATCH_SIZES = (1, 3, 12)
+"""The last one repeats. The traced size is not among them."""
+
+_FEWEST_FOR_NEIGHBOURS = 16
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What an export must reach."""
+
+    cosine: float
+    """The least mean cosine."""
+    relative_error: float = np.inf
+    """The largest error, as a share of the largest value that the eager model gave."""
+    neighbours: float = 0
+    """The least percentage of images that keep their nearest neighbour."""
+
+    def faults(self, metrics: dict[str, float | None]) -> list[str]:
+        """Word each limit that `metrics` break."""
+        cosine, error = metrics["cosine_mean"], metrics["relative_error"]
+        if cosine is None or error is None:
+            return ["some outputs are not finite"]
+        faults = []
+        if cosine < self.cosine:
+            faults.append(f"the mean cosine is {cosine:.6f}, below {self.cosine}")
+        if error > self.relative_error:
+            faults.append(f"the largest relative error is {error:.2g}, above {self.relative_error}")
+        if (kept := metrics["neighbour_agreement"]) is not None and kept < self.neighbours:
+            faults.append(f"{kept:.0f}% of nearest neighbours agree, below {self.neighbours:.0f}%")
+        return faults
+
+
+def limits_for(options: GraphOptions, min_cosine: float | None) -> Limits:
+    """Return the limits for a kind of export. A floor that is lowered becomes the only one."""
+    if options.precision == "int8":
+        usual = Limits(0.98, neighbours=50)
+    elif options.precision == "fp16" or options.preprocess:
+        usual = Limits(0.999, 0.05, 75)
+    else:
+        usual = Limits(0.9999, 0.001, 90)
+    if min_cosine is None:
+        return usual
+    if min_cosine < usual.cosine:
+        return Limits(min_cosine)
+    return Limits(min_cosine, usual.relative_error, usual.neighbours)
+
+
+def measure(
+    graph: Graph, export: Extractor, images: ImageSet, device: torch.device
+) -> dict[str, float | None]:
+    """Run both on `images`, and return the metrics of a parity result."""
+    module, comparison = graph.module.to(device), Comparison()
+    with progress("Checking the export", len(images)) as advance:
+        for expected_input, given_input, is_new in _trials(graph, images):
+            expected = forward(module, expected_input, device)
+            comparison.add(expected, list(export.outputs(given_input).values()), is_new)
+            advance(len(given_input) * is_new)
+    return comparison.metrics()
+
+
+def _trials(graph: Graph, images: ImageSet) -> Iterator[tuple[Floats, NDArray[Any], bool]]:
+    """Yield the eager input, the export's input, and whether the images are new."""
+    preprocessing, raw = graph.info.preprocessing, graph.info.options.preprocess
+    start = 0
+    for size in chain(BATCH_SIZES, repeat(BATCH_SIZES[-1])):
+        if start >= len(images):
+            break
+        batch = [images.image(index) for index in range(start, min(start + size, len(images)))]
+        for _, same in groupby(batch, lambda image: raw and image.size):
+            yield *_inputs(graph, list(same)), True
+        start += size
+    # However few or uniform the images are, try another batch size and other shapes.
+    few = [images.image(index % len(images)) for index in range(BATCH_SIZES[1])]
+    if raw:
+        for width, height in ((97, 50), (333, 500), (preprocessing.input_size[2],) * 2):
+            yield *_inputs(graph, [image.resize((width, height)) for image in few]), False
+    elif len(images) <= BATCH_SIZES[1]:
+        yield *_inputs(graph, few), False
+    for sides in graph.other_sizes:
+        resized = preprocessing.model_copy(update={"input_size": (3, *sides)})(few)
+        yield resized, resized, False
+
+
+def _inputs(graph: Graph, batch: Sequence[Image.Image]) -> tuple[Floats, NDArray[Any]]:
+    normalised = graph.info.preprocessing(batch)
+    if graph.info.options.preprocess:
+        return normalised, np.stack([np.asarray(image) for image in batch])
+    return normalised, normalised
+
+
+class Comparison:
+    """Gathers the differences between eager and exported outputs, batch by batch."""
+
+    def __init__(self) -> None:
+        self._cosines: list[NDArray[np.float64]] = []
+        self._errors: list[list[float]] = []
+        self._peaks: list[list[float]] = []
+        self._vectors: list[tuple[Floats, Floats]] = []
+
+    def add(self, expected: Sequence[Floats], given: Sequence[Floats], is_new: bool = True) -> None:
+        """Take one batch. Each list has an array for every output."""
+        for wanted, got in zip(expected, given, strict=True):
+            if wanted.shape != got.shape:
+                raise ValueError(f"it returned the shape {got.shape} in place of {wanted.shape}")
+        with np.errstate(invalid="ignore"):
+            self._cosines.append(np.min(list(map(cosines, expected, given)), axis=0))
+            self._errors.append([np.abs(a - b).max() for a, b in zip(expected, given, strict=True)])
+        self._peaks.append([np.abs(output).max() for output in expected])
+        if is_new:
+            self._vectors.append((_pooled(expected[-1]), _pooled(given[-1])))
+
+    def metrics(self) -> dict[str, float | None]:
+        errors, peaks = np.max(self._errors, axis=0), np.max(self._peaks, axis=0)
+        if not np.isfinite(errors).all():
+            return {"cosine_mean": None, "relative_error": None}
+        every = np.concatenate(self._cosines)
+        expected, given = (np.concatenate(side) for side in zip(*self._vectors, strict=True))
+        enough = len(expected) >= _FEWEST_FOR_NEIGHBOURS
+        return {
+            "max_error": float(errors.max()),
+            "relative_error": float((errors / np.maximum(peaks, 1e-30)).max()),
+            "cosine_mean": float(every.mean()),
+            "cosine_min": float(every.min()),
+            "neighbour_agreement": neighbour_agreement(expected, given) if enough else None,
+        }
+
+
+def cosines(expected: Floats, given: Floats) -> NDArray[np.float64]:
+    """Return the cosine of each pair of rows. Two rows of zeros agree."""
+    first, second = _unit(expected), _unit(given)
+    both_zero = ~first.any(axis=1) & ~second.any(axis=1)
+    return np.where(both_zero, 1.0, (first * second).sum(axis=1).clip(-1, 1))
+
+
+def neighbour_agreement(expected: Floats, given: Floats) -> float:
+    """Return the percentage of rows whose nearest other row is the same on both sides."""
+    truth, found = (_unit(side) @ _unit(side).T for side in (expected, given))
+    for similarity in (truth, found):
+        np.fill_diagonal(similarity, -np.inf)
+    chosen = truth[np.arange(len(truth)), found.argmax(axis=1)]
+    return 100 * float(np.mean(chosen >= truth.max(axis=1) - 1e-7))  # copies of an image tie
+
+
+def _unit(outputs: Floats) -> NDArray[np.float64]:
+    rows = outputs.reshape(len(outputs), -1).astype(np.float64)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
+
+
+def _pooled(output: Floats) -> Floats:
+    return output.reshape(*output.shape[:2], -1).mean(axis=2)

@@ -1,0 +1,61 @@
+"""Writing TorchScript and `torch.export` archives."""
+
+import copy
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trunkhub_export.exporting.graphs import Graph
+from trunkhub_export.exporting.pixels import Pixels
+from trunkhub_export.exporting.tracing import PIXEL_AXES, example_pixels, image_axes
+
+
+class Half(nn.Module):
+    """A copy of a module that computes in fp16 between a float32 input and outputs."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = copy.deepcopy(module).half()
+
+    def forward(self, images: Tensor) -> Any:
+        outputs = self.module(images.half())
+        return tuple(o.float() for o in outputs) if isinstance(outputs, tuple) else outputs.float()
+
+
+def write_torchscript(
+    graph: Graph, pixels: Pixels | None, path: Path, metadata: Mapping[str, str]
+) -> None:
+    # Tracing works for every architecture; only the preprocessing needs its arithmetic scripted.
+    program = torch.jit.trace(_body(graph), graph.example, check_trace=False)
+    if pixels is not None:
+        program = torch.jit.script(nn.Sequential(pixels, program).eval())
+    saved = io.BytesIO()
+    torch.jit.save(program, saved, _extra_files=dict(metadata))
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as archive:
+        for member in source.infolist():
+            if not member.filename.endswith(".debug_pkl"):  # source ranges, with their paths
+                archive.writestr(zipfile.ZipInfo(member.filename), source.read(member))
+
+
+def write_pt2(graph: Graph, pixels: Pixels | None, path: Path, metadata: Mapping[str, str]) -> None:
+    module, example, axes = _body(graph), graph.example, image_axes(graph.info.options)
+    if pixels is not None:
+        module, example, axes = nn.Sequential(pixels, module), example_pixels(), PIXEL_AXES
+    dynamic = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+    program = torch.export.export(module.eval(), (example,), dynamic_shapes=(dynamic,))
+    program.example_inputs = None
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            for key in ("stack_trace", "from_node", "source_fn_stack"):
+                node.meta.pop(key, None)
+    with path.open("wb") as stream:  # given a name, torch would store it in the archive
+        torch.export.save(program, stream, extra_files=dict(metadata))
+
+
+def _body(graph: Graph) -> nn.Module:
+    return Half(graph.module).eval() if graph.info.options.precision == "fp16" else graph.module

@@ -1,0 +1,1 @@
+"""One interface over eager PyTorch, ONNX Runtime, TorchScript and `torch.export`."""

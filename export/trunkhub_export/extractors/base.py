@@ -1,0 +1,168 @@
+"""The extractor interface: images in, features out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property, partial
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from trunkhub.data.images import ImageLike, load_image
+from trunkhub.data.preprocessing import Preprocessing
+from trunkhub.errors import InputError
+from trunkhub_export.extractors.prefetch import prefetch
+from trunkhub_export.metadata import ExportInfo, Floats, Head, decode_head, decode_info
+
+if TYPE_CHECKING:
+    from trunkhub.data.dataset import ImageSet
+
+BATCH_SIZE = 64
+
+
+class Extractor(ABC):
+    """Computes a model's features, whatever runs it. Get one from `load_extractor`."""
+
+    runtime: str
+    """`eager`, `onnx`, `torchscript` or `pt2`."""
+    provider: str
+    """What really computes: an ONNX Runtime provider, or a PyTorch device."""
+
+    def __init__(self, info: ExportInfo, folder: Path | None) -> None:
+        self._info = info
+        self.folder = folder
+        """The local model folder that the model is or belongs to, if any."""
+
+    @property
+    def name(self) -> str:
+        """The model's name, which is never a local path."""
+        return self._info.model
+
+    @property
+    def weights_hash(self) -> str:
+        """The hash of the original weights, which a model shares with its exports."""
+        return self._info.weights_hash
+
+    @property
+    def variant(self) -> str:
+        """Differs whenever the same weights give other features, as in `fp16+preprocess`."""
+        return self._info.variant
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self._info.preprocessing
+
+    @property
+    def num_features(self) -> int:
+        if self._info.options.returns == "maps":
+            raise InputError(
+                f"this export of {self.name} returns feature maps, not one vector for each image; "
+                "export it without '--returns maps', or call its outputs() method"
+            )
+        return next(iter(self._info.outputs.values()))
+
+    @property
+    @abstractmethod
+    def head(self) -> Head | None:
+        """The model's classifier, if it has one that is linear in these features."""
+
+    def __call__(
+        self, images: ImageLike | Sequence[ImageLike], *, batch_size: int = BATCH_SIZE
+    ) -> Floats:
+        """Return the (N, D) features of paths, file contents, PIL images or uint8 arrays.
+
+        One image gives N = 1. A four-dimensional array is a batch of (H, W, 3) images.
+        """
+        listed = _as_list(images)
+        features = np.empty((len(listed), self.num_features), np.float32)
+        for indices, rows in self._stream(listed.__getitem__, len(listed), batch_size, False):
+            features[indices] = rows
+        return features
+
+    def stream(
+        self, images: "ImageSet", *, batch_size: int = BATCH_SIZE, skip_unreadable: bool = False
+    ) -> Iterator[tuple[NDArray[np.int64], Floats]]:
+        """Yield `(indices, features)` in order, decoding the next batches while one is computed."""
+        return self._stream(images.image, len(images), batch_size, skip_unreadable)
+
+    def run(self, batch: NDArray[Any]) -> Floats:
+        """Return the (N, D) features of a batch in the form that the graph takes.
+
+        That is normalised float32 (N, 3, H, W), or uint8 (N, H, W, 3) for an export that has its
+        preprocessing inside.
+        """
+        width = self.num_features
+        if np.shape(batch)[:1] == (0,):
+            return np.empty((0, width), np.float32)
+        return next(iter(self.outputs(batch).values()))
+
+    def outputs(self, batch: NDArray[Any]) -> dict[str, Floats]:
+        """Like `run`, but return every output by name, as feature maps need."""
+        self._check_batch(batch)
+        return dict(zip(self._info.outputs, self._forward(batch), strict=True))
+
+    def __repr__(self) -> str:
+        return f"<Extractor {self.name}: {self.variant}, {self.runtime} on {self.provider}>"
+
+    @abstractmethod
+    def _forward(self, batch: NDArray[Any]) -> list[Floats]:
+        """Compute every output of a checked batch."""
+
+    def _check_batch(self, batch: NDArray[Any]) -> None:
+        options = self._info.options
+        sides = ("H", "W") if options.dynamic_size else self.preprocessing.input_size[1:]
+        dtype = "uint8" if options.preprocess else "float32"
+        shape = ("N", "H", "W", 3) if options.preprocess else ("N", 3, *sides)
+        if not isinstance(batch, np.ndarray):
+            raise InputError(f"a batch is a NumPy array, not a {type(batch).__name__}")
+        fits = batch.ndim == 4 and all(
+            have == want or (isinstance(want, str) and have > 0)
+            for have, want in zip(batch.shape, shape, strict=True)
+        )
+        if batch.dtype != dtype or not fits:
+            raise InputError(
+                f"{self.name} takes {dtype} of shape ({', '.join(map(str, shape))}), not "
+                f"{batch.dtype} of shape {batch.shape}; call the extractor itself on raw images"
+            )
+
+    def _stream(
+        self, fetch: Callable[[int], ImageLike], count: int, batch_size: int, skip_unreadable: bool
+    ) -> Iterator[tuple[NDArray[np.int64], Floats]]:
+        if batch_size < 1:
+            raise InputError(f"the batch size must be at least 1, not {batch_size}")
+        prepare = partial(self._prepare, fetch)
+        with closing(prefetch(prepare, count, batch_size, skip_unreadable)) as batches:
+            for indices, inputs in batches:
+                # Only a graph that preprocesses sees several sizes, and takes one at a time.
+                runs = [self.run(np.stack(list(same))) for _, same in groupby(inputs, np.shape)]
+                yield np.array(indices, np.int64), np.concatenate(runs)
+
+    def _prepare(self, fetch: Callable[[int], ImageLike], index: int) -> NDArray[Any]:
+        if self._info.options.preprocess:
+            return np.asarray(load_image(fetch(index)))
+        return self.preprocessing([fetch(index)])[0]
+
+
+class FileExtractor(Extractor):
+    """An extractor that an exported file's metadata describes."""
+
+    def __init__(self, path: Path, entries: Mapping[str, str], folder: Path | None) -> None:
+        super().__init__(decode_info(entries, path), folder)
+        self._path = path
+        self._entries = entries
+
+    @cached_property
+    def head(self) -> Head | None:
+        return decode_head(self._entries, self._info, self._path)
+
+
+def _as_list(images: Any) -> list[ImageLike]:
+    if isinstance(images, np.ndarray) and images.ndim != 4:
+        return [images]
+    if isinstance(images, str | bytes | Image.Image) or hasattr(images, "__fspath__"):
+        return [images]
+    return list(images)

@@ -1,0 +1,59 @@
+"""Running an ONNX file. Nothing here imports torch."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from trunkhub.errors import InputError, TrunkhubError, first_line
+from trunkhub.hardware import Device
+from trunkhub_export.extractors.base import FileExtractor
+from trunkhub_export.extractors.providers import CPU, TENSORRT, open_session
+from trunkhub_export.metadata import Floats, damaged
+
+
+class OnnxExtractor(FileExtractor):
+    runtime = "onnx"
+
+    def __init__(
+        self, path: Path, folder: Path | None, device: Device, gpu: int = 0, tensorrt: bool = False
+    ) -> None:
+        try:
+            self._session = open_session(path, device, gpu=gpu, tensorrt=tensorrt)
+        except InputError:
+            raise
+        except Exception as error:  # the runtime's exceptions share no narrower base
+            raise damaged(path, _cause(error)) from error
+        super().__init__(path, self._session.get_modelmeta().custom_metadata_map, folder)
+        self.provider = self._session.get_providers()[0]
+        self._device = ("cpu", 0) if self.provider == CPU else ("cuda", gpu)
+        self._input = self._session.get_inputs()[0].name
+
+    @property
+    def variant(self) -> str:
+        # TensorRT picks its own kernels and precisions.
+        return super().variant + "+tensorrt" * (self.provider == TENSORRT)
+
+    def _forward(self, batch: NDArray[Any]) -> list[Floats]:
+        # A bound buffer is read without regard to its strides.
+        pixels = ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(batch), *self._device)
+        binding = self._session.io_binding()  # one for each call, so that threads may share us
+        binding.bind_ortvalue_input(self._input, pixels)
+        for name in self._info.outputs:
+            binding.bind_output(name, *self._device)
+        binding.synchronize_inputs()
+        try:
+            self._session.run_with_iobinding(binding)
+        except Exception as error:
+            raise TrunkhubError(
+                f"ONNX Runtime failed on a batch of shape {batch.shape}: {_cause(error)}"
+            ) from error
+        binding.synchronize_outputs()
+        return binding.copy_outputs_to_cpu()
+
+
+def _cause(error: Exception) -> str:
+    """Drop the runtime's error codes and the path that it repeats."""
+    return first_line(error).rpartition(" : ")[2].rpartition(" failed:")[2].strip(" .")

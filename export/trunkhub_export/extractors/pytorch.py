@@ -1,0 +1,71 @@
+"""Running a model in PyTorch: eagerly, or from a TorchScript or `torch.export` file."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trunkhub.errors import first_line
+from trunkhub.hardware import Device, torch_device_type
+from trunkhub_export.extractors.base import FileExtractor
+from trunkhub_export.metadata import Floats, damaged, format_of, read_entries
+
+
+class ProgramExtractor(FileExtractor):
+    def __init__(self, path: Path, folder: Path | None, device: Device, gpu: int = 0) -> None:
+        # The metadata comes first: a pickle that merely shares the suffix is never opened.
+        super().__init__(path, read_entries(path), folder)
+        self.runtime = format_of(path)
+        self._device = torch_device(device, gpu)
+        self.provider = str(self._device)
+        try:
+            with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
+                self._program = self._load(stream)
+        except (RuntimeError, ValueError, KeyError, AssertionError) as error:
+            raise damaged(path, first_line(error)) from error
+
+    def _load(self, stream: Any) -> Callable[[Tensor], Any]:
+        if self.runtime == "torchscript":
+            return torch.jit.load(stream, map_location=self._device)
+        from torch.export.passes import move_to_device_pass
+
+        return move_to_device_pass(torch.export.load(stream), self._device).module()
+
+    def _forward(self, batch: NDArray[Any]) -> list[Floats]:
+        return forward(self._program, batch, self._device)
+
+
+def torch_device(device: Device, gpu: int = 0) -> torch.device:
+    return torch.device("cuda", gpu) if torch_device_type(device) == "cuda" else torch.device("cpu")
+
+
+def forward(
+    module: Callable[[Tensor], Any], batch: NDArray[Any], device: torch.device
+) -> list[Floats]:
+    """Run a module that returns one tensor or several on an array."""
+    images = torch.from_numpy(np.require(batch, requirements=["C", "W"])).to(device)
+    with torch.no_grad(), _without_tf32(device):
+        outputs = module(images)
+    listed = [outputs] if isinstance(outputs, Tensor) else outputs
+    return [output.float().cpu().numpy() for output in listed]
+
+
+@contextmanager
+def _without_tf32(device: torch.device) -> Iterator[None]:
+    """Compute in full float32, so that features agree between devices."""
+    cudnn: Any = torch.backends.cudnn
+    switches = [cudnn.conv, torch.backends.cuda.matmul] if device.type == "cuda" else []
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
