@@ -1,1 +1,20 @@
-__all__: list[str] = []
+from .protocols.classify import classify
+from .protocols.fewshot import fewshot
+from .protocols.geometry import geometry
+from .protocols.linear import linear
+from .protocols.neighbours import knn, retrieval
+from .protocols.openset import openset
+from .protocols.transfer import transfer
+from .reporting.page import report
+
+__all__ = [
+    "classify",
+    "fewshot",
+    "geometry",
+    "knn",
+    "linear",
+    "openset",
+    "report",
+    "retrieval",
+    "transfer",
+]

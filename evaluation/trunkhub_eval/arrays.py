@@ -31,6 +31,6 @@ def softmax(logits: Floats) -> Floats:
 
 
 def spread_out(count: int, most: int) -> Ints:
-    """Pick up to `most` of `range(count)`, in order, with no pattern that a sorted set could match."""
+    """Pick up to `most` of `range(count)`, in order, at random but always the same."""
     # RandomState, unlike Generator, promises the same numbers in every NumPy version.
     return np.sort(np.random.RandomState(0).permutation(count)[:most])

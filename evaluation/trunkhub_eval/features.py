@@ -92,11 +92,6 @@ def cached(key: str, images: ImageSet) -> Features | None:
     return table.features(images) if table.filled.any() else None
 
 
-def content_hash(images: ImageSet) -> str:
-    """Hash the images' files in their order. Unlike the fingerprint, this reads every file."""
-    return hashlib.sha256(_digests(images).tobytes()).hexdigest()
-
-
 class _Table:
     """An (N, D) array that is filled in any order and learns its width from the first rows."""
 

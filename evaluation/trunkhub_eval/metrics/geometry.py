@@ -20,7 +20,7 @@ _LEAST_EIGENVALUE = 1e-12
 
 
 def class_means(features: Floats, labels: Ints) -> tuple[Ints, Floats]:
-    """Return the classes that occur and their (K, D) mean features. Negative labels are left out."""
+    """Return the classes that occur and their (K, D) mean features. Label -1 is left out."""
     classes, members, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     sums = np.zeros((len(classes), features.shape[1]))
     for part, block in _float64_blocks(features):

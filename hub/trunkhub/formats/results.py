@@ -146,7 +146,7 @@ def stored_results(model_folder: Path | None, weights_hash: str) -> list[Result]
 
 
 def store_result(result: Result, model_folder: Path | None, out: Path | None = None) -> Path:
-    """Write `result` to `out`, else into its model's folder if that is writable, else into the cache.
+    """Write `result` to `out`, else into its model's folder if writable, else into the cache.
 
     Repeating a measurement replaces its file; other weights, data or settings get their own.
     """
@@ -162,10 +162,15 @@ def store_result(result: Result, model_folder: Path | None, out: Path | None = N
 
 def adopt_results(model_folder: Path, weights_hash: str) -> None:
     """Move the cached results of these weights, such as those of an export, into their folder."""
-    for path in sorted(_waiting_room(weights_hash).glob("[!.]*.json")):
+    for path in waiting_results(weights_hash):
         write_text(model_folder / "results" / path.name, path.read_text(encoding="utf-8"))
         path.unlink()
         log.info("Moved %s from the cache to %s", path.name, model_folder / "results")
+
+
+def waiting_results(weights_hash: str) -> list[Path]:
+    """List the files that `adopt_results` would move."""
+    return sorted(_waiting_room(weights_hash).glob("[!.]*.json"))
 
 
 def _waiting_room(weights_hash: str) -> Path:

@@ -1,0 +1,117 @@
+"""Few-shot episodes on frozen features, many at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from trunkhub.data.randomness import random_bits
+from trunkhub_eval.arrays import Floats, Ints, blocks, softmax, unit_length
+
+FrozenMethod = Literal["protonet", "matchingnet", "simpleshot", "finetune-frozen"]
+FINETUNE_STEPS = 25
+FROZEN_LR = 1e-3
+_FLOATS_AT_ONCE = 2**20  # few enough episodes to stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Rows of the images in each episode. An image's label is its place along the second axis."""
+
+    support: Ints
+    """Shape (episodes, ways, shots)."""
+    query: Ints
+    """Shape (episodes, ways, queries)."""
+
+
+def draw_episodes(
+    labels: Ints, *, ways: int, shots: int, queries: int, count: int, seed: int
+) -> Episodes:
+    """Draw from the classes with enough images. An episode depends on its number and `seed`."""
+    order = np.argsort(labels, kind="stable")
+    _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
+    starts, sizes = (column[sizes >= shots + queries] for column in (starts, sizes))
+    numbers = np.arange(count)
+    classes = _distinct(np.full(count, len(sizes)), ways, random_bits("ways", seed, numbers))
+    keys = random_bits("images", seed, numbers[:, None], np.arange(ways))
+    places = _distinct(sizes[classes].ravel(), shots + queries, keys.ravel())
+    rows = order[starts[classes][..., None] + places.reshape(count, ways, -1)]
+    return Episodes(rows[..., :shots], rows[..., shots:])
+
+
+def _distinct(sizes: Ints, count: int, keys: Ints) -> Ints:
+    """For each size, draw `count` different numbers below it, in random order."""
+    drawn = np.empty((len(sizes), count), np.int64)
+    for step in range(count):
+        choice = (random_bits("draw", keys, step) % (sizes - step).astype(np.uint64)).astype(int)
+        for taken in np.sort(drawn[:, :step], axis=1).T:
+            choice += choice >= taken  # the choice counts only the numbers that are left
+        drawn[:, step] = choice
+    return drawn
+
+
+def solve_episodes(
+    features: Floats, episodes: Episodes, method: FrozenMethod, *, base_mean: Floats | None = None
+) -> Ints:
+    """Return how many queries each episode gets right. Of equal scores the first class wins."""
+    if method == "protonet":
+        features = features - features.mean(axis=0)  # keeps the digits that distances rest on
+    else:
+        features = unit_length(features if base_mean is None else features - base_mean)
+    features = np.asarray(features, np.float32)
+    count, ways, queries = episodes.query.shape
+    truth, correct = np.repeat(np.arange(ways), queries), np.empty(count, np.int64)
+    size = ways * (episodes.support.shape[2] + queries) * features.shape[1]
+    for part in blocks(count, _FLOATS_AT_ONCE // size):
+        asked = features[episodes.query[part].reshape(-1, ways * queries)]
+        scores = _METHODS[method](features[episodes.support[part]], asked)
+        correct[part] = (scores.argmax(axis=2) == truth).sum(axis=1)
+    return correct
+
+
+def _nearest_mean(support: Floats, query: Floats) -> Floats:
+    means = support.mean(axis=2)
+    return query @ means.mT - np.square(means).sum(axis=2)[:, None] / 2
+
+
+def _attention(support: Floats, query: Floats) -> Floats:
+    count, ways, shots, width = support.shape
+    attention = softmax(query @ support.reshape(count, -1, width).mT)
+    return attention.reshape(count, -1, ways, shots).sum(axis=3)
+
+
+def _tuned_head(support: Floats, query: Floats) -> Floats:
+    """Start a linear layer at the unit class means, and take Adam steps on the support's loss."""
+    count, ways, shots, width = support.shape
+    inputs = _with_ones(support.reshape(count, -1, width))
+    weights = _with_ones(unit_length(support.mean(axis=2)))
+    weights[..., -1] = 0
+    targets = np.repeat(np.eye(ways, dtype=np.float32), shots, axis=0)
+    first, second, scratch = (np.zeros_like(weights) for _ in range(3))
+    for step in range(1, FINETUNE_STEPS + 1):
+        gradient = ((softmax(inputs @ weights.mT) - targets).mT / (ways * shots)) @ inputs
+        # The moments are plain decayed sums; Adam's factors and corrections are in the scalars.
+        first *= 0.9
+        first += gradient
+        second *= 0.999
+        second += np.square(gradient, out=gradient)
+        spread = (0.001 / (1 - 0.999**step)) ** 0.5
+        np.sqrt(second, out=scratch)
+        scratch += 1e-8 / spread
+        np.divide(first, scratch, out=scratch)
+        scratch *= FROZEN_LR * 0.1 / (1 - 0.9**step) / spread
+        weights -= scratch
+    return query @ weights[..., :-1].mT + weights[:, None, :, -1]
+
+
+def _with_ones(vectors: Floats) -> Floats:
+    return np.concatenate([vectors, np.ones_like(vectors[..., :1])], axis=-1)
+
+
+_METHODS: dict[FrozenMethod, Callable[[Floats, Floats], Floats]] = {
+    "protonet": _nearest_mean,
+    "matchingnet": _attention,
+    "simpleshot": _nearest_mean,
+    "finetune-frozen": _tuned_head,
+}

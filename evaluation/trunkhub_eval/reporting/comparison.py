@@ -1,0 +1,132 @@
+"""The report's table: only results that asked the same question of the same images share a row."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from trunkhub import Result
+from trunkhub.formats.results import describe_result
+from trunkhub_eval.metrics.intervals import Estimate, paired_difference
+from trunkhub_eval.reporting.entries import Entry
+from trunkhub_eval.tables import format_value
+from trunkhub_eval.trial import VERSIONS
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: str
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Group:
+    """One measurement, with a place for each entry."""
+
+    results: list[Result | None]
+
+    @property
+    def present(self) -> list[Result]:
+        return [result for result in self.results if result]
+
+    @property
+    def first(self) -> Result:
+        return self.present[0]
+
+    @property
+    def title(self) -> str:
+        return describe_result(self.first)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for result in self.present for note in result.data.notes))
+
+    def rows(self) -> dict[str, list[Cell | None]]:
+        metrics = dict.fromkeys(name for result in self.present for name in result.metrics)
+        return {
+            metric: [_cell(result, metric) for result in self.results]
+            for metric in metrics
+            # A set that the suite lacks stays visible; an undefined quantity need not.
+            if self.first.protocol == "transfer-suite"
+            or any(result.metrics.get(metric) is not None for result in self.present)
+        }
+
+    def differences(self) -> list[Estimate | None]:
+        """Each result's lead over the first, on the same images or episodes."""
+        base, leads = self.first.outcomes, list[Estimate | None]()
+        for result in self.results:
+            own = result.outcomes if result and result is not self.first else None
+            if base and own and (own.cases, own.count) == (base.cases, base.count):
+                answers = np.array(base.unpack()), np.array(own.unpack())
+                leads.append(paired_difference(*answers, base.out_of))
+            else:
+                leads.append(None)
+        return leads
+
+    def per_class(self) -> dict[str, list[float | None]]:
+        """Each class's accuracies, the first model's weakest classes first."""
+        own = self.first.details.get("per_class", {})
+        return {
+            name: [r.details.get("per_class", {}).get(name) if r else None for r in self.results]
+            for name in sorted(own, key=own.get)
+        }
+
+
+def compare(entries: list[Entry]) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for column, entry in enumerate(entries):
+        for result in entry.results:
+            group = groups.setdefault(_question(result), Group([None] * len(entries)))
+            group.results[column] = result
+    order = {protocol: place for place, protocol in enumerate(VERSIONS)}
+    return sorted(
+        groups.values(), key=lambda g: (g.first.data.name, order.get(g.first.protocol, len(order)))
+    )
+
+
+@dataclass(frozen=True)
+class Generalisation:
+    """In-domain against out-of-domain accuracy, on measurements that all these models share."""
+
+    in_domain: Group
+    out_of_domain: list[str]
+    points: list[tuple[Entry, float, float]]
+
+
+def generalisation(entries: list[Entry], groups: list[Group]) -> Generalisation | None:
+    """As in SupDCL's figure 1: the probe (or else the head) against the mean of the transfers."""
+    inside = [g for g in groups if g.first.protocol in ("linear", "classify")]
+    for home in sorted(inside, key=lambda g: (-len(g.present), g.first.protocol != "linear")):
+        away = [
+            group
+            for group in groups
+            if group.first.protocol == "transfer"
+            and group.first.data.name != home.first.data.name
+            and group.first.settings.get("split") == home.first.settings.get("split")
+        ]
+        covered = Counter(i for g in away for i, r in enumerate(g.results) if r and home.results[i])
+        if shared := [g for g in away if covered and all(g.results[i] for i in covered)]:
+            points = [
+                (entries[i], _top1(home, i), float(np.mean([_top1(g, i) for g in shared])))
+                for i in sorted(covered)
+            ]
+            return Generalisation(home, [g.first.data.name for g in shared], points)
+    return None
+
+
+def _top1(group: Group, column: int) -> float:
+    result = group.results[column]
+    value = result.metrics.get("top1") if result else None
+    return np.nan if value is None else value
+
+
+def _question(result: Result) -> str:
+    asked = [result.protocol, result.protocol_version, result.data.fingerprint, result.settings]
+    return json.dumps(asked, sort_keys=True)
+
+
+def _cell(result: Result | None, metric: str) -> Cell | None:
+    if result is None or metric not in result.metrics:
+        return None
+    return Cell(format_value(metric, result.metrics[metric]), result.intervals.get(metric))

@@ -1,0 +1,103 @@
+"""Gathering the results that a report's arguments stand for, one entry for each model."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from trunkhub import InputError, Result, read_result
+from trunkhub.files import PathLike
+from trunkhub.formats.metrics import read_metrics
+from trunkhub.formats.model_folder import CONFIG, METRICS
+from trunkhub.formats.results import stored_results
+from trunkhub.hardware import Device
+from trunkhub_eval.protocols.geometry import geometry
+from trunkhub_eval.protocols.linear import linear
+from trunkhub_eval.trial import Data
+from trunkhub_export import Extractor, load_extractor
+
+Source = PathLike | Result | Extractor
+
+# Paul Tol's bright and muted schemes, which colour-blind readers can tell apart.
+COLOURS = (
+    *("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee"),
+    *("#aa3377", "#332288", "#999999", "#ee7733", "#44aa99"),
+)
+
+
+@dataclass
+class Entry:
+    """A column of the report: one set of weights in one runtime."""
+
+    number: int
+    colour: str
+    name: str
+    results: list[Result] = field(default_factory=list)
+    curves: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def runtime(self) -> str:
+        first = self.results[0]
+        return f"{first.runtime} {first.variant}".strip()
+
+
+def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list[Entry]:
+    results: dict[str, Result] = {}
+    curves: dict[str, list[dict[str, Any]]] = {}
+    for source in sources:
+        if (found := _read(source)) is None:
+            assert not isinstance(source, Result)
+            model = load_extractor(source, device=device)
+            found = _results_of(model, data)
+            if model.folder and (model.folder / METRICS).is_file():
+                curves[model.weights_hash] = read_metrics(model.folder / METRICS)
+        results |= {result.key: result for result in found}
+    entries: dict[tuple[str, str, str], Entry] = {}
+    colours = cycle(COLOURS)
+    for result in results.values():
+        identity = (result.weights_hash, result.runtime, result.variant)
+        if identity not in entries:
+            entries[identity] = Entry(len(entries) + 1, next(colours), result.model)
+            entries[identity].curves = curves.pop(result.weights_hash, [])
+        entries[identity].results.append(result)
+    namesakes = Counter((entry.name, entry.runtime) for entry in entries.values())
+    for (weights_hash, _, _), entry in entries.items():
+        if namesakes[entry.name, entry.runtime] > 1:
+            entry.name += f" {weights_hash[:6]}"
+    return list(entries.values())
+
+
+def _read(source: Source) -> list[Result] | None:
+    """Return the results that a source is or holds, or None if it names a model."""
+    if isinstance(source, Result):
+        return [source]
+    if isinstance(source, Extractor):
+        return None
+    path = Path(source).expanduser()
+    if path.suffix.lower() == ".json":
+        return [read_result(path)]
+    is_model = any((folder / CONFIG).exists() for folder in (path, path / "model"))
+    files = sorted(path.glob("[!.]*.json")) if os.fspath(source) and not is_model else []
+    return [read_result(file) for file in files] or None
+
+
+def _results_of(model: Extractor, data: Data | None) -> list[Result]:
+    """A model stands for its exports too; an export only for itself."""
+    fresh = [] if data is None else [linear(model, data), geometry(model, data)]
+    stored = [
+        result
+        for result in stored_results(model.folder, model.weights_hash)
+        if result.protocol != "parity"
+        and (
+            model.runtime == "eager"
+            or (result.runtime, result.variant) == (model.runtime, model.variant)
+        )
+    ]
+    if not stored:
+        raise InputError(
+            f"{model.name} has no results yet; add --data DATA, or run 'trunkhub eval' first"
+        )
+    return fresh + sorted(stored, key=lambda result: result.runtime != model.runtime)

@@ -1,0 +1,97 @@
+"""The report's plots, as data URIs.
+
+No name from a user is drawn: matplotlib would read `$` as mathematics and lacks most scripts.
+Legends are part of the page instead.
+"""
+
+import base64
+import io
+from collections.abc import Iterable
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from trunkhub_eval.arrays import Floats
+from trunkhub_eval.reporting.comparison import Generalisation, Group
+from trunkhub_eval.reporting.entries import Entry
+
+_CURVES = {
+    "loss": "training loss",
+    "train/top1": "training top-1 (%)",
+    "val/top1": "validation top-1 (%)",
+    "val/knn": "validation k-NN (%)",
+    "train/knn": "training k-NN (%)",
+    "val/pc_id": "validation PC-ID",
+    "train/pc_id": "training PC-ID",
+    "val/nc1": "validation NC1",
+    "train/nc1": "training NC1",
+}
+_CURVE_POINTS = 500
+_GREY = "#59636e"
+
+
+def data_uri(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def plot_generalisation(found: Generalisation) -> str:
+    axes = _axes("in-domain top-1 (%)", "out-of-domain top-1 (%)")
+    for entry, inside, outside in found.points:
+        axes.scatter(inside, outside, s=190, color=entry.colour, zorder=3)
+        style = {"color": "white", "size": 9, "weight": "bold", "ha": "center", "va": "center"}
+        axes.text(inside, outside, str(entry.number), style, zorder=3)
+    # At least two points of range, or rounding noise would look like a difference.
+    for limits, set_limits in ((axes.get_xlim(), axes.set_xlim), (axes.get_ylim(), axes.set_ylim)):
+        centre, radius = np.mean(limits), max(1, 0.65 * np.ptp(limits))
+        set_limits((float(centre - radius), float(centre + radius)))
+    return _svg(axes)
+
+
+def plot_spectra(entries: list[Entry], group: Group) -> str | None:
+    axes = _axes("principal component", "share of the variance")
+    for entry, result in zip(entries, group.results, strict=True):
+        if result and (shares := result.details.get("spectrum")):
+            axes.loglog(range(1, len(shares) + 1), shares, color=entry.colour)
+    return _svg(axes) if axes.lines else None
+
+
+def plot_curves(entries: list[Entry]) -> dict[str, str]:
+    plots = {}
+    for key, label in _CURVES.items():
+        axes = _axes("step", label)
+        for entry in entries:
+            if rows := [row for row in entry.curves if isinstance(row.get(key), int | float)]:
+                rows = rows[:: -1 - len(rows) // _CURVE_POINTS][::-1]
+                steps, values = ([row[name] for row in rows] for name in ("step", key))
+                axes.plot(steps, values, color=entry.colour, marker="." if len(rows) < 30 else "")
+        if axes.lines:
+            plots[label] = _svg(axes)
+    return plots
+
+
+def plot_map(places: Floats, colours: Iterable[str]) -> str:
+    axes = Figure(figsize=(3.4, 3.0), layout="constrained").add_subplot()
+    axes.scatter(places[:, 0], places[:, 1], s=11, c=list(colours), linewidths=0, alpha=0.85)
+    axes.set_axis_off()
+    return _svg(axes)
+
+
+def _axes(x: str, y: str) -> Axes:
+    axes = Figure(figsize=(4.2, 2.9), layout="constrained").add_subplot()
+    axes.set_xlabel(x, color=_GREY)
+    axes.set_ylabel(y, color=_GREY)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color("#afb8c1")
+    axes.tick_params(which="both", color="#afb8c1", labelcolor=_GREY, labelsize=9)
+    axes.grid(color="#eaeef2")
+    return axes
+
+
+def _svg(axes: Axes) -> str:
+    figure, drawing = axes.get_figure(), io.BytesIO()
+    assert isinstance(figure, Figure)
+    with mpl.rc_context({"svg.hashsalt": "trunkhub"}):  # the same results give the same bytes
+        figure.savefig(drawing, format="svg", metadata={"Date": None, "Creator": None})
+    return data_uri("svg+xml", drawing.getvalue())
