@@ -1,31 +1,43 @@
 """The one decoder. Training, evaluation and inference all see an image through it."""
 
+import functools
 import io
 import os
-import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from trunkhub.data.modes import to_rgb
 from trunkhub.errors import InputError, first_line
 from trunkhub.files import PathLike
 
 ImageLike = PathLike | bytes | Image.Image | NDArray[Any]
 
-# Pillow's plugins report damaged files with any of these.
-_DECODING_ERRORS = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    EOFError,
-    struct.error,
-    Image.DecompressionBombError,
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".dib"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".avif", ".heic", ".heif"),
+    *(".hif", ".ico", ".pcx", ".psd", ".qoi", ".tga"),
 )
 # Named, because Pillow would otherwise hand PostScript to an outside interpreter.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
+_FORMATS = (
+    *("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF"),
+    *("PSD", "QOI", "DIB", "PCX", "ICO", "TGA"),
+)
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class UnreadableImageError(InputError):
@@ -41,39 +53,101 @@ def load_image(image: ImageLike, *, name: str | None = None) -> Image.Image:
     """
     if isinstance(image, np.ndarray):
         image = _from_array(image)
+    elif isinstance(image, str | os.PathLike):
+        name = name or os.fspath(image)
+    elif not isinstance(image, bytes | Image.Image):
+        raise InputError(
+            f"an image is a path, bytes, a PIL image or an array, not a {type(image).__name__}"
+        )
+    with decoding(name or "the image"):
+        if not isinstance(image, Image.Image):
+            image = open_image(image if isinstance(image, bytes) else Path(image).read_bytes())
+        return as_shown(image)
+
+
+@contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """Report any failure in the block as this image's being unreadable."""
     try:
-        if isinstance(image, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(image))
-        if not isinstance(image, bytes):
-            name = name or os.fspath(image)
-            image = Path(image).read_bytes()
-        if not image:
-            raise ValueError("the file is empty")
-        Image.init()
-        decoded = Image.open(io.BytesIO(image), formats=[f for f in _FORMATS if f in Image.OPEN])
-        ImageOps.exif_transpose(decoded, in_place=True)
-        return _to_rgb(decoded)
-    except _DECODING_ERRORS as error:
-        unknown = isinstance(error, UnidentifiedImageError)
-        cause = "it is in no known image format" if unknown else first_line(error)
-        raise UnreadableImageError(f"cannot read {name or 'the image'}: {cause}") from error
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's plugins meet damaged files with all kinds of errors
+        raise UnreadableImageError(f"cannot read {name}: {_cause(error)}") from error
+
+
+def open_image(contents: bytes) -> Image.Image:
+    """Read a file's header alone, and refuse an image past the pixel limit."""
+    if not contents:
+        raise ValueError("the file is empty")
+    formats = _formats()
+    if contents[4:8] == b"ftyp" and contents[8:12] in _HEIF_BRANDS and b"avif" not in contents[:48]:
+        formats = _heif()
+    image = Image.open(io.BytesIO(contents), formats=formats)
+    if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
+        raise Image.DecompressionBombError  # Pillow itself only warns below twice its limit
+    return image
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """Decode an opened image to upright RGB. A second call changes nothing."""
+    image.load()  # first, because a TIFF turns itself upright and a PNG may end with its EXIF
+    turn = upright_turn(image)
+    shown = to_rgb(image)
+    if turn is not None:
+        shown = shown.transpose(turn)
+    if shown is not image:
+        shown.info = {}
+    return shown
+
+
+def upright_turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers show a photo whose metadata is damaged
+        return None
+
+
+def has_image_signature(start: bytes) -> bool:
+    """Tell from a file's first 16 bytes whether it is in one of the common image formats."""
+    starts = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+    bitmap = start[:2] == b"BM" and start[6:10] == bytes(4)
+    return start.startswith(starts) or start[8:12] in (b"WEBP", b"avif", *_HEIF_BRANDS) or bitmap
+
+
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    Image.init()
+    if limit := os.environ.get("TRUNKHUB_MAX_PIXELS"):
+        if not limit.isdecimal() or not int(limit):
+            raise InputError(f"TRUNKHUB_MAX_PIXELS={limit} must be a positive whole number")
+        Image.MAX_IMAGE_PIXELS = int(limit)
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _heif() -> tuple[str, ...]:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise ValueError("HEIC needs an extra: pip install 'trunkhub[heic]'") from None
+    pillow_heif.register_heif_opener()
+    return ("HEIF",)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "it is in no known image format"
+    if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
+        limit = f"{Image.MAX_IMAGE_PIXELS:,}"
+        return f"it has more than {limit} pixels; shrink it, or raise TRUNKHUB_MAX_PIXELS"
+    return first_line(error)
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+    shaped = array.ndim >= 2 and array.shape[2:] in ((), (3,), (4,))
+    if array.dtype != np.uint8 or not shaped or not array.size:
         raise InputError(
             "an image array must be uint8 of shape (H, W), (H, W, 3) or (H, W, 4), "
             f"not {array.dtype} of shape {array.shape}"
         )
     return Image.fromarray(array)
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    image.load()
-    if image.mode.startswith("I"):  # Pillow's own conversion clips at 255 instead of rescaling
-        levels = np.clip(np.asarray(image), 0, 65535) / 257
-        image = Image.fromarray(levels.round().astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")

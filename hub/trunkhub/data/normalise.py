@@ -2,12 +2,27 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
+
+_CACHED_VALUES = 1 << 17  # as float32, these fit a core's own cache
 
 
 def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """Turn uint8 (..., H, W, 3) into normalised float32 (..., 3, H, W), channels last in memory."""
-    scale = 1 / (255 * torch.tensor(std, device=pixels.device))
-    shift = -255 * torch.tensor(mean, device=pixels.device) * scale
-    return torch.addcmul(shift, pixels.float(), scale).movedim(-1, -3)
+    # Constants as long as a row of pixels let the arithmetic use vector instructions.
+    width = pixels.shape[-2]
+    scale = torch.tensor([1 / (255 * s) for s in std]).repeat(width)
+    shift = torch.tensor([-m / s for m, s in zip(mean, std, strict=True)]).repeat(width)
+    rows = pixels.reshape(-1, 3 * width)
+    if pixels.is_cpu:
+        # NumPy asks Linux for huge pages; faulting in small ones costs more than the arithmetic.
+        result = torch.from_numpy(np.empty(rows.shape, np.float32))
+        step = max(1, _CACHED_VALUES // (3 * width)) * torch.get_num_threads()
+        for part, source in zip(result.split(step), rows.split(step), strict=True):
+            torch.addcmul(shift, part.copy_(source), scale, out=part)
+    else:
+        scale, shift = (part.to(pixels.device, non_blocking=True) for part in (scale, shift))
+        result = torch.addcmul(shift, rows, scale)
+    return result.view(pixels.shape).movedim(-1, -3)

@@ -3,6 +3,8 @@
 No generator state exists, so nothing depends on workers or ranks and nothing needs saving.
 """
 
+import copy
+import functools
 import zlib
 
 import numpy as np
@@ -33,16 +35,35 @@ class Draws:
     def __len__(self) -> int:
         return len(self._keys)
 
+    def __getitem__(self, chosen: NDArray[np.integer]) -> "Draws":
+        """Return the draws of some of the samples."""
+        part = copy.copy(self)
+        part._keys = self._keys[chosen]
+        return part
+
     def uniform(
         self, stream: str, low: float = 0.0, high: float = 1.0, *, count: int = 1
     ) -> NDArray[np.float64]:
         """Draw from [low, high): shape (N,), or (N, count) for several."""
-        bits = _mix(self._keys[:, None] ^ random_bits(stream, np.arange(count)))
+        bits = _mix(self._keys[:, None] ^ _stream_keys(stream, count))
         values = low + (high - low) * (bits >> np.uint64(11)) * 2.0**-53
-        return values if count > 1 else values[:, 0]
+        return values if count != 1 else values[:, 0]
 
     def chance(self, stream: str, probability: float) -> NDArray[np.bool_]:
         return self.uniform(stream) < probability
+
+    def rows(self, stream: str, probability: float) -> list[int]:
+        """List the samples to which something happens with this probability."""
+        return np.flatnonzero(self.chance(stream, probability)).tolist() if probability else []
+
+    def seeds(self, stream: str) -> list[int]:
+        """Derive a seed for another library's generator for each sample."""
+        return _mix(self._keys ^ _stream_keys(stream, 1)).tolist()
+
+
+@functools.cache
+def _stream_keys(stream: str, count: int) -> NDArray[np.uint64]:
+    return random_bits(stream, np.arange(count))
 
 
 def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -1,16 +1,16 @@
 """Pillow's colour operations, done by OpenCV in place on uint8 RGB pixels of shape (H, W, 3)."""
 
+import functools
+import math
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]
 
-_LUMA = np.array([0.299, 0.587, 0.114])
-_TO_GREY = np.tile(_LUMA, (3, 1))
-_IDENTITY = np.eye(3)
-_LEVELS = np.arange(256, dtype=np.uint8)
-_SOLARIZED = np.where(_LEVELS < 128, _LEVELS, 255 - _LEVELS)
+_TO_GREY = np.tile(np.array([0.299, 0.587, 0.114], np.float32), (3, 1))
+_STEPS = 256  # factors are rounded to this fraction, under one level, so that tables can be kept
 
 
 def brightness(pixels: Pixels, factor: float) -> None:
@@ -24,12 +24,14 @@ def contrast(pixels: Pixels, factor: float) -> None:
 
 
 def saturation(pixels: Pixels, factor: float) -> None:
-    cv2.transform(pixels, factor * _IDENTITY + (1 - factor) * _TO_GREY, pixels)
+    cv2.transform(pixels, _saturation_matrix(round(factor * _STEPS)), pixels)
 
 
 def hue(pixels: Pixels, turn: float) -> None:
     hsv = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV_FULL)
-    hsv[..., 0] += np.uint8(round(turn * 256) % 256)  # wraps around the colour circle
+    height, width, _ = hsv.shape
+    rows = hsv.reshape(height, 3 * width)
+    rows += _hue_row(int(turn * 255) % 256, width)  # wraps around the colour circle
     cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL, pixels)
 
 
@@ -38,8 +40,32 @@ def greyscale(pixels: Pixels) -> None:
 
 
 def blur(pixels: Pixels, sigma: float) -> None:
-    cv2.GaussianBlur(pixels, (0, 0), sigma, pixels, borderType=cv2.BORDER_REPLICATE)
+    kernel = _blur_kernel(round(sigma * _STEPS))
+    cv2.sepFilter2D(pixels, -1, kernel, kernel, pixels, borderType=cv2.BORDER_REFLECT)
 
 
 def solarize(pixels: Pixels) -> None:
-    cv2.LUT(pixels, _SOLARIZED, pixels)
+    np.minimum(pixels, ~pixels, out=pixels)
+
+
+@functools.lru_cache(maxsize=2048)
+def _saturation_matrix(steps: int) -> NDArray[np.float32]:
+    factor = steps / _STEPS
+    return factor * np.eye(3, dtype=np.float32) + (1 - factor) * _TO_GREY
+
+
+@functools.lru_cache(maxsize=2048)
+def _hue_row(shift: int, width: int) -> Pixels:
+    return np.tile(np.array([shift, 0, 0], np.uint8), width)
+
+
+@functools.lru_cache(maxsize=2048)
+def _blur_kernel(steps: int) -> NDArray[np.float32]:
+    """Pillow's Gaussian: three passes of a box with fractional ends (Gwosdek et al., 2011)."""
+    variance = (steps / _STEPS) ** 2 / 3
+    radius = math.floor((math.sqrt(12 * variance + 1) - 1) / 2)
+    end = (2 * radius + 1) * (variance - radius * (radius + 1) / 3)
+    end /= 2 * ((radius + 1) ** 2 - variance)
+    box = np.array([end, *[1] * (2 * radius + 1), end])
+    kernel = np.convolve(np.convolve(box, box), box)
+    return (kernel / kernel.sum()).astype(np.float32)

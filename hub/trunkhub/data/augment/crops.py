@@ -1,8 +1,8 @@
-"""Choosing crop boxes for a batch, and cutting them out."""
+"""Choosing crop boxes and shifts for a batch."""
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from trunkhub.data.augment.options import Augment
 from trunkhub.data.randomness import Draws
@@ -12,6 +12,9 @@ _ATTEMPTS = 10
 
 def draw_boxes(sizes: NDArray[np.int64], augment: Augment, draws: Draws) -> NDArray[np.int64]:
     """Draw (left, top, right, bottom) within each (width, height), as torchvision does."""
+    if augment.crop == "padded":
+        side = sizes.min(axis=1, keepdims=True)
+        return np.hstack([(sizes - side) // 2, (sizes - side) // 2 + side])
     full_width, full_height = sizes[:, :1], sizes[:, 1:]
     area = full_width * full_height * draws.uniform("area", *augment.scale, count=_ATTEMPTS)
     low, high = np.log(augment.ratio)
@@ -30,18 +33,15 @@ def draw_boxes(sizes: NDArray[np.int64], augment: Augment, draws: Draws) -> NDAr
     return np.hstack([corner, corner + extent]).astype(np.int64)
 
 
-def resized_crop(image: Image.Image, box: list[int], size: int) -> NDArray[np.uint8]:
-    left, top, right, bottom = box
-    crop = image.crop((left, top, right, bottom))
-    return np.asarray(crop.resize((size, size), Image.Resampling.BICUBIC))
+def draw_shifts(padding: int, draws: Draws) -> NDArray[np.int64]:
+    """Draw each padded crop's (left, top) within its padded image."""
+    return draws.uniform("shift", 0, 2 * padding + 1, count=2).astype(np.int64)
 
 
-def padded_crop(image: Image.Image, shift: list[int], size: int) -> NDArray[np.uint8]:
-    """Resize the centre square to `size`, then shift it by (x, y) and mirror what is missing."""
-    side = min(image.size)
-    left, top = (image.width - side) // 2, (image.height - side) // 2
-    square = resized_crop(image, [left, top, left + side, top + side], size)
-    x, y = shift
-    rim = max(abs(x), abs(y))
-    padded = np.pad(square, ((rim, rim), (rim, rim), (0, 0)), "reflect")
-    return padded[rim + y : rim + y + size, rim + x : rim + x + size]
+def shift(batch: NDArray[np.uint8], corners: NDArray[np.int64], augment: Augment) -> None:
+    """Pad each square of a batch, and cut it to its old size again at `corners`, in place."""
+    size, rim = batch.shape[1], augment.padding
+    border = cv2.BORDER_REFLECT_101 if augment.padding_mode == "reflect" else cv2.BORDER_CONSTANT
+    for pixels, (left, top) in zip(batch, corners.tolist(), strict=True):
+        padded = cv2.copyMakeBorder(pixels, rim, rim, rim, rim, border)
+        pixels[...] = padded[top : top + size, left : left + size]

@@ -1,18 +1,25 @@
-"""Turning a batch of decoded images into one augmented view of each."""
+"""Turning a batch of indices into augmented views."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
+from numpy.typing import ArrayLike, NDArray
 
-from trunkhub.data.augment import colour
-from trunkhub.data.augment.crops import draw_boxes, padded_crop, resized_crop
+from trunkhub.data.augment.colour import Pixels
+from trunkhub.data.augment.crops import draw_boxes
+from trunkhub.data.augment.effects import apply_effects
+from trunkhub.data.augment.memory import SMALL_AREA, DecodedImages
 from trunkhub.data.augment.options import Augment
+from trunkhub.data.augment.photos import Photo
+from trunkhub.data.augment.resizing import BATCHED_SIDE, resize_box, resize_boxes
 from trunkhub.data.dataset import ImageSet
-from trunkhub.data.images import UnreadableImageError
-from trunkhub.data.randomness import Draws
+from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
+from trunkhub.data.randomness import Draws, random_seed
+from trunkhub.errors import InputError
+
+_STAND_INS = 100
+_PIXELS_AT_ONCE = 1 << 24  # bounds the memory of images that are open but not yet cropped
 
 
 @dataclass(frozen=True)
@@ -26,74 +33,92 @@ class ViewBatch:
 
 
 class Views:
-    """Augmented views of any images of a set: a pure function of (seed, epoch, image)."""
+    """Augmented views of any images of a set: a pure function of (seed, epoch, view, image)."""
 
     def __init__(
         self, images: ImageSet, *, size: int, augment: Augment, count: int, seed: int
     ) -> None:
+        if min(len(images), size, count) < 1:
+            raise InputError("views need at least one image, and a size and count of at least 1")
         self._images, self._size, self._augment = images, size, augment
         self._count, self._seed = count, seed
+        self._memory = DecodedImages.sized_for(images)
 
-    def __call__(self, indices: NDArray[np.int64], epoch: int) -> ViewBatch:
-        decoded, used, unreadable = [], [], {}
-        for wanted in indices.tolist():
-            for offset in range(len(self._images)):
-                index = (wanted + offset) % len(self._images)
-                try:
-                    decoded.append(self._images.image(index))
-                except UnreadableImageError as error:
-                    unreadable[index] = str(error)
-                else:
-                    used.append(index)
-                    break
-            else:
-                raise UnreadableImageError(f"no image can be read: {unreadable[wanted]}")
-        views = [
-            make_view(
-                decoded, self._size, self._augment, view, Draws(self._seed, epoch, view, indices)
-            )
-            for view in range(self._count)
-        ]
-        return ViewBatch(np.stack(views), np.array(used), unreadable)
+    def __call__(self, indices: ArrayLike, epoch: int) -> ViewBatch:
+        cv2.setNumThreads(0)  # its pool gains nothing on single images, and can hang after a fork
+        wanted = np.asarray(indices, np.int64)
+        pixels = np.empty((self._count, len(wanted), self._size, self._size, 3), np.uint8)
+        batch = ViewBatch(pixels, wanted.copy(), {})
+        draws = [Draws(self._seed, epoch, view, wanted) for view in range(self._count)]
+        places, attempt = list(range(len(wanted))), 0
+        while places := self._fill(batch, places, draws):
+            if (attempt := attempt + 1) > _STAND_INS:
+                cause = batch.unreadable[int(wanted[places[0]])]
+                raise UnreadableImageError(f"hardly any image can be read: {cause}")
+            for place in places:
+                other = random_seed("stand-in", self._seed, epoch, wanted[place], attempt)
+                batch.indices[place] = other % len(self._images)
+        for view in range(self._count):
+            apply_effects(pixels[view], self._augment, view, draws[view])
+        return batch
 
+    def _fill(self, batch: ViewBatch, places: list[int], draws: list[Draws]) -> list[int]:
+        """Crop the images for some places of a batch, and return the places where that failed."""
+        opened: dict[int, Pixels | Photo] = {}
+        area = 0
+        for place, index in zip(places, batch.indices[places].tolist(), strict=True):
+            try:
+                source = opened[place] = self._open(index)
+                area += source.shape[0] * source.shape[1]
+            except UnreadableImageError as error:
+                batch.unreadable[index] = str(error)
+            if opened and (area > _PIXELS_AT_ONCE or place == places[-1]):
+                self._crop(batch, opened, draws)
+                opened, area = {}, 0
+        failed = np.isin(batch.indices[places], list(batch.unreadable))
+        return np.array(places, np.int64)[failed].tolist()
 
-def make_view(
-    images: Sequence[Image.Image], size: int, augment: Augment, view: int, draws: Draws
-) -> NDArray[np.uint8]:
-    """Return view number `view` of each image, as uint8 of shape (N, size, size, 3)."""
-    if augment.crop == "resized":
-        boxes = draw_boxes(np.array([image.size for image in images]), augment, draws)
-        crop, places = resized_crop, boxes
-    else:
-        shifts = draws.uniform("shift", -augment.padding, augment.padding + 1, count=2)
-        crop, places = padded_crop, np.floor(shifts).astype(np.int64)
-    batch = np.stack([crop(im, at, size) for im, at in zip(images, places.tolist(), strict=True)])
-    flipped = draws.chance("flip", augment.flip)
-    batch[flipped] = batch[flipped, :, ::-1]
-    _jitter(batch, augment, draws)
-    for row in np.flatnonzero(draws.chance("greyscale", augment.greyscale)):
-        colour.greyscale(batch[row])
-    sigmas = draws.uniform("sigma", *augment.blur_sigma)
-    for row in np.flatnonzero(draws.chance("blur", augment.blur[view % 2])):
-        colour.blur(batch[row], sigmas[row])
-    for row in np.flatnonzero(draws.chance("solarize", augment.solarize[view % 2])):
-        colour.solarize(batch[row])
-    return batch
+    def _open(self, index: int) -> Pixels | Photo:
+        if self._memory is not None and (kept := self._memory.get(index)) is not None:
+            return kept
+        contents, name = self._images.read(index), self._images.path(index)
+        with decoding(name):
+            image = open_image(contents)
+            if image.format in ("JPEG", "MPO") and image.width * image.height > SMALL_AREA:
+                return Photo(contents, image, name)
+            pixels = np.asarray(as_shown(image))
+        if self._memory is not None:
+            self._memory.put(index, pixels)
+        return pixels
 
-
-def _jitter(batch: NDArray[np.uint8], augment: Augment, draws: Draws) -> None:
-    changes = [
-        (change, draws.uniform(change.__name__, low, high).tolist())
-        for change, low, high in (
-            (colour.brightness, max(0, 1 - augment.brightness), 1 + augment.brightness),
-            (colour.contrast, max(0, 1 - augment.contrast), 1 + augment.contrast),
-            (colour.saturation, max(0, 1 - augment.saturation), 1 + augment.saturation),
-            (colour.hue, -augment.hue, augment.hue),
+    def _crop(
+        self, batch: ViewBatch, opened: dict[int, Pixels | Photo], draws: list[Draws]
+    ) -> None:
+        places, size, interpolation = (
+            np.array(list(opened)),
+            self._size,
+            self._augment.interpolation,
         )
-        if low < high
-    ]
-    orders = draws.uniform("order", count=4)[:, : len(changes)].argsort(axis=1).tolist()
-    for row in np.flatnonzero(draws.chance("jitter", augment.jitter)).tolist():
-        for index in orders[row]:
-            change, amounts = changes[index]
-            change(batch[row], amounts[row])
+        sizes = np.array([source.shape[1::-1] for source in opened.values()])
+        boxes = np.stack([draw_boxes(sizes, self._augment, each[places]) for each in draws])
+        # An image's own shape picks its path, so its views do not depend on its batch.
+        alike: dict[tuple[int, ...], dict[int, Pixels]] = {}
+        for row, place in enumerate(places.tolist()):
+            source = opened.pop(place)
+            if isinstance(source, np.ndarray) and max(size, *source.shape) <= BATCHED_SIDE:
+                alike.setdefault(source.shape, {})[row] = source
+                continue
+            own = boxes[:, row]
+            try:
+                source, own = (
+                    source.decode(own, size) if isinstance(source, Photo) else (source, own)
+                )
+            except UnreadableImageError as error:
+                batch.unreadable[int(batch.indices[place])] = str(error)
+                continue
+            for view, box in enumerate(own.tolist()):
+                resize_box(source, box, batch.pixels[view, place], interpolation)
+        for group in alike.values():
+            rows, stack = list(group), np.array(list(group.values()))
+            for view, pixels in enumerate(batch.pixels):
+                pixels[places[rows]] = resize_boxes(stack, boxes[view, rows], size, interpolation)

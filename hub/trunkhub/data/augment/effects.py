@@ -1,0 +1,103 @@
+"""Everything that happens to a view after its crop, in place on a uint8 batch (N, S, S, 3)."""
+
+import random
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from trunkhub.data.augment import colour
+from trunkhub.data.augment.colour import Pixels
+from trunkhub.data.augment.crops import draw_shifts, shift
+from trunkhub.data.augment.options import Augment
+from trunkhub.data.randomness import Draws
+
+_IMAGENET_MEAN = (124, 116, 104)
+_IMAGENET_STD = (58, 57, 57)
+_ERASE_ATTEMPTS = 10
+
+
+def apply_effects(batch: Pixels, augment: Augment, view: int, draws: Draws) -> None:
+    if augment.crop == "padded" and augment.padding:
+        shift(batch, draw_shifts(augment.padding, draws), augment)
+    for row in draws.rows("flip", augment.flip):
+        cv2.flip(pixels := batch[row], 1, pixels)
+    if augment.randaugment:
+        _randaugment(batch, augment.randaugment, augment.interpolation, draws)
+    if augment.jitter:
+        _jitter(batch, augment, draws)
+    for row in draws.rows("greyscale", augment.greyscale):
+        colour.greyscale(batch[row])
+    sigmas = draws.uniform("sigma", *augment.blur_sigma).tolist()
+    for row in draws.rows("blur", augment.blur[view % 2]):
+        colour.blur(batch[row], sigmas[row])
+    for row in draws.rows("solarize", augment.solarize[view % 2]):
+        colour.solarize(batch[row])
+    if augment.erase:
+        _erase(batch, augment.erase, draws)
+
+
+def _jitter(batch: Pixels, augment: Augment, draws: Draws) -> None:
+    ranges: dict[str, tuple[Callable[[Pixels, float], None], float, float]] = {
+        "brightness": (colour.brightness, max(0, 1 - augment.brightness), 1 + augment.brightness),
+        "contrast": (colour.contrast, max(0, 1 - augment.contrast), 1 + augment.contrast),
+        "saturation": (colour.saturation, max(0, 1 - augment.saturation), 1 + augment.saturation),
+        "hue": (colour.hue, -augment.hue, augment.hue),
+    }
+    changes = [
+        (change, draws.uniform(name, low, high).tolist())
+        for name, (change, low, high) in ranges.items()
+        if low < high
+    ]
+    orders = draws.uniform("order", count=4)[:, : len(changes)].argsort(axis=1).tolist()
+    for row in draws.rows("jitter", augment.jitter):
+        pixels = batch[row]
+        for index in orders[row]:
+            change, amounts = changes[index]
+            change(pixels, amounts[row])
+
+
+def _randaugment(batch: Pixels, policy: str, interpolation: str, draws: Draws) -> None:
+    from timm.data.auto_augment import rand_augment_transform
+
+    settings = {
+        "translate_const": int(0.45 * batch.shape[1]),
+        "img_mean": _IMAGENET_MEAN,
+        "interpolation": Image.Resampling[interpolation.upper()],
+    }
+    transform = rand_augment_transform(policy, settings)
+    picks = draws.uniform("operations", 0, len(transform.ops), count=transform.num_layers)
+    operations = picks.astype(np.int64).reshape(len(batch), -1).tolist()
+    # timm's operations draw from Python's global generator, which is lent to them and put back.
+    state = random.getstate()
+    try:
+        for pixels, chosen, seed in zip(batch, operations, draws.seeds("policy"), strict=True):
+            random.seed(seed)
+            image = Image.fromarray(pixels)
+            for index in chosen:
+                image = transform.ops[index](image)
+            pixels[...] = image
+    finally:
+        random.setstate(state)
+
+
+def draw_erasures(size: int, draws: Draws) -> NDArray[np.int64]:
+    """Draw (left, top, width, height) as timm does; all zero where no attempt fits."""
+    area = size**2 * draws.uniform("erased area", 0.02, 1 / 3, count=_ERASE_ATTEMPTS)
+    ratio = np.exp(draws.uniform("erased ratio", np.log(0.3), -np.log(0.3), count=_ERASE_ATTEMPTS))
+    tried = np.sqrt(np.stack([area / ratio, area * ratio], axis=-1)).round()
+    fits = (tried < size).all(axis=-1)
+    extent = tried[np.arange(len(draws)), fits.argmax(axis=1)] * fits.any(axis=1, keepdims=True)
+    corner = draws.uniform("erased corner", count=2) * (size - extent + 1)
+    return np.hstack([corner, extent]).astype(np.int64)
+
+
+def _erase(batch: Pixels, chance: float, draws: Draws) -> None:
+    boxes, seeds = draw_erasures(batch.shape[1], draws).tolist(), draws.seeds("noise")
+    for row in draws.rows("erase", chance):
+        left, top, width, height = boxes[row]
+        noise = np.random.default_rng(seeds[row]).standard_normal((height, width, 3), np.float32)
+        levels = np.clip(noise * _IMAGENET_STD + _IMAGENET_MEAN, 0, 255).round()
+        batch[row, top : top + height, left : left + width] = levels

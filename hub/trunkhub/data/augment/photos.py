@@ -1,0 +1,78 @@
+"""Decoding no more of a large JPEG than its crops need."""
+
+import struct
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from PIL import Image
+
+from trunkhub.data.augment.colour import Pixels
+from trunkhub.data.images import as_shown, decoding, upright_turn
+from trunkhub.data.modes import profile_transform
+
+_SIDEWAYS = (
+    Image.Transpose.ROTATE_90,
+    Image.Transpose.ROTATE_270,
+    Image.Transpose.TRANSPOSE,
+    Image.Transpose.TRANSVERSE,
+)
+_OVERSAMPLING = 1.5  # a crop keeps this many decoded pixels for each of its output's, each way
+_BASELINE_FRAME, _SCAN, _END = 0xC0, 0xDA, b"\xff\xd9"
+
+
+class Photo:
+    """A JPEG of which only the header has been read."""
+
+    def __init__(self, contents: bytes, opened: Image.Image, name: str) -> None:
+        self._contents, self._opened, self._name = contents, opened, name
+        self._turn = upright_turn(opened)
+        width, height = opened.size
+        self.shape = (width, height) if self._turn in _SIDEWAYS else (height, width)
+
+    def decode(self, boxes: NDArray[np.int64], size: int) -> tuple[Pixels, NDArray[np.int64]]:
+        """Return RGB or RGBX pixels that cover `boxes` finely enough, and the boxes within them."""
+        opened = self._opened
+        shortest = (boxes[:, 2:] - boxes[:, :2]).min()
+        factor = next((f for f in (8, 4, 2) if shortest >= f * size * _OVERSAMPLING), 1)
+        with decoding(self._name):
+            if factor == 1:
+                image = self._top_rows(int(boxes[:, 3].max())) or as_shown(opened)
+                return _pixels(image), boxes
+            opened.draft(None, (opened.width // factor, opened.height // factor))
+            image = as_shown(opened)
+        height, width = self.shape
+        scale = (image.width / width, image.height / height) * 2
+        return _pixels(image), (boxes * scale).round().astype(np.int64)
+
+    def _top_rows(self, count: int) -> Image.Image | None:
+        """Decode a plain, complete JPEG down to some row, by lowering the height that it states.
+
+        The rows above a crop cannot be skipped: the entropy code has to be read from its start.
+        """
+        opened, contents = self._opened, self._contents
+        plain = opened.mode == "RGB" and self._turn is None and profile_transform(opened) is None
+        if not plain or not contents.endswith(_END) or (at := _height_offset(contents)) is None:
+            return None
+        # Two more rows, because upsampling a row's colour reads its neighbours.
+        height = min(opened.height, count + 2)
+        shortened = b"".join((contents[:at], struct.pack(">H", height), contents[at + 2 :]))
+        return Image.frombytes("RGB", (opened.width, height), shortened, "jpeg", "RGB", "")
+
+
+def _height_offset(contents: bytes) -> int | None:
+    """Find where a baseline JPEG states its height, passing over any thumbnail's."""
+    at = 2
+    while at + 9 < len(contents) and contents[at] == 0xFF and contents[at + 1] not in (_SCAN, 0xFF):
+        if contents[at + 1] == _BASELINE_FRAME:
+            return at + 5
+        at += 2 + int.from_bytes(contents[at + 2 : at + 4])
+    return None
+
+
+def _pixels(image: Image.Image) -> Pixels:
+    """View an RGB image's memory, which has four bytes a pixel, or else copy it."""
+    try:
+        return pa.array(image).values.to_numpy().reshape(image.height, image.width, 4)
+    except (ValueError, TypeError):  # a large image lies in several blocks
+        return np.asarray(image)
