@@ -1,7 +1,18 @@
+from .diagnosis import Diagnosis, doctor
 from .embedding.job import embed
-from .exporting.pipeline import ExportError, export
+from .errors import ExportError
+from .exporting.pipeline import export
 from .extractors.base import Extractor
 from .extractors.loading import load_extractor
 from .metadata import Head
 
-__all__ = ["ExportError", "Extractor", "Head", "embed", "export", "load_extractor"]
+__all__ = [
+    "Diagnosis",
+    "ExportError",
+    "Extractor",
+    "Head",
+    "doctor",
+    "embed",
+    "export",
+    "load_extractor",
+]

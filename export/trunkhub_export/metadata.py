@@ -57,6 +57,13 @@ class GraphOptions(Record):
     stages: tuple[int, ...] | None = None
 
 
+class Quantisation(Record):
+    hash: str
+    """Tells apart the int8 graphs of one set of weights."""
+    int8_layers: int
+    float_layers: int
+
+
 class ExportInfo(Record):
     """The JSON record in an export's metadata."""
 
@@ -71,8 +78,7 @@ class ExportInfo(Record):
     classes: tuple[str, ...] | None = None
     provenance: Provenance | None = None
     calibration: DataRecord | None = None
-    quantisation_hash: str | None = None
-    """Tells apart the int8 graphs of one set of weights."""
+    quantisation: Quantisation | None = None
 
     @property
     def scoring(self) -> Scoring:
@@ -82,7 +88,7 @@ class ExportInfo(Record):
     def variant(self) -> str:
         """Name everything that makes these features differ from the eager model's."""
         options = self.options
-        precision = "-".join(filter(None, [options.precision, (self.quantisation_hash or "")[:8]]))
+        precision = f"int8-{self.quantisation.hash[:8]}" if self.quantisation else options.precision
         returns = "" if options.returns == "embeddings" else options.returns
         return "+".join(filter(None, [precision, returns, "preprocess" * options.preprocess]))
 

@@ -118,3 +118,25 @@ def embed(
         overwrite=overwrite,
     )
     typer.echo(path)
+
+
+@app.command()
+def doctor(json: Json = False) -> None:
+    """Report versions, devices and runtime providers. Exits with 1 if there is a problem."""
+    import trunkhub_export
+
+    found = trunkhub_export.doctor()
+    if json:
+        typer.echo(found.model_dump_json(indent=2))
+    else:
+        sections = {
+            "Versions": [f"{name:<26} {version}" for name, version in found.versions.items()],
+            "Devices": found.devices,
+            "ONNX Runtime": [f"{name:<26} {state}" for name, state in found.providers.items()],
+            "Cache": [found.cache],
+            "Problems": found.problems or ["none"],
+        }
+        for title, lines in sections.items():
+            typer.echo("\n  ".join([title, *lines]))
+    if found.problems:
+        raise typer.Exit(1)

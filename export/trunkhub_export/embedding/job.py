@@ -23,7 +23,7 @@ from trunkhub_export.embedding.table import (
 )
 from trunkhub_export.extractors.base import BATCH_SIZE, Extractor
 from trunkhub_export.extractors.loading import load_extractor
-from trunkhub_export.extractors.providers import count_gpus
+from trunkhub_export.machine import count_gpus
 from trunkhub_export.metadata import Floats
 
 

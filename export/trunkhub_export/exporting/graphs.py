@@ -12,11 +12,10 @@ from trunkhub.errors import InputError, first_line
 from trunkhub.models.factory import load_pretrained
 from trunkhub.models.features import PooledFeatures
 from trunkhub.models.resolver import ModelRef
+from trunkhub_export.exporting.tracing import TRACED_BATCH, quietly
 from trunkhub_export.extractors.eager import describe_model
 from trunkhub_export.extractors.heads import linear_head
 from trunkhub_export.metadata import ExportInfo, GraphOptions, Head
-
-TRACED_BATCH = 2  # torch.export takes a batch of 1 for a constant
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,8 @@ def build_graph(ref: ModelRef, options: GraphOptions, with_head: bool) -> Graph:
             raise InputError(f"{ref.name} has no classifier, so no logits; export its embeddings")
         module, names = model, ["logits"]
     elif options.returns == "maps":
-        module, names = _maps(ref, options.stages, arguments)
+        with quietly():  # timm warns of the head's weights, which a feature network lacks
+            module, names = _maps(ref, options.stages, arguments)
     size, *other_sizes = _sizes(info, options, model)
     example = torch.zeros(TRACED_BATCH, 3, *size)
     widths = _widths(module.eval().requires_grad_(False), example, ref, options)

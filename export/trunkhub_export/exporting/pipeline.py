@@ -1,33 +1,29 @@
 """`export`: write a draft, reload it, compare it with the model, and only then name it."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from trunkhub.console import log
-from trunkhub.data.dataset import Dataset, ImageSet
+from trunkhub.data.dataset import Dataset
 from trunkhub.data.resolver import open_data
 from trunkhub.errors import InputError, TrunkhubError, first_line
 from trunkhub.files import PathLike, staged
 from trunkhub.formats.results import Result, store_result
 from trunkhub.hardware import Device
 from trunkhub.models.resolver import resolve_model
-from trunkhub_export.exporting import onnx_graph, parity, programs, request
+from trunkhub_export.errors import ExportError
+from trunkhub_export.exporting import parity, request
 from trunkhub_export.exporting.graphs import Graph, build_graph
-from trunkhub_export.exporting.pixels import Pixels
 from trunkhub_export.exporting.samples import Samples, choose_samples
-from trunkhub_export.exporting.tracing import quietly
+from trunkhub_export.exporting.writing import write
 from trunkhub_export.extractors.loading import open_export
 from trunkhub_export.extractors.pytorch import torch_device
-from trunkhub_export.metadata import Format, Returns, encode, format_of
+from trunkhub_export.metadata import Format, Returns
 
 PROTOCOL_VERSION = 1
-
-
-class ExportError(TrunkhubError):
-    """A model that cannot be exported, or an export that fails its check. No file is left."""
+_WORRYING_COSINE = 0.9
 
 
 def export(
@@ -92,53 +88,12 @@ def export(
     limits = parity.limits_for(options, min_cosine)
     log.info("Exporting %s to %s", ref.name, path)
     with staged(path) as draft:
-        _write(graph, draft, samples.calibration, limits.cosine)
+        graph = write(graph, draft, samples.calibration, limits.cosine)
         result = _prove(graph, draft, dataset, samples, limits, device)
     result.settings["file"] = path.name
-    store_result(result, ref.folder)
+    writable = ref.folder is not None and os.access(ref.folder, os.W_OK)
+    store_result(result, ref.folder if writable else None)
     return result
-
-
-def _write(graph: Graph, draft: Path, calibration: ImageSet | None, floor: float) -> None:
-    info, format = graph.info, format_of(draft)
-    pixels = Pixels(info.preprocessing) if info.options.preprocess else None
-    if format != "onnx":
-        write = programs.write_pt2 if format == "pt2" else programs.write_torchscript
-        with _exporter(graph, format):
-            write(graph, pixels, draft, encode(info, graph.head))
-        return
-    with _exporter(graph, format):
-        model = onnx_graph.trace(graph)
-        if info.options.precision == "fp16":
-            model = onnx_graph.to_fp16(model)
-    if calibration is not None:
-        from trunkhub_export.int8.quantise import quantise
-
-        model = quantise(model, calibration, info.preprocessing, floor)
-        digest = hashlib.sha256(model.SerializeToString()).hexdigest()
-        info = info.model_copy(update={"quantisation_hash": digest})
-    if pixels is not None:
-        with _exporter(graph, format):
-            model = onnx_graph.with_preprocessing(model, pixels)
-    onnx_graph.save(model, draft, encode(info, graph.head))
-
-
-@contextmanager
-def _exporter(graph: Graph, format: Format) -> Iterator[None]:
-    """Turn the many pages of an exporter's failure into its first cause."""
-    try:
-        with quietly():
-            yield
-    except (TrunkhubError, OSError):
-        raise
-    except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        remedy = "drop --dynamic-size" if graph.info.options.dynamic_size else "try another format"
-        raise ExportError(
-            f"cannot export {graph.info.model} as {format}: {first_line(cause)}; {remedy}"
-        ) from error
 
 
 def _prove(
@@ -166,6 +121,8 @@ def _prove(
             f"the export of {info.model} differs from the model on {dataset.name}, so no file was "
             f"written: {', and '.join(faults)}; {remedy}"
         )
+    if (worst := metrics["cosine_min"] or 0) < _WORRYING_COSINE:
+        log.warning("the worst image keeps a cosine of only %.3f with the eager model", worst)
     used = {name: images for name, images in vars(samples).items() if images is not None}
     return Result(
         protocol="parity",
@@ -179,6 +136,7 @@ def _prove(
             "variant": extractor.variant,
             "provider": extractor.provider,
             "min_cosine": limits.cosine,
+            **(info.quantisation.model_dump(exclude={"hash"}) if info.quantisation else {}),
         },
         metrics=metrics,
     )

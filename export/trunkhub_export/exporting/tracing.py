@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from trunkhub_export.exporting.graphs import TRACED_BATCH
 from trunkhub_export.metadata import GraphOptions
 
+TRACED_BATCH = 2  # torch.export takes a batch of 1 for a constant
 PIXEL_AXES = {0: "batch", 1: "height", 2: "width"}
 
 

@@ -1,12 +1,13 @@
 """The extractor interface: images in, features out."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -104,6 +105,19 @@ class Extractor(ABC):
         """Like `run`, but return every output by name, as feature maps need."""
         self._check_batch(batch)
         return dict(zip(self._info.outputs, self._forward(batch), strict=True))
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
+        """Return an extractor that shares this one's runtime but prepares images another way."""
+        if preprocessing == self.preprocessing:
+            return self
+        if self._info.options.preprocess:
+            raise InputError(
+                f"this export of {self.name} has its preprocessing inside, where it cannot be "
+                "changed; use the model, or an export made without --preprocess"
+            )
+        other = copy.copy(self)
+        other._info = self._info.model_copy(update={"preprocessing": preprocessing})
+        return other
 
     def __repr__(self) -> str:
         return f"<Extractor {self.name}: {self.variant}, {self.runtime} on {self.provider}>"

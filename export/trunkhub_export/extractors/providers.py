@@ -1,12 +1,9 @@
 """Opening an ONNX Runtime session on the device that was asked for, or saying why not."""
 
 import contextlib
-import ctypes
 import functools
 import io
 import os
-import sys
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,38 +12,11 @@ import onnxruntime as ort
 from trunkhub.console import log
 from trunkhub.errors import InputError, first_line
 from trunkhub.hardware import Device, usable_cores
+from trunkhub_export.machine import count_gpus, runtime_clash
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
-
-
-def count_gpus() -> int:
-    """Ask the CUDA driver itself, which needs no torch and honours `CUDA_VISIBLE_DEVICES`."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int(0)
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
-
-
-def installed_version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
-
-
-def runtime_clash() -> str | None:
-    """Describe the fault, if both of ONNX Runtime's distributions are installed."""
-    if installed_version("onnxruntime") and installed_version("onnxruntime-gpu"):
-        return (
-            "onnxruntime and onnxruntime-gpu are both installed and overwrite each other's files; "
-            "run 'pip uninstall onnxruntime onnxruntime-gpu', then 'pip install onnxruntime-gpu'"
-        )
-    return None
 
 
 def open_session(
@@ -55,7 +25,7 @@ def open_session(
     """Open a session. Only `auto` may settle for the CPU, and it warns if a GPU goes unused."""
     if tensorrt or device == "cuda" or (device == "auto" and count_gpus()):
         try:
-            return _gpu_session(model, gpu, tensorrt)
+            return open_provider(model, TENSORRT if tensorrt else CUDA, gpu)
         except _NoProviderError as error:
             if tensorrt or device == "cuda":
                 wanted, remedy = ("TensorRT", "drop it") if tensorrt else ("'cuda'", "use 'cpu'")
@@ -70,10 +40,14 @@ class _NoProviderError(Exception):
     """A GPU provider cannot start. The message completes a sentence."""
 
 
-def _gpu_session(model: Path | bytes, gpu: int, tensorrt: bool) -> ort.InferenceSession:
-    wanted = TENSORRT if tensorrt else CUDA
+def open_provider(model: Path | bytes, wanted: str, gpu: int = 0) -> ort.InferenceSession:
+    """Open a session that runs on exactly this provider."""
+    if wanted == CPU:
+        return _session(model, [CPU])
     if not count_gpus():
         raise _NoProviderError("no CUDA driver with a GPU was found")
+    if not 0 <= gpu < count_gpus():
+        raise _NoProviderError(f"there is no GPU {gpu}")
     if wanted not in ort.get_available_providers():
         raise _NoProviderError(runtime_clash() or f"this ONNX Runtime has no {wanted}")
     _preload_libraries()
@@ -81,11 +55,12 @@ def _gpu_session(model: Path | bytes, gpu: int, tensorrt: bool) -> ort.Inference
     # algorithms would be repeated for every new batch size.
     cuda = {"device_id": gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
     providers: list[Any] = [(CUDA, cuda), CPU]
-    if tensorrt:
+    if wanted == TENSORRT:
         providers.insert(0, (TENSORRT, {"device_id": gpu}))
     try:
         session = _session(model, providers)
-    except RuntimeError as error:  # faults of the file have exception types of their own
+    except Exception as error:  # the runtime's exceptions share no narrower base
+        _session(model, [CPU])  # raises if the fault is the file's
         raise _NoProviderError(f"{wanted} did not start ({first_line(error)})") from error
     if session.get_providers()[0] != wanted:  # the runtime drops to the next one without raising
         raise _NoProviderError(f"{wanted} did not start, most often for want of its libraries")

@@ -1,0 +1,110 @@
+"""`doctor`: what is installed, which devices there are, and which of them really work."""
+
+import platform
+import shutil
+from importlib import import_module
+
+from trunkhub.errors import first_line
+from trunkhub.files import cache_dir
+from trunkhub.formats.results import Record
+from trunkhub.hardware import usable_cores
+from trunkhub_export.machine import count_gpus, installed_version, runtime_clash
+
+FORMAT = 1
+_DISTRIBUTIONS = (
+    *("trunkhub", "torch", "torchvision", "timm", "huggingface-hub", "onnx", "onnxscript"),
+    *("onnxruntime", "onnxruntime-gpu", "numpy", "pillow", "pyarrow"),
+)
+
+
+class Diagnosis(Record):
+    """What `doctor` found."""
+
+    format: int = FORMAT
+    versions: dict[str, str]
+    devices: list[str]
+    """What PyTorch can compute on."""
+    providers: dict[str, str]
+    """For each of ONNX Runtime's CPU, CUDA and TensorRT providers: `works`, or why it does not."""
+    cache: str
+    problems: list[str]
+    """Faults of the installation, each with its remedy. Having no GPU is not one."""
+
+
+def doctor() -> Diagnosis:
+    """Examine this installation. A provider counts as working only once it has run a graph."""
+    found = {name: version for name in _DISTRIBUTIONS if (version := installed_version(name))}
+    problems = [clash] if (clash := runtime_clash()) else []
+    devices = [f"cpu: {usable_cores()} cores, {platform.machine()}"]
+    providers = {}
+    if _imports("torch", problems):
+        devices += _torch_gpus(problems)
+        _imports("timm", problems)
+    if _imports("onnxruntime", problems) and _imports("onnx", problems):
+        providers = _try_providers(problems)
+    if shutil.which("nvidia-smi") and not count_gpus():
+        devices.append("no GPU is visible, though NVIDIA's tools are: see CUDA_VISIBLE_DEVICES")
+    return Diagnosis(
+        versions={"python": platform.python_version(), **found},
+        devices=devices,
+        providers=providers,
+        cache=str(cache_dir()),
+        problems=problems,
+    )
+
+
+def _imports(name: str, problems: list[str]) -> bool:
+    try:
+        import_module(name)
+    except Exception as error:  # a broken installation can raise anything
+        problems.append(f"{name} cannot be imported ({first_line(error)}); reinstall it")
+        return False
+    return True
+
+
+def _torch_gpus(problems: list[str]) -> list[str]:
+    import torch
+
+    if not torch.cuda.is_available():
+        if count_gpus():
+            build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU"
+            problems.append(
+                f"there is a GPU, but this PyTorch, built for {build}, cannot use it; "
+                "install a build that matches the driver"
+            )
+        return []
+    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return [f"cuda:{i}: {c.name}, {c.total_memory / 2**30:.0f} GiB" for i, c in enumerate(cards)]
+
+
+def _try_providers(problems: list[str]) -> dict[str, str]:
+    from trunkhub_export.extractors.providers import CPU, CUDA, TENSORRT
+
+    outcomes = {provider: _try(provider) for provider in (CPU, CUDA, TENSORRT)}
+    for provider in (CPU, CUDA) if count_gpus() else (CPU,):
+        if outcomes[provider] != "works":
+            problems.append(
+                f"ONNX Runtime cannot use {provider}: {outcomes[provider]}; "
+                "install the onnxruntime-gpu that is built for PyTorch's CUDA version"
+            )
+    return outcomes
+
+
+def _try(provider: str) -> str:
+    """Run a convolution, which needs cuDNN on a GPU."""
+    import numpy as np
+    import onnx.parser
+
+    from trunkhub_export.extractors.providers import open_provider
+
+    graph = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 20]>
+        probe (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y)
+        <float[1, 1, 2, 2] w = {1, 2, 3, 4}> { y = Conv(x, w) }
+    """)
+    try:
+        session = open_provider(graph.SerializeToString(), provider)
+        answer = session.run(None, {"x": np.ones((1, 1, 2, 2), np.float32)})[0].item()
+    except Exception as error:
+        return first_line(error)
+    return "works" if answer == 10 else f"it computed {answer} in place of 10"

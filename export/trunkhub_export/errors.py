@@ -1,0 +1,7 @@
+"""The error of this layer."""
+
+from trunkhub.errors import TrunkhubError
+
+
+class ExportError(TrunkhubError):
+    """A model that cannot be exported, or an export that fails its check. No file is left."""

@@ -1,0 +1,89 @@
+"""Writing a graph in any format."""
+
+import hashlib
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import timm
+import torch
+
+from trunkhub.data.dataset import ImageSet
+from trunkhub.errors import TrunkhubError, first_line
+from trunkhub_export.errors import ExportError
+from trunkhub_export.exporting import onnx_graph, programs
+from trunkhub_export.exporting.graphs import Graph
+from trunkhub_export.exporting.pixels import Pixels
+from trunkhub_export.exporting.tracing import quietly
+from trunkhub_export.int8.activations import Batches
+from trunkhub_export.int8.quantise import quantise
+from trunkhub_export.metadata import Format, Quantisation, encode, format_of
+
+
+def write(graph: Graph, draft: Path, calibration: ImageSet | None, floor: float) -> Graph:
+    """Write the file that `draft` names, and return `graph` with what its metadata says."""
+    info, format = graph.info, format_of(draft)
+    pixels = Pixels(info.preprocessing) if info.options.preprocess else None
+    if format == "onnx":
+        graph = _write_onnx(graph, pixels, draft, calibration, floor)
+    else:
+        write_program = programs.write_pt2 if format == "pt2" else programs.write_torchscript
+        with _exporter(graph, format):
+            write_program(graph, pixels, draft, encode(info, graph.head))
+    _refuse_local_paths(draft)
+    return graph
+
+
+def _write_onnx(
+    graph: Graph, pixels: Pixels | None, draft: Path, calibration: ImageSet | None, floor: float
+) -> Graph:
+    with _exporter(graph, "onnx"):
+        model = onnx_graph.trace(graph)
+        if graph.info.options.precision == "fp16":
+            model = onnx_graph.to_fp16(model)
+    if calibration is not None:
+        done = quantise(model, Batches(calibration, graph.info.preprocessing), floor)
+        model = done.model
+        record = Quantisation(
+            hash=hashlib.sha256(model.SerializeToString()).hexdigest(),
+            int8_layers=done.int8_layers,
+            float_layers=done.float_layers,
+        )
+        graph = replace(graph, info=graph.info.model_copy(update={"quantisation": record}))
+    with _exporter(graph, "onnx"):
+        if pixels is not None:
+            model = onnx_graph.with_preprocessing(model, pixels)
+        onnx_graph.save(model, draft, encode(graph.info, graph.head))
+    return graph
+
+
+@contextmanager
+def _exporter(graph: Graph, format: Format) -> Iterator[None]:
+    """Turn the many pages of an exporter's failure into its first cause."""
+    try:
+        with quietly():
+            yield
+    except (TrunkhubError, OSError):
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        remedy = "drop --dynamic-size" if graph.info.options.dynamic_size else "try another format"
+        raise ExportError(
+            f"cannot export {graph.info.model} as {format}: {first_line(cause)}; {remedy}"
+        ) from error
+
+
+def _refuse_local_paths(draft: Path) -> None:
+    """Catch a debug record that a newer PyTorch adds. No format here compresses its contents."""
+    folders = [Path(module.__file__ or "").parent for module in (torch, timm)]
+    with draft.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for folder in [*folders, Path(__file__).parent]:
+            if content.find(bytes(folder)) >= 0:
+                raise ExportError(
+                    f"PyTorch {torch.__version__} left the local path {folder} in the export, "
+                    "so no file was written; try another format"
+                )

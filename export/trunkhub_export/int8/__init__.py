@@ -1,0 +1,1 @@
+"""Static, per-channel int8 quantisation of an ONNX graph."""

@@ -1,0 +1,110 @@
+"""The weighted layers of an ONNX graph, and which tensors become integers with them."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from trunkhub_export.metadata import Floats
+
+_FUSED_ACTIVATIONS = ("Relu", "Clip")
+
+
+@dataclass(eq=False)
+class Layer:
+    """A 2-D convolution, or a product with a constant matrix."""
+
+    node: onnx.NodeProto
+    weight: Floats
+    """(outputs, inputs of a group, height, width); a matrix has the last two as 1."""
+    bias: Floats | None
+    """None for a matrix, whose bias is a node of its own."""
+
+    @property
+    def source(self) -> str:
+        return self.node.input[0]
+
+    @property
+    def target(self) -> str:
+        return self.node.output[0]
+
+    @property
+    def groups(self) -> int:
+        return self.attribute("group", 1)
+
+    def attribute(self, name: str, default: Any) -> Any:
+        found = [a for a in self.node.attribute if a.name == name]
+        return onnx.helper.get_attribute_value(found[0]) if found else default
+
+
+def find_layers(graph: onnx.GraphProto) -> list[Layer]:
+    """Return the layers in the order that they run. The classifier, a `Gemm`, is not among them."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    layers = []
+    for node in graph.node:
+        if node.op_type not in ("Conv", "MatMul") or node.input[0] in constants:
+            continue
+        if not all(name in constants for name in node.input[1:]):
+            continue
+        weight, *rest = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
+        if node.op_type == "Conv" and weight.ndim == 4:
+            layers.append(Layer(node, weight, rest[0] if rest else np.zeros(len(weight), "f4")))
+        elif node.op_type == "MatMul" and weight.ndim == 2:
+            layers.append(Layer(node, weight.T[:, :, None, None], None))
+    return layers
+
+
+def readers_of(graph: onnx.GraphProto) -> defaultdict[str, list[onnx.NodeProto]]:
+    """Map each tensor to the nodes that read it. An empty node stands for the graph's caller."""
+    readers = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    for output in graph.output:
+        readers[output.name].append(onnx.NodeProto())
+    return readers
+
+
+def integer_tensors(graph: onnx.GraphProto, layers: Collection[Layer]) -> list[str]:
+    """Return the tensors that are computed as integers if `layers` are.
+
+    Integers last from a convolution through activations, pooling and residual sums, so a ResNet
+    never converts back. A matrix product gives floats, as the norm or GELU after it needs.
+    """
+    readers = readers_of(graph)
+    integers = {layer.target for layer in layers if layer.node.op_type == "Conv"}
+    stored = []
+    for node in graph.node:
+        carried = node.input if node.op_type == "Add" else node.input[:1]
+        if node.op_type in ("Add", "MaxPool", *_FUSED_ACTIVATIONS) and set(carried) <= integers:
+            integers.add(node.output[0])
+        followers = [reader.op_type for reader in readers[node.output[0]]]
+        is_fused = len(followers) == 1 and followers[0] in _FUSED_ACTIVATIONS
+        if node.output[0] in integers and not (is_fused and node.op_type in ("Conv", "Add")):
+            stored.append(node.output[0])
+    return stored
+
+
+def store_weights(graph: onnx.GraphProto, layers: Collection[Layer]) -> None:
+    """Write the convolutions' weights into their graph, under names that no other node shares."""
+    for layer in layers:
+        if layer.bias is not None:
+            names = [f"{layer.target}.weight", f"{layer.target}.bias"]
+            layer.node.input[1:] = names
+            graph.initializer.extend(
+                map(numpy_helper.from_array, (layer.weight, layer.bias), names)
+            )
+    drop_unread(graph)
+
+
+def drop_unread(graph: onnx.GraphProto) -> None:
+    """Remove constants that no node reads, and the shapes noted for them."""
+    read = readers_of(graph)
+    for field in (graph.initializer, graph.value_info):
+        for position in reversed(range(len(field))):
+            if field[position].name not in read:
+                del field[position]

@@ -1,0 +1,113 @@
+"""From a float graph and calibration images to an int8 graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import onnx
+
+from trunkhub.console import log, progress
+from trunkhub.errors import InputError
+from trunkhub_export.extractors.providers import open_session
+from trunkhub_export.int8.activations import Batches, Grid, Histogram, channel_extremes, watch
+from trunkhub_export.int8.equalise import equalise
+from trunkhub_export.int8.layers import Layer, find_layers, integer_tensors, store_weights
+from trunkhub_export.int8.qdq import write_qdq
+from trunkhub_export.int8.rounding import Moments, Rounded, round_layer
+from trunkhub_export.metadata import Floats
+from trunkhub_export.similarity import cosines
+
+_TRIAL_BATCHES = 6
+_MOST_SEGMENTS = 16
+_MARGIN = 0.8  # of the allowed error: the images that check the file are not these
+
+
+@dataclass(frozen=True)
+class Quantised:
+    model: onnx.ModelProto
+    int8_layers: int
+    float_layers: int
+
+
+def quantise(model: onnx.ModelProto, batches: Batches, floor: float) -> Quantised:
+    """Quantise `model`, which is consumed, aiming at a mean cosine of `floor` with it.
+
+    Only calibration images are seen here. Whether the floor is reached is for the check to say.
+    """
+    layers = find_layers(model.graph)
+    if not layers:
+        raise InputError("this model has no layer that int8 can speed up; drop --int8")
+    rounded, grids = _calibrate(model, layers, batches)
+    trial = list(islice(batches, _TRIAL_BATCHES))
+    expected = _outputs(model, trial)
+
+    def build(chosen: Sequence[Layer]) -> onnx.ModelProto:
+        return write_qdq(model, {layer: rounded[layer] for layer in chosen}, grids)
+
+    def error(chosen: Sequence[Layer]) -> float:
+        found = _outputs(build(chosen), trial)
+        return 1 - float(np.min(list(map(cosines, expected, found)), axis=0).mean())
+
+    chosen = _robust_layers(layers, error, _MARGIN * (1 - floor))
+    log.info("%d of %d layers are int8", len(chosen), len(layers))
+    return Quantised(build(chosen), len(chosen), len(layers) - len(chosen))
+
+
+def _calibrate(
+    model: onnx.ModelProto, layers: Sequence[Layer], batches: Batches
+) -> tuple[dict[Layer, Rounded], dict[str, Grid]]:
+    graph, random = model.graph, np.random.default_rng(0)
+    names = sorted({*integer_tensors(graph, layers), *(layer.source for layer in layers)})
+    extremes = channel_extremes(model, names, batches)
+    if not all(np.isfinite(pair).all() for pair in extremes.values()):
+        raise InputError("the model's activations are not finite; its weights may be damaged")
+    equalise(graph, layers, extremes)
+    store_weights(graph, layers)
+    histograms = {name: Histogram(extremes[name].min(), extremes[name].max()) for name in names}
+    moments = {layer: Moments(layer) for layer in layers}
+    for tensors in watch(model, names, batches, "Calibrating (2 of 2)"):
+        for name, histogram in histograms.items():
+            histogram.add(tensors[name], random)
+        for layer in layers:
+            moments[layer].add(tensors[layer.source], random)
+    grids = {name: histogram.grid() for name, histogram in histograms.items()}
+    for node in graph.node:
+        if node.op_type == "MaxPool" and {node.input[0], node.output[0]} <= grids.keys():
+            grids[node.output[0]] = grids[node.input[0]]  # or it could not run on integers
+    rounded = {
+        layer: round_layer(layer, moments[layer], grids[layer.source].scale) for layer in layers
+    }
+    return rounded, grids
+
+
+def _robust_layers(
+    layers: list[Layer], error: Callable[[Sequence[Layer]], float], allowed: float
+) -> list[Layer]:
+    """Leave the most sensitive layers in float until the error is allowed, but keep half.
+
+    Layers go in runs of neighbours, since each change between int8 and float costs time.
+    """
+    if error(layers) <= allowed:
+        return layers
+    runs = np.array_split(np.arange(len(layers)), min(len(layers), _MOST_SEGMENTS))
+    segments = [[layers[index] for index in run] for run in runs]
+    harms = []
+    with progress("Finding sensitive layers", len(segments)) as advance:
+        for segment in segments:
+            harms.append(error(segment))
+            advance()
+    chosen = layers
+    for worst in np.argsort(harms)[::-1]:
+        fewer = [layer for layer in chosen if layer not in segments[worst]]
+        if 2 * len(fewer) < len(layers):
+            break
+        if error(chosen := fewer) <= allowed:
+            break
+    return chosen
+
+
+def _outputs(model: onnx.ModelProto, batches: Sequence[Floats]) -> list[Floats]:
+    session = open_session(model.SerializeToString())
+    results = [session.run(None, {model.graph.input[0].name: batch}) for batch in batches]
+    return [np.concatenate(output) for output in zip(*results, strict=True)]
