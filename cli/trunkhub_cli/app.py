@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trunkhub.errors import InputError, TrunkhubError, first_line
+from trunkhub.errors import InputError, TrunkhubError, describe_os_error
 from trunkhub_cli.commands import data, evaluate, export, hub, train
 
 # Plain help, because rendering it with rich would double the start-up time.
@@ -44,7 +44,6 @@ def main(arguments: list[str] | None = None) -> None:
     except TrunkhubError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
-    except OSError as error:  # such as a full disk, where a traceback would add nothing
-        place = f"{error.filename}: " if error.filename else ""
-        typer.echo(f"error: {place}{first_line(error)}", err=True)
+    except OSError as error:
+        typer.echo(f"error: {describe_os_error(error)}", err=True)
         sys.exit(1)

@@ -27,6 +27,16 @@ def show_logs(level: int = logging.INFO) -> None:
     log.propagate = False
 
 
+@contextmanager
+def muted(mute: bool = True) -> Iterator[None]:
+    """Drop the log, where another process says the same."""
+    before, log.disabled = log.disabled, log.disabled or mute
+    try:
+        yield
+    finally:
+        log.disabled = before
+
+
 class Advance(Protocol):
     def __call__(self, count: int = 1, note: str | None = None) -> None: ...
 
@@ -44,7 +54,7 @@ def progress(label: str, total: int, *, done: int = 0, show: bool = True) -> Ite
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not (show and _console.is_terminal),
+        disable=not (show and _console.is_terminal) or log.disabled,
     )
     task = bar.add_task(label, total=total, completed=done, note="")
 

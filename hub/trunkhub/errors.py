@@ -12,6 +12,10 @@ class InputError(TrunkhubError, ValueError):
     """A file, name or option that the caller has to correct. The CLI exits with 2."""
 
 
+class LostRankError(TrunkhubError):
+    """Another process of a distributed job is gone. Its own failure is the cause."""
+
+
 def suggest(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
     """Return a remedy for a wrong name: the nearest choice, else `otherwise`, else all choices."""
     by_lower_case = {choice.lower(): choice for choice in choices}
@@ -24,3 +28,8 @@ def first_line(error: BaseException) -> str:
     """Summarise another library's exception in one line."""
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return next(iter(text.strip().splitlines()), type(error).__name__)
+
+
+def describe_os_error(error: OSError) -> str:
+    """Word a failure such as a full disk, to which a traceback would add nothing."""
+    return f"{error.filename}: {first_line(error)}" if error.filename else first_line(error)

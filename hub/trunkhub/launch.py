@@ -15,23 +15,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torch.distributed.elastic.multiprocessing import ChildFailedError, SignalException
-from torch.distributed.elastic.multiprocessing.api import DefaultLogsSpecs
+from torch.distributed.elastic.multiprocessing.api import DefaultLogsSpecs, SignalException
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from trunkhub.console import log, show_logs
-from trunkhub.errors import InputError, TrunkhubError
+from trunkhub.errors import InputError, LostRankError, TrunkhubError, describe_os_error
 from trunkhub.hardware import usable_cores
 
-_AGENT_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+# The agent passes these on to the processes, and waits for them to end.
+_AGENT_SIGNALS = [
+    name for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1") if hasattr(signal, name)
+]
 
 
-def launch(function: Callable[..., object], nproc: int, **arguments: Any) -> None:
+def launch(function: Callable[..., object], nproc: int, **arguments: Any) -> Any:
     """Call `function(**arguments)` on `nproc` new processes, each with torchrun's environment.
 
-    The function must be importable and the arguments JSON. Unlike `multiprocessing`, this never
-    imports the caller's script again. If one process fails, the others are stopped, and a
-    `TrunkhubError` that it raised is raised here.
+    The function must be importable, and its arguments and result JSON; the first process's result
+    is returned. Unlike `multiprocessing`, this never imports the caller's script again. If one
+    process fails, the others are stopped, and a `TrunkhubError` that it raised is raised here.
     """
     with tempfile.TemporaryDirectory(prefix="trunkhub-") as scratch:
         job = {
@@ -39,6 +42,7 @@ def launch(function: Callable[..., object], nproc: int, **arguments: Any) -> Non
             "function": function.__name__,
             "arguments": arguments,
             "parent": os.getpid(),
+            "path": sys.path,
             "log_level": log.getEffectiveLevel(),
         }
         Path(scratch, "job.json").write_text(json.dumps(job), encoding="utf-8")
@@ -51,25 +55,30 @@ def launch(function: Callable[..., object], nproc: int, **arguments: Any) -> Non
             rdzv_endpoint="127.0.0.1:0",
             local_addr="127.0.0.1",
             max_restarts=0,
+            signals_to_handle=",".join(_AGENT_SIGNALS),
             logs_specs=DefaultLogsSpecs(log_dir=scratch),
         )
         try:
             with _agent_settings(nproc):
-                elastic_launch(config, sys.executable)("-m", __name__, scratch)
+                elastic_launch(config, sys.executable)("-P", "-m", __name__, scratch)
         except ChildFailedError as error:
-            raise _cause(Path(scratch), error) from None
+            raise _reported(Path(scratch)) or _death(Path(scratch), error) from None
         except SignalException as error:
-            raise KeyboardInterrupt from error
+            raise _reported(Path(scratch)) or KeyboardInterrupt from error
+        return json.loads(Path(scratch, "result.json").read_text(encoding="utf-8"))
 
 
 @contextmanager
 def _agent_settings(nproc: int) -> Iterator[None]:
     """Set what the processes inherit, and afterwards undo that and the agent's signal handlers."""
-    defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // nproc))}
+    defaults = {
+        "OMP_NUM_THREADS": str(max(1, usable_cores() // nproc)),
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "120",  # time to finish a step and save it
+    }
     if sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve
     added = {key: value for key, value in defaults.items() if key not in os.environ}
-    numbers = [getattr(signal, name) for name in _AGENT_SIGNALS if hasattr(signal, name)]
+    numbers = [getattr(signal, name) for name in _AGENT_SIGNALS]
     handlers = {number: signal.getsignal(number) for number in numbers}
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     for name in logging.root.manager.loggerDict:  # the agent gives each of its loggers a level
@@ -86,11 +95,20 @@ def _agent_settings(nproc: int) -> Iterator[None]:
                 signal.signal(number, handler)
 
 
-def _cause(scratch: Path, error: ChildFailedError) -> TrunkhubError:
+def _reported(scratch: Path) -> TrunkhubError | None:
     for report in sorted(scratch.glob("error-*.json")):
         fault = json.loads(report.read_text(encoding="utf-8"))
         return (InputError if fault["input"] else TrunkhubError)(fault["message"])
-    rank, failure = error.get_first_failure()
+    return None
+
+
+def _death(scratch: Path, error: ChildFailedError) -> TrunkhubError:
+    culprits = [rank for rank in error.failures if not (scratch / f"lost-{rank}").exists()]
+    # The agent stops the survivors with SIGTERM, so any other ending came first.
+    rank = min(
+        culprits or error.failures, key=lambda r: error.failures[r].exitcode == -signal.SIGTERM
+    )
+    failure = error.failures[rank]
     ending = failure.signal_name() if failure.exitcode < 0 else f"exit code {failure.exitcode}"
     return TrunkhubError(f"process {rank} ended with {ending}, so the others were stopped")
 
@@ -107,14 +125,24 @@ def _work(scratch: Path) -> None:
     rank = int(os.environ["RANK"])
     threading.Thread(target=_follow, args=(job["parent"],), daemon=True).start()
     show_logs(job["log_level"])
+    sys.path[:] = job["path"]
     try:
-        getattr(importlib.import_module(job["module"]), job["function"])(**job["arguments"])
-    except TrunkhubError as error:
-        fault = {"input": isinstance(error, InputError), "message": str(error)}
+        function = getattr(importlib.import_module(job["module"]), job["function"])
+        result = function(**job["arguments"])
+    except LostRankError:
+        (scratch / f"lost-{rank}").touch()
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(1)
+    except (TrunkhubError, OSError) as error:
+        message = describe_os_error(error) if isinstance(error, OSError) else str(error)
+        fault = {"input": isinstance(error, InputError), "message": message}
         draft = scratch / f"draft-{rank}"
         draft.write_text(json.dumps(fault), encoding="utf-8")
         draft.replace(scratch / f"error-{rank}.json")
         sys.exit(1)
+    if rank == 0:
+        (scratch / "result.json").write_text(json.dumps(result), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -26,10 +26,10 @@ class Options(BaseModel):
         return value
 
 
-def describe(error: ValidationError) -> str:
-    """Word the first fault of a validation in one line."""
+def describe(error: ValidationError, within: str | None = None) -> str:
+    """Word the first fault of a validation in one line. `within` names the enclosing section."""
     fault = error.errors()[0]
-    key = ".".join(str(part) for part in fault["loc"])
+    key = ".".join(str(part) for part in (within, *fault["loc"]) if part is not None)
     cause = fault["msg"].removeprefix("Value error, ")
     cause = cause[0].lower() + cause[1:]
     if not key:

@@ -1,5 +1,121 @@
 """Commands that train."""
 
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from trunkhub_cli.arguments import Data
+
+if TYPE_CHECKING:
+    from trunkhub import Result
+    from trunkhub_train import Estimate
+
 app = typer.Typer()
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Recipe options to change, such as epochs=10."),
+]
+Nproc = Annotated[int, typer.Option(help="Processes on this machine; one for each GPU.")]
+
+_NEXT_STEPS = """
+For your own images, with each class in a folder under photos/:
+  {trunkhub} train supdcl-finetune init=resnet18.a1_in1k --data photos --out runs/mine
+  {trunkhub} export runs/mine --out runs/mine/model/exports/model.onnx --data photos
+  {trunkhub} eval linear runs/mine/model/exports/model.onnx --data photos
+  {trunkhub} embed runs/mine/model/exports/model.onnx photos --out embeddings.parquet
+  {trunkhub} card runs/mine"""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="Where the two runs go.")] = Path("trunkhub-demo"),
+) -> None:
+    """Train, export and evaluate two small models, offline."""
+    import trunkhub_train
+
+    models = trunkhub_train.demo(out)
+    typer.echo(f"\nTop-1 on {models[0].linear.data.sizes['test']} test images (95% interval)")
+    typer.echo(f"{'Method':<8}{'Own head, PyTorch':<22}Linear probe, ONNX Runtime")
+    for model in models:
+        typer.echo(f"{model.method:<8}{_top1(model.classify):<22}{_top1(model.linear)}")
+    for model in models:
+        typer.echo(f"\n{model.method}")
+        for label in ("folder", "onnx", "embeddings", "card"):
+            typer.echo(f"  {label:<12}{getattr(model, label)}")
+    typer.echo(_NEXT_STEPS.format(trunkhub=_own_command()))
+
+
+@app.command()
+def recipes(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A recipe to print.")] = None,
+    all_options: Annotated[
+        bool, typer.Option("--all", help="Print every option of NAME, with its meaning.")
+    ] = False,
+) -> None:
+    """List the bundled recipes, or print one."""
+    import trunkhub_train
+
+    if name is not None:
+        typer.echo(trunkhub_train.show_recipe(name, all_options=all_options), nl=False)
+    elif all_options:
+        raise typer.BadParameter("--all needs a recipe's NAME, such as supdcl-tiny")
+    else:
+        described = trunkhub_train.list_recipes()
+        for recipe, description in described.items():
+            typer.echo(f"{recipe:<{max(map(len, described)) + 2}}{description}")
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A bundled name or a YAML file.")],
+    data: Data,
+    overrides: Overrides = None,
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="The run folder.")] = None,
+    nproc: Nproc = 1,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only check, time a few steps, and estimate the run.")
+    ] = False,
+) -> None:
+    """Train a backbone. Repeat the command to resume."""
+    import trunkhub_train
+
+    changes = overrides or ()
+    if dry_run:
+        found = trunkhub_train.train(recipe, changes, data=data, out=out, nproc=nproc, dry_run=True)
+        typer.echo(_in_words(found))
+    else:
+        typer.echo(trunkhub_train.train(recipe, changes, data=data, out=out or "", nproc=nproc))
+
+
+def _top1(result: "Result") -> str:
+    low, high = result.intervals["top1"]
+    return f"{result.metrics['top1']:.1f} ({low:.1f} to {high:.1f})"
+
+
+def _own_command() -> str:
+    """Return how to call this program: `make demo` runs it from an environment not on the path."""
+    import shutil
+    import sys
+
+    script = Path(sys.argv[0])
+    if shutil.which("trunkhub") or script.name != "trunkhub":
+        return "trunkhub"
+    return shlex.quote(str(script))
+
+
+def _in_words(estimate: "Estimate") -> str:
+    from datetime import timedelta
+
+    memory = (
+        "unknown" if estimate.peak_memory is None else f"{estimate.peak_memory / 2**30:.2f} GiB"
+    )
+    rate = estimate.batch_size / estimate.seconds_per_step
+    return (
+        f"Steps:             {estimate.steps} of {estimate.batch_size} images\n"
+        f"Speed:             {estimate.seconds_per_step:.3g} s a step, {rate:.0f} images/s\n"
+        f"Peak memory:       {memory} for each process, on {estimate.device}\n"
+        f"Expected duration: {timedelta(seconds=round(estimate.seconds))}, without validation"
+    )

@@ -1,0 +1,52 @@
+"""`demo`: the whole job on the bundled sample, through the public functions."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import trunkhub
+import trunkhub_eval
+import trunkhub_export
+from trunkhub.console import log
+from trunkhub.files import PathLike
+from trunkhub_train.training import train
+
+_RECIPES = {"SupDCL": "supdcl-tiny", "CDL": "cdl-tiny"}
+# Clothes are centred and upright, so they want gentler crops and fewer epochs than photographs.
+_SHORTER = (
+    "epochs=8",
+    "augment.scale=[0.8, 1]",
+    "validation.every=2",
+    "schedule.warmup_epochs=0.5",
+)
+
+
+@dataclass(frozen=True)
+class DemoModel:
+    """One model that the demo made."""
+
+    method: str
+    folder: Path
+    onnx: Path
+    embeddings: Path
+    card: Path
+    classify: trunkhub.Result
+    """The model's own head, in PyTorch."""
+    linear: trunkhub.Result
+    """A linear probe on the exported file's features."""
+
+
+def demo(out: PathLike = "trunkhub-demo") -> list[DemoModel]:
+    """Train with SupDCL and CDL on `sample`, then export, embed, evaluate and write each card."""
+    models = []
+    for method, recipe in _RECIPES.items():
+        log.info("%s, model %d of %d", method, len(models) + 1, len(_RECIPES))
+        run = Path(out).expanduser() / method.lower()
+        folder = train(recipe, _SHORTER, data="sample", out=run)
+        onnx, embeddings = folder / "exports" / "model.onnx", run / "embeddings.parquet"
+        trunkhub_export.export(folder, onnx)
+        trunkhub_export.embed(onnx, "sample", embeddings, split="test")
+        classify = trunkhub_eval.classify(folder, "sample")
+        linear = trunkhub_eval.linear(onnx, "sample")
+        card = trunkhub.write_card(folder)
+        models.append(DemoModel(method, folder, onnx, embeddings, card, classify, linear))
+    return models

@@ -1,0 +1,1 @@
+"""The one training loop. Private: `train` is its interface."""

@@ -1,0 +1,152 @@
+"""Measures the model between epochs: accuracy, neighbours and the geometry of its features."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from trunkhub.console import log
+from trunkhub.data.dataset import ImageSet
+from trunkhub.data.images import UnreadableImageError
+from trunkhub.data.preprocessing import Preprocessing
+from trunkhub.data.randomness import random_bits
+from trunkhub.models.features import PooledFeatures
+from trunkhub_eval.metrics.geometry import nc1, pc_id
+from trunkhub_eval.metrics.neighbours import knn_top1
+from trunkhub_train.engine.batches import loader
+from trunkhub_train.engine.trainer import Trainer
+
+_BATCH = 128
+
+
+class Encoded(NamedTuple):
+    features: NDArray[np.float32]
+    predictions: NDArray[np.int64]
+    labels: NDArray[np.int64]
+
+
+class Monitor:
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._gallery = _sample(trainer.plan.train)
+        self._warned: set[str] = set()
+        self.best: dict[str, Any] | None = None
+        """The step, validation top-1 and weights of the best model so far."""
+
+    def measure(self) -> dict[str, float]:
+        """Score the validation images; or without any, half of a sample of training images."""
+        trainer = self._trainer
+        model, head = trainer.finished_model()
+        was_training = model.training
+        gallery = self._encode(model.eval(), head, self._gallery)
+        if trainer.plan.validation is not None:
+            split, queries = "val", self._encode(model, head, trainer.plan.validation)
+        else:
+            split, queries = "train", Encoded(*(part[1::2] for part in gallery))
+            gallery = Encoded(*(part[::2] for part in gallery))
+        model.train(was_training)
+        values = trainer.world.on_leader(lambda: self._score(split, gallery, queries))
+        if (top1 := values.get("val/top1")) and (not self.best or top1 >= self.best["top1"]):
+            self.best = {"step": trainer.step, "top1": top1, "model": _snapshot(model)}
+        return values
+
+    def weights_to_release(self) -> dict[str, Tensor]:
+        if self.best and self._trainer.plan.recipe.validation.release == "best":
+            log.info(
+                "Best on validation: step %d, top-1 %.1f%%", self.best["step"], self.best["top1"]
+            )
+            return self.best["model"]
+        return _snapshot(self._trainer.finished_model()[0])
+
+    @torch.no_grad()
+    def _encode(self, model: Any, head: Any, images: ImageSet) -> Encoded:
+        """Each image goes to exactly one rank, and ranks talk only once, at the end."""
+        trainer, world, parts = self._trainer, self._trainer.world, []
+        own = images.subset(np.arange(len(images))[world.shard(len(images))])
+        recipe = trainer.plan.recipe
+        size = min(_BATCH, recipe.micro_batch_size or _BATCH)
+        batches = _Preprocessed(own, trainer.backbone.preprocessing, size)
+        steps = range(math.ceil(len(own) / size))
+        for pixels, labels, faults in loader(batches, steps, recipe.workers, world):
+            for fault in faults:
+                self._warn_once(fault, f"{fault}; it is left out of the validation metrics")
+            if len(labels):
+                features = PooledFeatures(model)(pixels.to(world.device, head.weight.dtype))
+                found = features.float(), head(features).argmax(dim=1), labels
+                parts.append([part.cpu().numpy() for part in found])
+        parts = [part for rank in world.collect(parts) for part in rank]
+        if not parts:
+            raise UnreadableImageError("no image to validate on can be read; check the data")
+        return Encoded(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    def _score(self, split: str, gallery: Encoded, queries: Encoded) -> dict[str, float]:
+        values: dict[str, float] = {}
+        if not len(queries.labels) or not np.isfinite(queries.features).all():
+            return values
+        if split == "val":
+            values["images"] = len(queries.labels)
+            values["top1"] = 100 * float((queries.predictions == queries.labels).mean())
+        values["knn"] = knn_top1(gallery.features, gallery.labels, queries.features, queries.labels)
+        values["pc_id"] = pc_id(queries.features)
+        values["nc1"] = nc1(queries.features, queries.labels)
+        if sign := sign_of_collapse(queries.features, len(np.unique(queries.labels))):
+            self._warn_once("collapse", f"the features are collapsing: {sign}. {self._remedy()}")
+        return {f"{split}/{key}": value for key, value in values.items()}
+
+    def _remedy(self) -> str:
+        recipe = self._trainer.plan.recipe
+        changes = ["lower optimizer.lr", "lengthen schedule.warmup_epochs"]
+        if hasattr(recipe.method, "decorr"):
+            changes.insert(0, "bring method.decorr between 0.02 and 0.1")
+        if recipe.optimizer.name == "sgd" and not self._trainer.method.per_sample:
+            changes.insert(0, "use optimizer=adamw")
+        return f"If that lasts, {', or '.join(changes)}."
+
+    def _warn_once(self, key: str, message: str) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            log.warning(message)
+
+
+def sign_of_collapse(features: NDArray[np.float32], classes: int) -> str | None:
+    """Say how features have lost their variety. K classes may rightly fill only K - 1 axes."""
+    if (
+        len(features) > 1
+        and features.std(axis=0).sum() <= 1e-3 * np.abs(features).mean(axis=0).sum()
+    ):
+        return "all images have nearly the same"
+    components = round(pc_id(features) * features.shape[1])
+    if 4 * components <= min(classes - 1, 16):
+        return f"{components} of {features.shape[1]} directions hold 95% of their variance"
+    return None
+
+
+class _Preprocessed(Dataset[tuple[Any, Any, list[str]]]):
+    def __init__(self, images: ImageSet, preprocessing: Preprocessing, size: int) -> None:
+        self._images, self._preprocessing, self._size = images, preprocessing, size
+
+    def __getitem__(self, batch: int) -> tuple[Any, Any, list[str]]:
+        decoded, kept, faults = [], [], []
+        for index in range(len(self._images))[batch * self._size : (batch + 1) * self._size]:
+            try:
+                decoded.append(self._images.image(index))
+                kept.append(index)
+            except UnreadableImageError as error:
+                faults.append(str(error))
+        return self._preprocessing(decoded), self._images.labels[kept], faults
+
+
+def _sample(images: ImageSet) -> ImageSet:
+    """Draw 20 images a class, or 500 in all if that is more, and order them by class."""
+    order = np.lexsort((random_bits("gallery", np.arange(len(images))), images.labels))
+    labels = images.labels[order]
+    place_in_class = np.arange(len(order)) - np.searchsorted(labels, labels)
+    return images.subset(order[place_in_class < max(20, 500 // len(images.classes))])
+
+
+def _snapshot(model: Any) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}

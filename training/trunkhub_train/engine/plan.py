@@ -1,0 +1,118 @@
+"""Fits a recipe to a data set: settles what it leaves open and refuses what cannot work."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trunkhub.console import log
+from trunkhub.data.dataset import Dataset, ImageSet
+from trunkhub.data.splits import hold_out
+from trunkhub.errors import InputError
+from trunkhub.formats.results import DataRecord
+from trunkhub.models.resolver import check_timm_name, resolve_model
+from trunkhub_train.methods.registry import method_class
+from trunkhub_train.recipes.schema import Recipe
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    """With `epochs`, `batch_size` and `validation` settled."""
+    data: Dataset
+    train: ImageSet
+    validation: ImageSet | None
+    epochs: int
+    batch_size: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Images that do not fill a batch wait for the next epoch's shuffle."""
+        return len(self.train) // self.batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    @cached_property
+    def record(self) -> DataRecord:
+        held_out = {} if self.validation is None else {"val": self.validation}
+        return self.data.record(train=self.train, **held_out)
+
+
+def make_plan(recipe: Recipe, data: Dataset, ranks: int) -> Plan:
+    """Settle a recipe. The outcome does not depend on `ranks`, so any number can resume a run."""
+    _check_model(recipe)
+    train, validation, share = _divide(data, recipe.validation.hold_out)
+    batch_size = _batch_size(recipe.batch_size, len(train))
+    epochs = recipe.epochs or min(50, max(10, round(500 / (len(train) // batch_size))))
+    every = recipe.validation.every or min(10, math.ceil(epochs / 10))
+    settled: dict[str, Any] = {
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "validation": recipe.validation.model_copy(update={"hold_out": share, "every": every}),
+    }
+    plan = Plan(recipe.model_copy(update=settled), data, train, validation, epochs, batch_size)
+    _check_ranks(plan, ranks)
+    late = [epoch for epoch in recipe.schedule.milestones if epoch >= epochs]
+    if late and recipe.schedule.name == "step":
+        log.warning("the run ends before schedule.milestones %s", late)
+    return plan
+
+
+def _check_model(recipe: Recipe) -> None:
+    if recipe.init is not None and recipe.arch is not None:
+        raise InputError("set arch or init, not both: init brings its own architecture")
+    if recipe.init is not None:
+        _ = resolve_model(recipe.init).timm_name
+    elif recipe.arch is None:
+        raise InputError("the recipe names no model; set arch=NAME or init=MODEL")
+    elif set(recipe.arch) & set("./:"):
+        raise InputError(
+            f"arch trains from random weights; to start from these: init={recipe.arch}"
+        )
+    else:
+        check_timm_name(recipe.arch)
+    for key in {"num_classes", "pretrained", "in_chans", "features_only"} & set(recipe.model_args):
+        raise InputError(f"model_args.{key} cannot be set: the data and init decide it")
+
+
+def _divide(data: Dataset, share: float | None) -> tuple[ImageSet, ImageSet | None, float]:
+    """Return training and validation images. Test images are never looked at."""
+    train = data.labelled("train")
+    if len(np.unique(train.labels)) < 2:
+        raise InputError(f"the training images of {data.name} are all of one class; add another")
+    if "val" in data.splits:
+        return train, data.labelled("val"), 0.0
+    if share is None:
+        enough = len(train) >= 50 * len(data.classes)
+        share = round(min(0.1, 10_000 / len(train)), 4) if enough else 0.0
+    if not share or not (held := hold_out(train, "val", share)).any():
+        return train, None, 0.0
+    return train.subset(~held), train.subset(held), share
+
+
+def _batch_size(wanted: int | None, images: int) -> int:
+    size = wanted or min(128, max(16, 2 ** int(math.log2(max(1, images / 8)))))
+    if size <= images:
+        return size
+    if wanted:
+        log.info("batch_size shrinks from %d to %d to fit the data", size, images - images % 2)
+    return images - images % 2
+
+
+def _check_ranks(plan: Plan, ranks: int) -> None:
+    recipe, size = plan.recipe, plan.batch_size
+    if size % ranks:
+        below = size - size % ranks
+        fitting = [str(n) for n in (below, below + ranks) if 2 <= n <= len(plan.train)]
+        remedy = f"use batch_size={' or '.join(fitting)}" if fitting else "use fewer processes"
+        raise InputError(f"batch_size {size} does not divide among {ranks} processes; {remedy}")
+    split = ranks > 1 or (recipe.micro_batch_size or size) < size
+    if split and method_class(recipe.method.name).sees_images:
+        raise InputError(
+            f"{recipe.method.name} runs the backbone itself, so it needs one process and whole "
+            "batches; leave out --nproc and micro_batch_size"
+        )

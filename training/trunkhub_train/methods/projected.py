@@ -1,0 +1,33 @@
+"""The base of methods that compare two views after a projector."""
+
+from typing import Any
+
+from pydantic import PositiveInt
+from torch import Tensor
+
+from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions
+from trunkhub_train.methods.heads import Mlp
+
+
+class ProjectedMethod(Method):
+    class Options(MethodOptions):
+        embedding_size: PositiveInt = 128
+        """The width of the projector's output."""
+        projector_width: PositiveInt | None = None
+        """The width of its hidden layers; null is the embedding size."""
+        projector_layers: PositiveInt = 3
+        """Its number of linear layers."""
+
+    views = 2
+    trains_on_logits = False
+
+    def __init__(self, options: Any, context: Context) -> None:
+        super().__init__(options, context)
+        hidden = [options.projector_width or options.embedding_size] * (
+            options.projector_layers - 1
+        )
+        widths = [context.num_features, *hidden, options.embedding_size]
+        self.projector = Mlp(widths, context.autocast)
+
+    def embeddings(self, batch: Batch) -> list[Tensor]:
+        return [self.projector(view) for view in batch.views]

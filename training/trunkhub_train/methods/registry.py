@@ -1,0 +1,52 @@
+"""Finding a method by the name that a recipe gives."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from trunkhub.errors import InputError, first_line, suggest
+from trunkhub_train.methods.base import Method
+
+METHODS = {
+    "supdcl": "supdcl:SupDCL",
+    "ce": "ce:CrossEntropy",
+    "ls": "ce:LabelSmoothing",
+}
+
+
+def method_class(name: str) -> type[Method]:
+    """Return a bundled method, or a user's own from `FILE.py:Class` or `module:Class`."""
+    target = f"{__package__}.{METHODS[name]}" if name in METHODS else name
+    source, _, class_name = target.rpartition(":")
+    if not source:
+        remedy = suggest(name, METHODS, f"choose from {', '.join(METHODS)}, or give FILE.py:Class")
+        if name.lower().startswith("cdl"):
+            remedy = "CDL regularises a method: set cdl=uni or cdl=self"
+        raise InputError(f"unknown method {name!r}; {remedy}")
+    try:
+        is_file = source.endswith(".py")
+        module = _import_file(Path(source)) if is_file else importlib.import_module(source)
+    except (ImportError, OSError, SyntaxError) as error:
+        raise InputError(f"cannot import the method {name}: {first_line(error)}") from error
+    found = getattr(module, class_name, None)
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise InputError(f"{source} has no subclass of Method named {class_name!r}")
+    return found
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
+    name = f"trunkhub_method_{hash((path, path.stat().st_mtime_ns)) % 2**64:x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,1 @@
+"""Recipes: their typed options, the reading of their files, and the bundled ones."""

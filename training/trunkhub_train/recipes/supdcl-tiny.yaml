@@ -1,0 +1,13 @@
+description: SupDCL on small images, in minutes on a CPU
+extend: ce-tiny
+epochs: 25  # with two views, as many images pass the backbone as in ce-tiny
+method:
+  name: supdcl
+  embedding_size: 128  # the paper's, on CIFAR-100
+  projector_width: 256
+  ortho: 0.001  # the paper's figure 4b
+  # Our choices: a short run needs far more class weight than the paper's 1.
+  decorr: 0.1
+  corr: 10
+  balance: true
+cdl: {head_weight: 40}  # if CDL is switched on: SupDCL's terms are sums over dimensions
