@@ -24,9 +24,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _cache_of_shared_fixtures(tmp_path_factory):
+def _environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRUNKHUB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TRUNKHUB_OFFLINE", "1")  # no test may download a data set by its name
+        patch.delenv("TRUNKHUB_DATA", raising=False)
         yield
 
 
