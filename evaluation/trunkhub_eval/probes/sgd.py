@@ -26,7 +26,7 @@ from trunkhub.models.features import PooledFeatures
 from trunkhub.options import Options
 from trunkhub_eval.arrays import Ints, blocks
 from trunkhub_eval.features import extractor_key
-from trunkhub_eval.probes.logistic import Classifier
+from trunkhub_eval.probes.axes import Classifier
 from trunkhub_eval.trial import Model, Trial
 from trunkhub_export import Extractor, load_extractor
 from trunkhub_export.extractors.eager import EagerExtractor

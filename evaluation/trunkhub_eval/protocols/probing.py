@@ -8,8 +8,8 @@ from trunkhub import ImageSet
 from trunkhub_eval.features import Features
 from trunkhub_eval.findings import Findings, classification
 from trunkhub_eval.metrics.accuracy import predict
+from trunkhub_eval.probes.axes import Classifier
 from trunkhub_eval.probes.backend import CUDA, NUMPY
-from trunkhub_eval.probes.logistic import Classifier
 from trunkhub_eval.probes.sweep import sweep
 from trunkhub_eval.trial import Trial
 

@@ -1,0 +1,81 @@
+"""The penalty sweep, against scikit-learn run to convergence in float64."""
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression
+
+from trunkhub_eval.probes.backend import CUDA, NUMPY, Backend
+from trunkhub_eval.probes.sweep import PAPER_PENALTIES, sweep
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+BACKENDS = [NUMPY, Backend("torch"), pytest.param(CUDA, marks=pytest.mark.gpu)]
+
+
+def converged(x, y, penalty):
+    peer = LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-10, max_iter=200)
+    return peer.fit(x.astype(np.float64), y)
+
+
+def objective(weight, bias, x, y, penalty):
+    weight = weight.astype(np.float64)
+    log_shares = log_softmax(x @ weight.T + bias, axis=1)
+    return -log_shares[np.arange(len(y)), y].sum() + penalty / 2 * np.square(weight).sum()
+
+
+def predictions(found, x):
+    return (x @ found.classifier.weight.T + found.classifier.bias).argmax(1)
+
+
+def test_the_papers_penalties():
+    assert sorted(PAPER_PENALTIES) == pytest.approx(np.logspace(-6, 5, 45))
+
+
+@pytest.mark.parametrize("backend", BACKENDS, ids=str)
+@pytest.mark.parametrize(("count", "width"), [(300, 12), (40, 48)], ids=["tall", "wide"])
+@pytest.mark.parametrize("penalty", [1e-4, 0.1, 1e3])
+def test_the_refit_reaches_the_optimum(blobs, backend, count, width, penalty):
+    x, y = blobs(count, width, 4)
+    cut, penalties = count * 3 // 4, [penalty]
+    found = sweep(
+        (x[:cut], y[:cut]), (x[cut:], y[cut:]), num_classes=4, penalties=penalties, backend=backend
+    )
+    peer = converged(x, y, penalty)
+    reached = objective(found.classifier.weight, found.classifier.bias, x, y, penalty)
+    assert reached == pytest.approx(objective(peer.coef_, peer.intercept_, x, y, penalty), rel=1e-3)
+
+
+@pytest.mark.parametrize("backend", BACKENDS, ids=str)
+def test_the_choice_is_that_of_exact_fits(blobs, backend):
+    x, y = blobs(700, 16, 6, spread=2)
+    train, val = (x[:200], y[:200]), (x[200:], y[200:])
+    exact = {p: 100 * converged(*train, p).score(*val) for p in PAPER_PENALTIES}
+    found = sweep(train, val, num_classes=6, backend=backend)
+    assert len(found.accuracies) == 45
+    assert found.penalty == max(exact, key=exact.get)
+    assert [found.accuracies[p] for p in exact] == pytest.approx(list(exact.values()), abs=1)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_two_classes_at_any_scale(blobs, scale):
+    x, y = blobs(200, 8, 2, spread=2)
+    x, penalty = x * scale, 0.5 * scale**2
+    found = sweep((x[:150], y[:150]), (x[150:], y[150:]), num_classes=2, penalties=[penalty])
+    # scikit-learn fits two classes with one vector, the difference of ours: half the penalty.
+    difference = found.classifier.weight[1] - found.classifier.weight[0]
+    assert difference * scale == pytest.approx(converged(x / scale, y, 0.25).coef_[0], abs=0.01)
+
+
+def test_classes_missing_from_either_part():
+    x = np.eye(5, dtype=np.float32)[[0, 0, 0, 1, 1, 1, 3, 0, 1, 4]] * 10
+    y = x.argmax(1)
+    found = sweep((x[:7], y[:7]), (x[7:], y[7:]), num_classes=5, penalties=[1.0, 0.1])
+    assert predictions(found, x).tolist() == y.tolist()
+    assert 2 not in predictions(found, np.eye(5) * 10)
+
+
+@pytest.mark.parametrize("width", [3, 50])
+def test_constant_features_predict_the_largest_class(width):
+    x, y = np.ones((20, width), np.float32), np.arange(20) % 4 % 3
+    found = sweep((x[:16], y[:16]), (x[16:], y[16:]), num_classes=3)
+    assert set(predictions(found, x)) == {0}
