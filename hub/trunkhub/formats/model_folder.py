@@ -6,9 +6,9 @@ import mmap
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import AfterValidator, Field, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from trunkhub.errors import InputError, first_line
@@ -74,7 +74,23 @@ class Provenance(Record):
     """The command that reproduces the model, free of local paths."""
     license: str | None = None
     """The Hub's identifier of the weights' licence. One in the card takes precedence."""
+    recipe: str | None = None
+    """The bundled recipe that the model's own started from."""
     origin: Origin | None = None
+
+    @property
+    def methods(self) -> str | None:
+        """The method with its regulariser, such as `ce+cdl_uni`."""
+        cdl = self.cdl and f"cdl_{self.cdl.removeprefix('cdl_')}"
+        return "+".join(filter(None, (self.method, cdl))) or None
+
+
+def check_model_args(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Refuse arguments that would steer timm's loader instead of describing a network."""
+    for key in arguments:
+        if key.startswith("pretrained") or key in _LOADER_OPTIONS:
+            raise ValueError(f"{key!r} is the caller's to choose, not the model's; remove it")
+    return arguments
 
 
 class _Config(Record):
@@ -82,17 +98,9 @@ class _Config(Record):
 
     architecture: str = Field(pattern=r"^\w+(\.[\w.-]+)?$")
     num_classes: int | None = Field(None, ge=0, strict=True)
-    model_args: dict[str, Any] | None = None
-    pretrained_cfg: dict[str, Any] = {}
+    model_args: Annotated[dict[str, Any], AfterValidator(check_model_args)] | None = None
+    pretrained_cfg: dict[str, Any] = Field(default_factory=dict)
     label_names: list[str] | dict[str, str] | None = None
-
-    @field_validator("model_args")
-    @classmethod
-    def _refuse_loader_options(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
-        for key in arguments or ():
-            if key.startswith("pretrained") or key in _LOADER_OPTIONS:
-                raise ValueError(f"{key!r} is the caller's to choose, not the model's; remove it")
-        return arguments
 
 
 def weights_hash(state: Mapping[str, "Tensor"]) -> str:
@@ -129,6 +137,12 @@ def stored_weights_hash(path: Path) -> str:
             begin, end = tensor["data_offsets"]
             digest.update(content[start + begin : start + end])
     return digest.hexdigest()
+
+
+def sha256_of(path: Path) -> str:
+    """Hash a file as it is."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def read_config(folder: Path, where: str | None = None) -> dict[str, Any]:

@@ -1,13 +1,11 @@
 """A model's `config.json`: how to write one, and how to get one for any MODEL."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trunkhub.errors import InputError
-from trunkhub.formats.model_folder import CONFIG, read_config
-from trunkhub.models.downloads import download
 from trunkhub.models.resolver import ModelRef
+from trunkhub.models.stored import fetch
 
 if TYPE_CHECKING:
     from torch import nn
@@ -53,14 +51,14 @@ def portable_args(model_args: Mapping[str, Any]) -> dict[str, Any]:
 
 def config_of(ref: ModelRef) -> dict[str, Any]:
     """Return a model's checked config, without fetching weights. A timm name has a minimal one."""
-    if ref.kind == "folder":
-        return read_config(Path(ref.location))
-    if ref.kind == "hub":
-        return read_config(download(ref.location, CONFIG).parent, ref.timm_name)
+    if ref.kind in ("folder", "hub"):
+        return fetch(ref, weights=False).config
     return {"architecture": ref.timm_name.partition(".")[0]}
 
 
 def architecture_of(ref: ModelRef) -> tuple[str, dict[str, Any]]:
     """Return the architecture and the arguments that build a model, whatever its head."""
+    import trunkhub.architectures  # noqa: F401
+
     config = config_of(ref)
     return config["architecture"], portable_args(config.get("model_args") or {})

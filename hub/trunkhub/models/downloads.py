@@ -21,7 +21,7 @@ def download(location: str, filename: str, cache_dir: PathLike | None = None) ->
 
     repo, _, revision = location.partition("@")
     folder = None if cache_dir is None else Path(cache_dir)
-    with explained(location, filename):
+    with explained(f"hf-hub:{location}", filename):
         return Path(hf_hub_download(repo, filename, revision=revision or None, cache_dir=folder))
 
 
@@ -31,20 +31,19 @@ def pinned(location: str, cached_file: Path) -> str:
 
 
 @contextmanager
-def explained(location: str, filename: str) -> Iterator[None]:
+def explained(name: str, filename: str) -> Iterator[None]:
     """Reword the client's download errors as one line with a remedy."""
     from huggingface_hub import errors
 
-    name = f"hf-hub:{location}"
     try:
         yield
     except errors.LocalEntryNotFoundError as error:
         raise InputError(
-            f"{filename} of {name} is not cached and the Hub did not provide it; "
+            f"cannot get {name}: {filename} is not cached and the Hub did not provide it; "
             "check the name, the network and HF_HUB_OFFLINE"
         ) from error
     except errors.RemoteEntryNotFoundError as error:
-        raise MissingFileError(f"{name} has no {filename}, so it is not a timm model") from error
+        raise MissingFileError(f"{name} lacks {filename}, so it is not a timm model") from error
     except errors.RevisionNotFoundError as error:
         raise InputError(f"{name}: no such branch, tag or commit; check the revision") from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:

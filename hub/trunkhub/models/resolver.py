@@ -6,17 +6,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from trunkhub.catalog.entries import HUB_PATTERN, Entry
+from trunkhub.catalog.sources import load_catalog
 from trunkhub.errors import InputError, suggest
 from trunkhub.files import PathLike
 from trunkhub.formats.model_folder import (
     CONFIG,
     EXPORT_SUFFIXES,
+    EXPORTS,
     RECIPE,
     provenance_of,
     read_config,
 )
 
-_FORMS = "MODEL is a timm name, hf-hub:owner/name, a model or run folder, or an exported file"
+OWN_ARCHITECTURES = re.compile(
+    r"(resnet(18|34|50|101)|preact_resnet(18|34)|densenet121|mobilenetv2)_small"
+    r"|wrn28_10|arpl_convnet"
+)
+"""What `trunkhub.architectures` registers, for code that must not import torch to find out."""
+
+_FORMS = (
+    "MODEL is a catalog or timm name, hf-hub:owner/name, a model or run folder, or an exported file"
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,8 @@ class ModelRef:
     """A name that is safe to publish: never a local path."""
     location: str
     """A timm name, `owner/name[@revision]` or a local path, according to `kind`."""
+    entry: Entry | None = None
+    """The catalog entry, if the model was named by one."""
 
     @property
     def timm_name(self) -> str:
@@ -41,53 +54,88 @@ class ModelRef:
 
     @property
     def folder(self) -> Path | None:
-        """The local model folder that this is, or in whose `exports` it lies."""
-        if self.kind == "folder":
+        """The local model folder that this is, or in whose `exports` it lies.
+
+        Results go there, so a catalog's folders, which may be shared or read-only, do not count.
+        """
+        if self.kind == "folder" and self.entry is None:
             return Path(self.location)
         if self.kind == "export":
             parent = Path(self.location).absolute().parent
-            if parent.name == "exports" and (parent.parent / CONFIG).is_file():
+            if parent.name == EXPORTS and (parent.parent / CONFIG).is_file():
                 return parent.parent
         return None
 
 
-def resolve_model(model: PathLike) -> ModelRef:
-    """Work out what `model` names. An existing model on disk wins over a timm name."""
+def resolve_model(model: PathLike, *, needs_weights: bool = True) -> ModelRef:
+    """Work out what `model` names. An existing model on disk wins over a name.
+
+    A catalog entry without weights is refused, or else resolves to its bare architecture.
+    """
     text = os.fspath(model)
     if not text.strip():
         raise InputError(f"the model name is empty; {_FORMS}")
-    scheme, _, rest = text.partition(":")
-    if scheme in ("hf-hub", "hf_hub"):
-        if not re.fullmatch(r"[\w.-]+/[\w.-]+(@\S+)?", rest):
+    scheme, colon, rest = text.partition(":")
+    if colon and isinstance(model, str) and scheme.lower() in ("hf-hub", "hf_hub"):
+        if not re.fullmatch(HUB_PATTERN, rest):
             raise InputError(f"{text!r} is not of the form hf-hub:owner/name[@revision]")
         return ModelRef("hub", rest, rest)
-    if scheme == "local-dir":
-        return _from_disk(Path(rest).expanduser())
-    path = Path(text).expanduser()
+    if colon and isinstance(model, str) and scheme.lower() == "local-dir":
+        return _from_disk(_expanded(rest))
+    path = _expanded(text)
     is_bare_name = isinstance(model, str) and text == path.name and text != ".."
     if not is_bare_name or path.suffix.lower() in EXPORT_SUFFIXES or _model_folder(path):
         return _from_disk(path)
     try:
-        check_timm_name(text)
+        return _from_name(text, needs_weights)
     except InputError:
         if path.exists():
             return _from_disk(path)  # says what is wrong with it
         raise
-    return ModelRef("timm", text, text)
 
 
 def check_timm_name(name: str) -> None:
-    """Refuse an `architecture` or `architecture.tag` that timm does not know."""
+    """Refuse an `architecture` or `architecture.tag` that neither timm nor trunkhub has."""
     import timm
+
+    import trunkhub.architectures  # noqa: F401
 
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
         remedy = suggest(architecture, timm.list_models(), "trunkhub.list_models() has the names")
         raise InputError(f"unknown model {name!r}; {remedy}")
-    tagged = timm.list_models(f"{architecture}.*", include_tags=True) if tag else []
-    if tag and name not in tagged:
-        remedy = suggest(name, tagged or [architecture])
+    if tag and name not in (stock := timm.models.get_arch_pretrained_cfgs(architecture)):
+        ours = [
+            entry.name for entry in load_catalog().values() if entry.architecture == architecture
+        ]
+        remedy = suggest(
+            name, [*ours, *stock], f"'trunkhub list --all {architecture}' has its tags"
+        )
         raise InputError(f"{architecture} has no weights tagged {tag!r}; {remedy}")
+
+
+def _from_name(name: str, needs_weights: bool) -> ModelRef:
+    entry = load_catalog().get(name) if "." in name else None
+    if entry is None:
+        try:
+            check_timm_name(name)
+            return ModelRef("timm", name, name)
+        except InputError:
+            if "." not in name or (entry := load_catalog(refresh=True).get(name)) is None:
+                raise
+    if entry.weights is None:
+        if needs_weights:
+            raise InputError(f"{name} has no weights in the catalog; {entry.remedy}")
+        return ModelRef("timm", name, entry.architecture, entry)
+    if entry.weights.startswith("hf-hub:"):
+        return ModelRef("hub", name, entry.weights.removeprefix("hf-hub:"), entry)
+    if (folder := _model_folder(Path(entry.weights))) is None:
+        raise InputError(f"the catalog places {name} in {entry.weights}, where no model is")
+    return ModelRef("folder", name, str(folder), entry)
+
+
+def _expanded(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111  # Path's raises for a name like "~draft"
 
 
 def _model_folder(path: Path) -> Path | None:
@@ -103,7 +151,10 @@ def _from_disk(path: Path) -> ModelRef:
         raise InputError(f"no such model: {path} does not exist; {_FORMS}")
     if path.is_file():
         if path.suffix.lower() not in EXPORT_SUFFIXES:
-            raise InputError(f"the file {path} is not a model; {_FORMS}")
+            raise InputError(
+                f"the file {path} is not a model; name its folder, "
+                "or convert a checkpoint with 'trunkhub import'"
+            )
         return ModelRef("export", path.name, str(path))
     if (path / RECIPE).is_file():
         raise InputError(f"the run {path} has no model yet; repeat its train command to finish it")

@@ -1,0 +1,1 @@
+"""Model cards, rendered from a model's own files."""

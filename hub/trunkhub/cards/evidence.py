@@ -1,0 +1,126 @@
+"""What a model folder can prove: its results and exports that belong to the weights it holds."""
+
+import math
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from safetensors import safe_open
+
+from trunkhub.console import log
+from trunkhub.data.preprocessing import Preprocessing
+from trunkhub.errors import InputError, first_line
+from trunkhub.files import PathLike
+from trunkhub.formats.model_folder import (
+    EXPORT_SUFFIXES,
+    EXPORTS,
+    RESULTS,
+    WEIGHTS,
+    Provenance,
+    provenance_of,
+    read_config,
+    stored_weights_hash,
+)
+from trunkhub.formats.results import Record, Result, read_result, waiting_results
+
+_STATISTICS = (".running_mean", ".running_var", ".num_batches_tracked")
+
+
+class ExportRecord(Record):
+    """The part of an export's metadata that a card needs."""
+
+    weights_hash: str
+    options: dict[str, Any]
+    preprocessing: Preprocessing
+    provenance: Provenance | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    folder: Path
+    config: dict[str, Any]
+    provenance: Provenance
+    """As recorded or, for a model that trunkhub did not make, just its name and hash."""
+    weights_hash: str
+    """Of the file as it is now."""
+    results: dict[Path, Result]
+    exports: dict[Path, ExportRecord]
+
+    @property
+    def measurements(self) -> list[Result]:
+        """The results about the model rather than its exports, those on test images first."""
+        results = [result for result in self.results.values() if result.protocol != "parity"]
+        return sorted(results, key=lambda result: result.settings.get("split", "test") != "test")
+
+    @property
+    def parameters(self) -> int:
+        with safe_open(self.folder / WEIGHTS, "numpy") as tensors:
+            names = [name for name in list(tensors.keys()) if not name.endswith(_STATISTICS)]
+            return sum(math.prod(tensors.get_slice(name).get_shape()) for name in names)
+
+
+def gather(folder: Path, name: str, *, cached: bool = True) -> Evidence:
+    """Read a model folder and, if `cached`, the results in the cache. Nothing is written."""
+    config = read_config(folder)
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"{name} has no {WEIGHTS}; make a model folder with 'trunkhub import'")
+    found = stored_weights_hash(folder / WEIGHTS)
+    provenance = provenance_of(config, name) or Provenance(name=name, weights_hash=found)
+    # As when they are adopted, a cached result replaces the folder's of the same name.
+    paths = [*_files(folder / RESULTS, (".json",)), *(waiting_results(found) if cached else ())]
+    paths = sorted({path.name: path for path in paths}.values(), key=lambda path: path.name)
+    results = {path: result for path in paths if (result := _result(path, found))}
+    files = _files(folder / EXPORTS, EXPORT_SUFFIXES)
+    exports = {path: record for path in files if (record := _export(path, found))}
+    return Evidence(folder, config, provenance, found, results, exports)
+
+
+def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    return sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in suffixes and p.is_file())
+
+
+def _result(path: Path, weights_hash: str) -> Result | None:
+    try:
+        result = read_result(path)
+    except InputError as error:
+        log.warning("Left out a result: %s", error)
+        return None
+    if result.weights_hash != weights_hash:
+        log.warning("Left out %s: it was measured on other weights", path)
+        return None
+    return result
+
+
+def _export(path: Path, weights_hash: str) -> ExportRecord | None:
+    try:
+        record = read_export(path)
+    except InputError as error:
+        log.warning("Left out an export: %s", error)
+        return None
+    if record.weights_hash != weights_hash:
+        log.warning("Left out %s: it was exported from other weights", path)
+        return None
+    return record
+
+
+def read_export(file: PathLike) -> ExportRecord:
+    """Read what an exported file says about itself, without running any of it."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    path = Path(file)
+    try:
+        if path.suffix.lower() == ".onnx":
+            graph = onnx.load(path, format="protobuf", load_external_data=False)
+            texts = [entry.value for entry in graph.metadata_props if entry.key == "trunkhub"]
+        else:
+            with zipfile.ZipFile(path) as archive:
+                members = [name for name in archive.namelist() if name.endswith("/extra/trunkhub")]
+                texts = [archive.read(member).decode() for member in members]
+        if texts:
+            return ExportRecord.model_validate_json(texts[0])
+    except (DecodeError, zipfile.BadZipFile, UnicodeDecodeError, ValidationError) as error:
+        raise InputError(f"{path} is damaged ({first_line(error)}); export it again") from error
+    raise InputError(f"{path} has no record of its model; write it with 'trunkhub export'")

@@ -1,0 +1,87 @@
+"""`write_card`: render a model's card around what a person wrote in it."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from trunkhub.cards.document import UNKNOWN_LICENSE, Card, read_card
+from trunkhub.cards.evidence import Evidence, gather
+from trunkhub.cards.metadata import check_license, dataset_id, generate_metadata, with_header
+from trunkhub.cards.render import Place, render_entry, render_model
+from trunkhub.catalog.entries import Entry
+from trunkhub.console import log
+from trunkhub.files import PathLike, cache_dir, output_file, write_text
+from trunkhub.formats.model_folder import CARD
+from trunkhub.formats.results import adopt_results
+from trunkhub.models.resolver import ModelRef, resolve_model
+from trunkhub.models.stored import local_copy
+
+
+def write_card(model: PathLike, *, out: PathLike | None = None, license: str | None = None) -> Path:
+    """Write a model's card from its results and exports, and return the card's path.
+
+    Text outside the card's two markers is kept, and so are keys that a person added to its header.
+    Cached results of the same weights, such as those of an export, move into the model's folder.
+
+    Args:
+        model: A model or run folder, a catalog or timm name, or `hf-hub:owner/name`.
+        out: A Markdown file. By default the folder's `README.md`, or else a file in the cache.
+        license: The Hub's identifier of the weights' licence, such as `apache-2.0`.
+    """
+    chosen = check_license(license)
+    ref = resolve_model(model, needs_weights=False)
+    path = output_file(out, ".md") if out is not None else _usual_place(ref)
+    old = read_card(path)
+    if ref.entry and not ref.entry.weights:
+        card = entry_card(ref.entry, old, chosen)
+    else:
+        folder, repo = local_copy(ref)
+        evidence = gather(folder, ref.name)
+        if evidence.weights_hash != evidence.provenance.weights_hash:
+            log.warning("The weights of %s have changed since they were recorded", ref.name)
+        elif ref.folder:
+            adopt_results(folder, evidence.weights_hash)
+        beside = path.resolve().parent == folder.resolve()
+        place = (
+            Place("hub", repo, None) if repo else Place("folder", ref.name, "" if beside else None)
+        )
+        card = model_card(
+            evidence, place, old if path.exists() else read_card(folder / CARD), chosen
+        )
+    if old.block_was_edited:
+        backup = _free_name(path)
+        shutil.copyfile(path, backup)
+        log.warning("The generated part of the card was edited; that version is now %s", backup)
+    write_text(path, card.text())
+    return path
+
+
+def model_card(evidence: Evidence, place: Place, old: Card, chosen: Mapping[str, Any]) -> Card:
+    """Return `old` with its generated parts renewed, and with the `chosen` header entries."""
+    card = with_header(old, generate_metadata(evidence, place.name), chosen)
+    return replace(card, block=render_model(evidence, place, card.metadata["license"]))
+
+
+def entry_card(entry: Entry, old: Card, chosen: Mapping[str, Any]) -> Card:
+    """Like `model_card`, from a catalog entry alone."""
+    generated = {
+        "library_name": "timm",
+        "pipeline_tag": "image-feature-extraction",
+        "license": entry.license or UNKNOWN_LICENSE,
+        "tags": ["trunkhub", "timm"],
+    } | ({"datasets": [dataset_id(entry.data)]} if entry.data else {})
+    return replace(with_header(old, generated, chosen), block=render_entry(entry))
+
+
+def _usual_place(ref: ModelRef) -> Path:
+    if ref.folder:
+        return ref.folder / CARD
+    return cache_dir() / "cards" / f"{ref.name.replace('/', '--')}.md"
+
+
+def _free_name(path: Path) -> Path:
+    names = (path.with_name(f"{path.stem}.edited-{number}.md") for number in count(1))
+    return next(name for name in names if not name.exists())

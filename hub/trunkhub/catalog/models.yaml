@@ -1,0 +1,201 @@
+# The built-in catalog. Model folders under bundled/ are entries too, without being listed here.
+# After a change, run: python -m trunkhub.cards model_cards
+format: 1
+models:
+  # The papers' ImageNet models. Nobody has trained these with trunkhub yet.
+  - name: resnet50.supdcl1024_in1k
+    description: ResNet-50, SupDCL with 1024 embedding dimensions, 1000 epochs.
+    method: supdcl
+    data: ImageNet-1K
+    recipe: supdcl1024-in1k
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 78.2}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 78.9}}
+
+  - name: resnet50.supdcl2048_in1k
+    description: ResNet-50, SupDCL with 2048 embedding dimensions, 1000 epochs.
+    method: supdcl
+    data: ImageNet-1K
+    recipe: supdcl2048-in1k
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 77.5}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 80.8}}
+
+  - name: resnet50.supdcl2048_100ep_in1k
+    description: ResNet-50, SupDCL with 2048 embedding dimensions, 100 epochs.
+    method: supdcl
+    data: ImageNet-1K
+    recipe: supdcl2048-in1k-100ep
+
+  - name: resnet50.cdl_uni_in1k
+    description: ResNet-50, cross-entropy with uniform CDL.
+    method: ce+cdl_uni
+    data: ImageNet-1K
+    recipe: cdl-uni-resnet50-in1k
+    paper:
+      source: the CDL paper, as quoted in a third party's summary
+      results:
+        - {protocol: classify, data: ImageNet-1K, metrics: {top1: 77.39}}
+
+  - name: resnet50.cdl_self_in1k
+    description: ResNet-50 with self-distilled CDL.
+    method: cdl_self
+    data: ImageNet-1K
+    recipe: cdl-self-resnet50-in1k
+
+  - name: resnet101.cdl_uni_in1k
+    description: ResNet-101, cross-entropy with uniform CDL.
+    method: ce+cdl_uni
+    data: ImageNet-1K
+    recipe: cdl-uni-resnet101-in1k
+    paper:
+      source: the CDL paper, as quoted in a third party's summary
+      results:
+        - {protocol: classify, data: ImageNet-1K, metrics: {top1: 78.54}}
+
+  - name: resnet101.cdl_self_in1k
+    description: ResNet-101 with self-distilled CDL.
+    method: cdl_self
+    data: ImageNet-1K
+    recipe: cdl-self-resnet101-in1k
+
+  - name: deit_small_patch16_224.cdl_uni_in1k
+    description: DeiT-S, cross-entropy with uniform CDL.
+    method: ce+cdl_uni
+    data: ImageNet-1K
+    recipe: cdl-uni-deit-s-in1k
+    paper:
+      source: the CDL paper, as quoted in a third party's summary, without Mixup and CutMix
+      results:
+        - {protocol: classify, data: ImageNet-1K, metrics: {top1: 76.88}}
+
+  - name: deit_small_patch16_224.cdl_self_in1k
+    description: DeiT-S with self-distilled CDL.
+    method: cdl_self
+    data: ImageNet-1K
+    recipe: cdl-self-deit-s-in1k
+
+  # The baselines' official downloads. None has been fetched, so none has a sha256.
+  - name: resnet50.barlow_in1k
+    description: ResNet-50 as released by the authors of Barlow Twins.
+    method: barlow
+    data: ImageNet-1K
+    checkpoint:
+      url: https://dl.fbaipublicfiles.com/barlowtwins/ljng/resnet50.pth
+      method: barlow
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 73.2}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 79.0}}
+
+  - name: resnet50.vicreg_in1k
+    description: ResNet-50 as released by the authors of VICReg.
+    method: vicreg
+    data: ImageNet-1K
+    checkpoint:
+      url: https://dl.fbaipublicfiles.com/vicreg/resnet50.pth
+      method: vicreg
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 73.2}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 79.1}}
+
+  - name: resnet50.swav_in1k
+    description: ResNet-50 as released by the authors of SwAV.
+    method: swav
+    data: ImageNet-1K
+    checkpoint:
+      url: https://dl.fbaipublicfiles.com/deepcluster/swav_800ep_pretrain.pth.tar
+      method: swav
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 75.3}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 79.0}}
+
+  - name: resnet50.dino_in1k
+    description: ResNet-50 as released by the authors of DINO.
+    method: dino
+    data: ImageNet-1K
+    checkpoint:
+      url: https://dl.fbaipublicfiles.com/dino/dino_resnet50_pretrain/dino_resnet50_pretrain.pth
+      method: dino
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 75.3}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 80.3}}
+
+  - name: resnet50.mocov3_in1k
+    description: ResNet-50 as released by the authors of MoCo v3.
+    method: mocov3
+    data: ImageNet-1K
+    checkpoint:
+      url: https://dl.fbaipublicfiles.com/moco-v3/r-50-1000ep/r-50-1000ep.pth.tar
+      method: mocov3
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 71.1}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 79.4}}
+
+  - name: resnet50.simclr_in1k
+    description: ResNet-50 as released by the authors of SimCLR.
+    method: simclr
+    data: ImageNet-1K
+    checkpoint:
+      url: https://storage.cloud.google.com/simclr-gcs/checkpoints/ResNet50_1x.zip
+      method: simclr
+      manual: convert it from TensorFlow with tonylins/simclr-converter
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 69.1}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 73.0}}
+
+  - name: resnet50.supcon_in1k
+    description: ResNet-50 as released by the authors of SupCon.
+    method: supcon
+    data: ImageNet-1K
+    checkpoint:
+      url: https://www.dropbox.com/s/l4a69ececk4spdt/supcon.pth?dl=1
+      method: supcon
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 77.9}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 77.8}}
+
+  - name: resnet50.paco_in1k
+    description: ResNet-50 as released by the authors of PaCo.
+    method: paco
+    data: ImageNet-1K
+    checkpoint:
+      url: https://drive.google.com/file/d/1fBbTWJlM3knjN0SIjrLhQw_TeUuoHsOe/view
+      method: paco
+      manual: download it in a browser
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 78.7}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 69.4}}
+
+  - name: resnet50.gpaco_in1k
+    description: ResNet-50 as released by the authors of GPaCo.
+    method: gpaco
+    data: ImageNet-1K
+    checkpoint:
+      url: https://drive.google.com/file/d/1aO_Vo8v0ZRfDFLayVndkO3HJC6ZqIhKh/view
+      method: gpaco
+      manual: download it in a browser
+    paper:
+      source: Table 1 of the SupDCL paper
+      results:
+        - {protocol: linear, data: ImageNet-1K, metrics: {top1: 79.5}}
+        - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 68.8}}

@@ -1,0 +1,46 @@
+"""Where entries come from: the package, and the files and namespaces in `$TRUNKHUB_CATALOG`."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+from trunkhub.catalog.entries import Entry, read_entries
+from trunkhub.catalog.folders import describe_folder
+from trunkhub.catalog.namespaces import namespace_entries
+from trunkhub.formats.model_folder import CONFIG
+
+VARIABLE = "TRUNKHUB_CATALOG"
+BUNDLED = Path(__file__).parent / "bundled"
+_BUILT_IN = Path(__file__).parent / "models.yaml"
+
+
+def load_catalog(*, refresh: bool = False) -> dict[str, Entry]:
+    """Return every entry by name. Of two with one name, the later source's counts.
+
+    Hub namespaces are read from the cache unless `refresh` is set.
+    """
+    entries = list(built_in_entries())
+    for source in filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(","))):
+        scheme, _, owner = source.partition(":")
+        if scheme == "hf-hub":
+            entries += namespace_entries(owner, refresh=refresh)
+        else:
+            entries += _file_entries(Path(source).expanduser())
+    return {entry.name: entry for entry in entries}
+
+
+@cache
+def built_in_entries() -> tuple[Entry, ...]:
+    """Return the entries that ship with trunkhub."""
+    folders = sorted(config.parent for config in BUNDLED.glob(f"[!.]*/{CONFIG}"))
+    return (*map(describe_folder, folders), *_file_entries(_BUILT_IN))
+
+
+def _file_entries(path: Path) -> list[Entry]:
+    entries = []
+    for entry in read_entries(path):
+        if entry.weights and not entry.weights.startswith("hf-hub:"):
+            folder = path.absolute().parent / Path(entry.weights).expanduser()
+            entry = entry.model_copy(update={"weights": str(folder)})
+        entries.append(entry)
+    return entries

@@ -1,0 +1,109 @@
+"""A folder's or a Hub repository's model, as files on this machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trunkhub.errors import InputError
+from trunkhub.files import PathLike
+from trunkhub.formats.model_folder import (
+    CARD,
+    CONFIG,
+    CURVES,
+    EXPORTS,
+    METRICS,
+    RECIPE,
+    RESULTS,
+    WEIGHTS,
+    Provenance,
+    provenance_of,
+    read_config,
+)
+from trunkhub.models.downloads import MissingFileError, download, explained, pinned
+from trunkhub.models.resolver import ModelRef
+
+
+@dataclass(frozen=True)
+class Stored:
+    label: str
+    """What messages call the model."""
+    folder: Path
+    config: dict[str, Any]
+    provenance: Provenance | None
+    hashes: frozenset[str]
+    """What the config and the catalog say that the weights hash to."""
+    hub_id: str | None
+    """`owner/name@commit`, if `folder` is in the Hub client's cache."""
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / WEIGHTS
+
+    @property
+    def timm_name(self) -> str:
+        """What to give timm. Weights under another file name are left for it to fetch."""
+        renamed = not self.hashes and self.config.get("pretrained_cfg", {}).get("hf_hub_filename")
+        if self.hub_id and (renamed or not self.weights.is_file()):
+            return f"hf-hub:{self.hub_id}"
+        return f"local-dir:{self.folder}"
+
+    def check_hash(self, found: str) -> None:
+        """Refuse weights that are not the recorded ones."""
+        for recorded in self.hashes - {found}:
+            remedy = (
+                f"if the download is damaged, delete {self.weights.resolve()} and try again"
+                if self.hub_id
+                else "restore them, or make a new model of them with 'trunkhub import'"
+            )
+            raise InputError(
+                f"the weights of {self.label} have the hash {found[:12]}, "
+                f"not the recorded {recorded[:12]}; {remedy}"
+            )
+
+
+def fetch(ref: ModelRef, *, weights: bool, cache_dir: PathLike | None = None) -> Stored:
+    """Find or download the config of a folder or Hub model and, if asked, its weights."""
+    folder, label, hub_id = Path(ref.location), ref.location, None
+    if ref.kind == "hub":
+        path = download(ref.location, CONFIG, cache_dir)
+        folder, label, hub_id = path.parent, ref.timm_name, pinned(ref.location, path)
+    config = read_config(folder, label)
+    provenance = provenance_of(config, label)
+    hashes = frozenset(filter(None, (r and r.weights_hash for r in (provenance, ref.entry))))
+    if weights and hub_id:
+        try:
+            download(hub_id, WEIGHTS, cache_dir)
+        except MissingFileError:
+            if hashes:
+                raise
+    if weights and hashes and not (folder / WEIGHTS).is_file():
+        raise InputError(f"{label} has lost its {WEIGHTS}; restore it")
+    return Stored(label, folder, config, provenance, hashes, hub_id)
+
+
+def local_copy(ref: ModelRef) -> tuple[Path, str | None]:
+    """Return a folder with all of a model's files, and the Hub repository it came from, if any.
+
+    TorchScript and `torch.export` files are programs, so they are not fetched.
+    """
+    from huggingface_hub import snapshot_download
+
+    if ref.kind == "timm":
+        import timm
+
+        address = getattr(timm.get_pretrained_cfg(ref.location), "hf_hub_id", None)
+        if not address:
+            raise InputError(f"{ref.name} has no weights on the Hub; name a model that has")
+        ref = ModelRef("hub", ref.name, address)
+    elif ref.kind == "export":
+        if ref.folder is None:
+            raise InputError(f"{ref.location} is an exported file; name the model's folder instead")
+        return ref.folder, None
+    stored = fetch(ref, weights=True)
+    if stored.hub_id is None:
+        return stored.folder, None
+    repo, _, commit = stored.hub_id.partition("@")
+    wanted = [CARD, RECIPE, METRICS, CURVES, f"{RESULTS}/*.json", f"{EXPORTS}/*.onnx"]
+    with explained(stored.label, "its list of files"):
+        snapshot_download(repo, revision=commit, allow_patterns=wanted)
+    return stored.folder, repo

@@ -1,0 +1,26 @@
+"""A model's evaluation preprocessing, in the shape of a torchvision transform."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from trunkhub.data.images import ImageLike
+from trunkhub.data.preprocessing import Preprocessing
+from trunkhub.files import PathLike
+from trunkhub.models.factory import create_model
+from trunkhub.models.features import preprocessing_of
+
+
+def create_transform(model: nn.Module | PathLike) -> Callable[[ImageLike], Tensor]:
+    """Return the function that turns an image into the (3, H, W) input of a model or MODEL.
+
+    It takes a path, a file's bytes, a PIL image or an array, and works in DataLoader workers.
+    """
+    module = model if isinstance(model, nn.Module) else create_model(model)
+    return partial(_transform, preprocessing_of(module))
+
+
+def _transform(preprocessing: Preprocessing, image: ImageLike) -> Tensor:
+    return torch.from_numpy(preprocessing([image])[0])
