@@ -1,10 +1,16 @@
+from .cards.writing import write_card
+from .catalog.listing import list_catalog, model_info
+from .catalog.registry import register_catalog
 from .data.dataset import Dataset, ImageSet
 from .data.images import UnreadableImageError, load_image
 from .data.preprocessing import Preprocessing
 from .data.resolver import open_data
 from .errors import InputError, TrunkhubError
 from .formats.results import Result, read_result
+from .importing.checkpoint import import_checkpoint
 from .models.factory import create_model, list_models
+from .models.transform import create_transform
+from .publishing.push import Publication, push
 from .version import __version__
 
 __all__ = [
@@ -12,13 +18,21 @@ __all__ = [
     "ImageSet",
     "InputError",
     "Preprocessing",
+    "Publication",
     "Result",
     "TrunkhubError",
     "UnreadableImageError",
     "__version__",
     "create_model",
+    "create_transform",
+    "import_checkpoint",
+    "list_catalog",
     "list_models",
     "load_image",
+    "model_info",
     "open_data",
+    "push",
     "read_result",
+    "register_catalog",
+    "write_card",
 ]

@@ -1,5 +1,189 @@
 """Commands that find, import, describe and publish models."""
 
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+import trunkhub
+from trunkhub.errors import InputError
+from trunkhub_cli.arguments import Json, Model
+
 app = typer.Typer()
+
+License = Annotated[
+    str | None,
+    typer.Option(metavar="ID", help="The licence of the weights, such as apache-2.0."),
+]
+Channels = tuple[float, float, float] | None
+
+
+@app.command("list")
+def list_(
+    pattern: Annotated[str, typer.Argument(help="A word or wildcards, such as 'resnet50*'.")] = "*",
+    pretrained: Annotated[
+        bool, typer.Option("--pretrained", help="Only models whose weights are ready to load.")
+    ] = False,
+    all: Annotated[bool, typer.Option("--all", help="Add timm's own models.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List the catalog's models."""
+    rows = trunkhub.list_catalog(pattern, pretrained=pretrained, all=all)
+    if as_json:
+        typer.echo(json.dumps({"models": rows}))
+        return
+    columns = ("name", "status", "recipe", "license")
+    lines = [[*(row.get(key) for key in columns), _headline(row)] for row in rows]
+    _print_table([[*map(str.upper, columns), "RESULT"], *lines])
+
+
+@app.command()
+def info(model: Model, as_json: Json = False) -> None:
+    """Show where a model comes from, what it takes and what was measured on it."""
+    facts = trunkhub.model_info(model)
+    if as_json:
+        typer.echo(json.dumps(facts))
+        return
+    results, paper = facts.pop("results"), facts.pop("paper")
+    lines = [[key, _words(value)] for key, value in facts.items() if value not in (None, {}, [])]
+    lines += [["result", _score(score)] for score in results]
+    if paper:
+        lines += [
+            ["paper", f"{_score(score)}, from {paper['source']}"] for score in paper["results"]
+        ]
+    _print_table(lines)
+
+
+@app.command()
+def card(
+    model: Model,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here, not to the model's README.md.")
+    ] = None,
+    license: License = None,
+) -> None:
+    """Write a model's card from its results, keeping what you wrote in it."""
+    typer.echo(trunkhub.write_card(model, out=out, license=license))
+
+
+@app.command()
+def push(
+    model: Model,
+    repo: Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The repository on the Hub.")],
+    public: Annotated[bool, typer.Option("--public", help="Let anybody see it.")] = False,
+    tag: Annotated[str | None, typer.Option(help="Name the commit, such as v1.0.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would go, and send nothing.")
+    ] = False,
+    license: License = None,
+    catalog: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Register the model in this catalog file.")
+    ] = None,
+    message: Annotated[str | None, typer.Option(help="The commit's message.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Publish a model, its results, exports and card to the Hugging Face Hub in one commit."""
+    done = trunkhub.push(
+        model,
+        repo,
+        public=public,
+        tag=tag,
+        dry_run=dry_run,
+        license=license,
+        catalog=catalog,
+        message=message,
+    )
+    if as_json:
+        typer.echo(json.dumps(asdict(done)))
+        return
+    sizes = [[name, f"{file['size']:,} bytes"] for name, file in done.files.items()]
+    _print_table([*sizes, *([name, "removed"] for name in done.removed)])
+    verb = "Would publish" if dry_run else "Published" if done.changed else "Already published"
+    details = ["public" if public else "private", tag and f"tag {tag}"]
+    details += [done.commit and f"commit {done.commit[:8]}, read back and verified"]
+    typer.echo(f"{verb}: {done.url} ({', '.join(filter(None, details))})")
+
+
+@app.command("import")
+def import_(
+    checkpoint: Annotated[
+        str, typer.Argument(metavar="CHECKPOINT", help="A file, or a download in the catalog.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The new model folder.")],
+    arch: Annotated[str | None, typer.Option(help="The timm architecture.")] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(help="barlow, vicreg, swav, dino, mocov3, simclr, supcon, paco or gpaco."),
+    ] = None,
+    prefix: Annotated[
+        str | None, typer.Option(help="Where the backbone lies, if there are several.")
+    ] = None,
+    head: Annotated[bool, typer.Option("--head", help="Keep the linear classifier too.")] = False,
+    model_args: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Arguments for the architecture.")
+    ] = None,
+    image_size: Annotated[int | None, typer.Option(help="The side of the input.")] = None,
+    mean: Annotated[Channels, typer.Option(metavar="R G B", help="Channel means.")] = None,
+    std: Annotated[Channels, typer.Option(metavar="R G B", help="Channel deviations.")] = None,
+) -> None:
+    """Make a model folder of a third party's checkpoint, without running its code."""
+    arguments = _json_object(model_args)
+    folder = trunkhub.import_checkpoint(
+        checkpoint,
+        out,
+        arch=arch,
+        method=method,
+        prefix=prefix,
+        head=head,
+        model_args=arguments,
+        image_size=image_size,
+        mean=mean,
+        std=std,
+    )
+    typer.echo(folder)
+
+
+def _json_object(text: str | None) -> dict[str, Any]:
+    try:
+        if isinstance(arguments := json.loads(text or "{}"), dict):
+            return arguments
+    except ValueError:
+        pass
+    raise InputError(f"""--model-args {text} is not a JSON object such as '{{"depth": 6}}'""")
+
+
+def _headline(row: dict[str, Any]) -> str | None:
+    if row.get("results"):
+        return _score(row["results"][0], most=1)
+    paper = row.get("paper")
+    return f"{_score(paper['results'][0], most=1)} (paper)" if paper and paper["results"] else None
+
+
+def _score(score: dict[str, Any], most: int | None = None) -> str:
+    metrics = [f"{key} {value:.4g}" for key, value in score["metrics"].items() if value is not None]
+    runtime = f" in {score['runtime']}" if score["runtime"] and not most else ""
+    return f"{score['protocol']} on {score['data']}{runtime}: {', '.join(metrics[:most])}"
+
+
+def _words(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={item}" for key, item in value.items() if item is not None)
+    if isinstance(value, list):
+        return ", ".join(map(str, value[:10])) + (
+            f" and {len(value) - 10} more" * (len(value) > 10)
+        )
+    return str(value)
+
+
+def _print_table(rows: Sequence[Sequence[object]]) -> None:
+    """Print whole cells in columns, so that a name or a command can be copied or searched for."""
+    cells = [
+        ["".join(c if c.isprintable() else " " for c in str(cell or "-")) for cell in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,1 @@
+"""Turning other people's checkpoints into model folders."""

@@ -1,0 +1,151 @@
+"""Finds a backbone among a checkpoint's tensors by their names and shapes."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trunkhub.console import log
+from trunkhub.errors import InputError
+from trunkhub.importing.archives import Saved
+from trunkhub.importing.methods import METHODS
+from trunkhub.models.strict import some_of
+
+_COUNTER = "num_batches_tracked"  # absent from old checkpoints, and unused in evaluation
+_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
+# Tensors beside a transformer's blocks that change its features.
+_TOKENS = ("cls_token", "dist_token", "reg_token", "register_tokens", "pos_embed")
+
+Spelling = Callable[[str], str]
+"""Turns one of timm's keys into the name that a checkpoint has for it."""
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """One place in a checkpoint that holds most of the architecture's tensors."""
+
+    prefix: str
+    spelling: Spelling
+    tensors: Mapping[str, Saved]
+
+    def get(self, key: str) -> Saved | None:
+        return self.tensors.get(self.name(key))
+
+    def name(self, key: str) -> str:
+        return self.prefix + self.spelling(key)
+
+
+def find_backbone(
+    saved: Mapping[str, Saved], model: Any, *, method: str | None, prefix: str | None, where: str
+) -> Backbone:
+    """Choose the copy of `model`, which has no head, that the user or the method means."""
+    tensors = {_WRAPPERS.sub("", key): tensor for key, tensor in saved.items()}
+    found = _candidates(tensors, model)
+    architecture = model.pretrained_cfg["architecture"]
+    if not found:
+        held = f"its tensors are {some_of(list(tensors))}" if tensors else "it holds no tensors"
+        raise InputError(f"found no {architecture} in {where} ({held}); check --arch")
+    choices = ", ".join(repr(backbone.prefix) for backbone in found)
+    if prefix is not None:
+        ending = "." + _WRAPPERS.sub("", prefix.strip(".") + ".")
+        exact = [one for one in found if f".{one.prefix or '.'}" == ending]
+        found = exact or [one for one in found if f".{one.prefix}".endswith(ending)]
+        if not found:
+            raise InputError(f"no {architecture} at --prefix {prefix!r}; choose from {choices}")
+    # The copy is chosen before it is checked, or damage to it would silently select the other.
+    patterns = [METHODS[method].backbone] if method else [m.backbone for m in METHODS.values()]
+    known = [one for one in found if any(p and re.search(p, one.prefix) for p in patterns)]
+    found = known or found
+    if not all(_are_equal(found[0], other, model) for other in found[1:]):
+        raise InputError(
+            f"{where} holds {architecture} more than once; choose with --prefix: {choices}"
+        )
+    return found[0]
+
+
+def read_backbone(backbone: Backbone, model: Any, head: set[str], where: str) -> dict[str, Tensor]:
+    """Return every tensor of `model`. `head` names modules that the checkpoint may have besides."""
+    wanted, architecture = model.state_dict(), model.pretrained_cfg["architecture"]
+    state, missing = {}, []
+    for key, blank in wanted.items():
+        saved = backbone.get(key)
+        if saved is None and not key.endswith(_COUNTER):
+            missing.append(backbone.name(key))
+        elif saved and saved.shape != blank.shape:
+            raise InputError(
+                f"{backbone.name(key)} in {where} has the shape {list(saved.shape)}, but "
+                f"{architecture} needs {list(blank.shape)}; check --arch and --model-args"
+            )
+        else:
+            state[key] = saved.read().to(blank.dtype) if saved else blank
+    if missing:
+        raise InputError(f"{where} lacks {some_of(missing)}; check the file and --arch")
+    if broken := [backbone.name(key) for key in state if not state[key].isfinite().all()]:
+        raise InputError(f"{some_of(broken)} in {where} holds NaN or infinity; use an earlier one")
+    _check_rest(backbone, model, head, where)
+    return state
+
+
+def _check_rest(backbone: Backbone, model: Any, head: set[str], where: str) -> None:
+    """Refuse a larger network: a ResNet-34 holds every tensor of a ResNet-18, and more."""
+    keys = [*model.state_dict(), *(name for name, _ in model.named_buffers())]
+    used = {backbone.name(key) for key in keys}
+    inside = {backbone.name(key.partition(".")[0] + ".") for key in keys if "." in key}
+    inside |= {backbone.prefix + token for token in _TOKENS}
+    heads = tuple(backbone.name(f"{name}.") for name in head)
+    rest = [key for key in backbone.tensors if key.startswith(backbone.prefix) and key not in used]
+    if spare := [k for k in rest if k.startswith(tuple(inside)) and not k.startswith(heads)]:
+        raise InputError(
+            f"{where} also holds {some_of(spare)}, which {model.pretrained_cfg['architecture']} "
+            "has no place for; check --arch and --model-args"
+        )
+    if groups := sorted({key.removeprefix(backbone.prefix).partition(".")[0] for key in rest}):
+        log.info("Left out beside the backbone: %s", some_of(groups))
+
+
+def _candidates(tensors: Mapping[str, Saved], model: Any) -> list[Backbone]:
+    """Return each prefix under which over half of the names occur, in its best spelling."""
+    shapes = {k: t.shape for k, t in model.state_dict().items() if not k.endswith(_COUNTER)}
+    best: dict[str, tuple[int, Backbone]] = {}
+    fitting: Counter[str] = Counter()
+    for spelling in _spellings(model):
+        wanted = {spelling(key): shape for key, shape in shapes.items()}
+        votes: Counter[str] = Counter()
+        for key, tensor in tensors.items():
+            for start in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
+                if key[start:] in wanted:
+                    votes[key[:start]] += 1
+                    fitting[key[:start]] += tensor.shape == wanted[key[start:]]
+        for prefix, count in votes.items():
+            if count > best.get(prefix, (len(wanted) // 2,))[0]:
+                best[prefix] = count, Backbone(prefix, spelling, tensors)
+    # A teacher and a student may share names but not shapes.
+    most = max((fitting[prefix] for prefix in best), default=0)
+    return [backbone for prefix, (_, backbone) in best.items() if 2 * fitting[prefix] >= most]
+
+
+def _spellings(model: Any) -> list[Spelling]:
+    positions = {name: str(index) for index, (name, _) in enumerate(model.named_children())}
+
+    def sequential(key: str) -> str:
+        """As after `nn.Sequential(*resnet.children())`, the usual way to drop a head."""
+        child, dot, rest = key.partition(".")
+        return positions.get(child, child) + dot + rest
+
+    def shortcut(key: str) -> str:
+        """As in the common CIFAR ResNets, SupCon's among them."""
+        return key.replace(".downsample.", ".shortcut.")
+
+    return [str, sequential, shortcut]
+
+
+def _are_equal(first: Backbone, second: Backbone, model: Any) -> bool:
+    pairs = ((first.get(key), second.get(key)) for key in model.state_dict())
+    return all(
+        a is b or (a and b and a.shape == b.shape and torch.equal(a.read(), b.read()))
+        for a, b in pairs
+    )

@@ -1,0 +1,1 @@
+"""Publishing a model to the Hugging Face Hub."""

@@ -1,0 +1,75 @@
+"""The files of a model that get published, and no others."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from trunkhub.cards.evidence import Evidence
+from trunkhub.errors import InputError
+from trunkhub.formats.model_folder import (
+    CONFIG,
+    CURVES,
+    EXPORT_SUFFIXES,
+    EXPORTS,
+    METRICS,
+    RECIPE,
+    RESULTS,
+    WEIGHTS,
+    sha256_of,
+)
+from trunkhub.models.config import portable_args
+
+_TRAINING_FILES = (RECIPE, METRICS, CURVES)
+
+
+@dataclass(frozen=True)
+class Upload:
+    content: Path | bytes
+    size: int
+    sha256: str
+
+
+def upload_of(content: Path | bytes) -> Upload:
+    """Hash a file now, so that a change during the push shows when it is read back."""
+    if isinstance(content, bytes):
+        return Upload(content, len(content), hashlib.sha256(content).hexdigest())
+    return Upload(content, content.stat().st_size, sha256_of(content))
+
+
+def bundle(evidence: Evidence) -> dict[str, Upload]:
+    """Return everything but the card, by its path in the repository."""
+    folder = evidence.folder
+    if evidence.weights_hash != evidence.provenance.weights_hash:
+        raise InputError(
+            f"{folder / WEIGHTS} has changed since its hash was recorded, so nobody could load it; "
+            "restore it, or make a new model of it with 'trunkhub import'"
+        )
+    files: dict[str, Path | bytes] = {CONFIG: _config(evidence), WEIGHTS: folder / WEIGHTS}
+    files |= {name: folder / name for name in _TRAINING_FILES if (folder / name).is_file()}
+    files |= {f"{RESULTS}/{path.name}": path for path in evidence.results}
+    files |= {f"{EXPORTS}/{path.name}": path for path in evidence.exports}
+    return {name: upload_of(content) for name, content in files.items()}
+
+
+def describes_weights(name: str) -> bool:
+    """Tell whether a file in a repository is one that other weights make obsolete."""
+    path = PurePosixPath(name)
+    suffixes = {RESULTS: (".json",), EXPORTS: EXPORT_SUFFIXES}.get(str(path.parent), ())
+    return name in _TRAINING_FILES or path.suffix.lower() in suffixes
+
+
+def published_config(evidence: Evidence) -> dict[str, object]:
+    """Return the config, with a hash to verify even if trunkhub did not make the model."""
+    config = dict(evidence.config)
+    if config.get("trunkhub") is None:
+        config["trunkhub"] = evidence.provenance.model_dump(mode="json")
+        config["model_args"] = portable_args(config.get("model_args") or {})
+    return config
+
+
+def _config(evidence: Evidence) -> Path | bytes:
+    config = published_config(evidence)
+    if config == evidence.config:
+        return evidence.folder / CONFIG
+    return (json.dumps(config, indent=2) + "\n").encode()

@@ -1,0 +1,56 @@
+"""Joins what people wrote in a model folder's card and in the card on the Hub."""
+
+from dataclasses import replace
+
+from trunkhub.cards.document import Card, digest
+from trunkhub.cards.metadata import personal
+from trunkhub.console import log
+
+_TEXT, _HEADER = "pushed_text", "pushed_header"
+
+
+def join_notes(local: Card, remote: Card) -> Card:
+    """Return a card with the personal parts of both, and nothing generated.
+
+    The stamps of the last push tell a part that came from a folder, which the folder may now
+    replace, from one that somebody wrote on the Hub, which stays.
+    """
+    ours, theirs = personal(local), personal(remote)
+    if remote.stamps.get(_HEADER) == _header_digest(remote):
+        metadata = theirs | ours
+    else:
+        metadata = ours | theirs
+        if "tags" in ours and "tags" in theirs:
+            metadata["tags"] += [tag for tag in ours["tags"] if tag not in theirs["tags"]]
+        for key in (key for key in ours if key != "tags" and ours[key] != metadata[key]):
+            log.warning("The card on the Hub has another '%s'; it stays", key)
+    if remote.block_was_edited:
+        log.warning("Edits between the card's markers stay only in the repository's history")
+    if remote.stamps.get(_TEXT) == _text_digest(remote) and (local.before or local.after):
+        return Card(metadata, before=local.before, after=local.after)
+    known = f"{remote.before}\n\n{remote.after}".split("\n\n")
+    before, after = (
+        _extended(old, new, known)
+        for old, new in ((remote.before, local.before), (remote.after, local.after))
+    )
+    return Card(metadata, before=before, after=after)
+
+
+def stamped(card: Card, local: Card) -> Card:
+    """Record in the card that goes to the Hub what the folder's own card said."""
+    stamps = {_TEXT: _text_digest(local), _HEADER: _header_digest(local)}
+    return replace(card, stamps=card.stamps | stamps)
+
+
+def _extended(old: str, new: str, known: list[str]) -> str:
+    """Add `new` whole unless all of it is there: dropping single paragraphs could cut a fence."""
+    is_known = all(paragraph in known for paragraph in new.split("\n\n"))
+    return old if is_known else "\n\n".join(filter(None, (old, new)))
+
+
+def _text_digest(card: Card) -> str:
+    return digest([card.before, card.after])
+
+
+def _header_digest(card: Card) -> str:
+    return digest(sorted(personal(card).items(), key=lambda item: str(item[0])))

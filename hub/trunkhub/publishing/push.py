@@ -1,0 +1,191 @@
+"""`push`: one commit with a model and its evidence, read back before it counts."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from huggingface_hub import constants
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+from trunkhub.cards.document import Card, read_card
+from trunkhub.cards.evidence import Evidence, gather
+from trunkhub.cards.metadata import check_license
+from trunkhub.cards.render import Place
+from trunkhub.cards.writing import model_card
+from trunkhub.catalog.editing import check_name_is_free, register_entry
+from trunkhub.catalog.entries import published_name
+from trunkhub.catalog.folders import describe_model
+from trunkhub.console import log
+from trunkhub.errors import InputError, TrunkhubError
+from trunkhub.files import PathLike, output_file
+from trunkhub.formats.model_folder import CARD, CONFIG, provenance_of, read_config
+from trunkhub.models.resolver import resolve_model
+from trunkhub.models.stored import local_copy
+from trunkhub.publishing.bundle import (
+    Upload,
+    bundle,
+    describes_weights,
+    published_config,
+    upload_of,
+)
+from trunkhub.publishing.notes import join_notes, stamped
+from trunkhub.publishing.repository import Repository, Revision, open_repository
+
+
+@dataclass(frozen=True, kw_only=True)
+class Publication:
+    """What a push published or, after a dry run, would publish."""
+
+    repo: str
+    url: str
+    public: bool
+    tag: str | None
+    catalog_name: str
+    """The model's name in a catalog that lists the repository or its namespace."""
+    files: dict[str, dict[str, int | str]]
+    """The `size` and `sha256` of each file."""
+    removed: tuple[str, ...] = ()
+    """Results, exports and training files of the weights that were replaced."""
+    commit: str | None = None
+    """None after a dry run."""
+    changed: bool = False
+    """Whether a commit was made. Repeating a push makes none."""
+
+
+def push(
+    model: PathLike,
+    repo: str,
+    *,
+    public: bool = False,
+    tag: str | None = None,
+    dry_run: bool = False,
+    license: str | None = None,
+    catalog: PathLike | None = None,
+    message: str | None = None,
+) -> Publication:
+    """Publish a model to the Hugging Face Hub in one commit, and verify what arrived.
+
+    Args:
+        model: A model or run folder, a catalog or timm name, or `hf-hub:owner/name`.
+        repo: `owner/name`. It is created if need be.
+        public: Let anybody see the repository. Without this, a public one is refused.
+        tag: A name for the commit. A tag never moves.
+        dry_run: Only say what would go. This needs no token and sends nothing.
+        license: The Hub's identifier of the weights' licence, such as `apache-2.0`.
+        catalog: A catalog file in which to register the model, pinned to its commit and hash.
+        message: The commit's message.
+    """
+    _check_names(repo, tag)
+    chosen = check_license(license)
+    ref = resolve_model(model)
+    evidence = gather(local_copy(ref)[0], ref.name)
+    name = published_name(evidence.config["architecture"], repo)
+    catalog_file = None if catalog is None else output_file(catalog, ".yaml", ".yml")
+    if catalog_file:
+        check_name_is_free(catalog_file, name, repo)
+    draft = _Draft(repo, evidence, bundle(evidence), read_card(evidence.folder / CARD), chosen)
+    url = f"{constants.ENDPOINT}/{repo}"
+    plan = Publication(repo=repo, url=url, public=public, tag=tag, catalog_name=name, files={})
+    if dry_run:
+        return replace(plan, files=_listed(draft.files(draft.card(Card()))))
+    with open_repository(repo) as repository:
+        done, card = _publish(repository, draft, plan, message or f"Publish {ref.name}")
+    if public and card.license is None:
+        log.warning("The card of this public model names no licence; set one with --license")
+    if catalog_file:
+        weights, config = f"hf-hub:{repo}@{done.commit}", published_config(evidence)
+        results = evidence.measurements
+        entry = describe_model(name, weights, config, license=card.license, results=results)
+        register_entry(catalog_file, entry, repo)
+        log.info("Registered %s in %s", name, catalog_file)
+    return done
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A push before the card on the Hub is known."""
+
+    repo: str
+    evidence: Evidence
+    uploads: dict[str, Upload]
+    local_card: Card
+    chosen: Mapping[str, str]
+
+    def card(self, remote: Card) -> Card:
+        notes = join_notes(self.local_card, remote)
+        card = model_card(self.evidence, Place("hub", self.repo), notes, self.chosen)
+        return stamped(card, self.local_card)
+
+    def files(self, card: Card) -> dict[str, Upload]:
+        return {CARD: upload_of(card.text().encode()), **self.uploads}
+
+
+def _publish(
+    repository: Repository, draft: _Draft, plan: Publication, message: str
+) -> tuple[Publication, Card]:
+    repository.create(private=not plan.public)
+    head = repository.revision()
+    if head and head.private is False and not plan.public:
+        raise InputError(f"{plan.repo} is public already; add --public, or choose another name")
+    old_card = repository.download(CARD, head.commit) if head else None
+    card = draft.card(read_card(old_card, f"hf-hub:{plan.repo}") if old_card else Card())
+    files = draft.files(card)
+    if plan.tag and (tagged := repository.revision(plan.tag)):
+        _check_tag(repository, plan.tag, tagged, draft.uploads)
+    removed = _obsolete(repository, head, draft) if head else ()
+    parent = head.commit if head else None
+    commit = repository.commit(files, removed, parent, message)
+    if different := repository.first_difference(files, commit):
+        raise TrunkhubError(
+            f"{different} in commit {commit[:8]} of {plan.repo} does not have the hash of the file "
+            "that was sent; do not use that commit, and repeat the push"
+        )
+    if plan.tag:
+        repository.tag(plan.tag, commit)
+        if (tagged := repository.revision(plan.tag)) and tagged.commit != commit:
+            _check_tag(repository, plan.tag, tagged, draft.uploads)
+            log.info("The tag %s stays at %s, which holds the same model", plan.tag, tagged.commit)
+    if plan.public and head and head.private:
+        repository.make_public()
+    done = replace(plan, files=_listed(files), removed=removed, commit=commit)
+    return replace(done, changed=commit != parent), card
+
+
+def _check_names(repo: str, tag: str | None) -> None:
+    try:
+        validate_repo_id(repo)
+        is_valid = repo.count("/") == 1
+    except HFValidationError:
+        is_valid = False
+    if not is_valid:
+        raise InputError(
+            f"{repo!r} is not a repository name; write OWNER/NAME with up to 96 letters, digits "
+            "and single '-', '_' or '.'"
+        )
+    if tag is not None and not re.fullmatch(r"(?!main$)(?!.*\.lock$)\w+([.+-]\w+)*", tag, re.ASCII):
+        raise InputError(f"--tag {tag!r} cannot name a commit; use a name such as v1.0")
+
+
+def _check_tag(
+    repository: Repository, tag: str, tagged: Revision, uploads: Mapping[str, Upload]
+) -> None:
+    if different := repository.first_difference(uploads, tagged.commit):
+        raise InputError(
+            f"the tag {tag} of {repository.name} exists and differs in {different}; "
+            "tags never move, so choose another --tag"
+        )
+
+
+def _obsolete(repository: Repository, head: Revision, draft: _Draft) -> tuple[str, ...]:
+    """Return what an earlier push published about other weights."""
+    stale = tuple(n for n in head.files if describes_weights(n) and n not in draft.uploads)
+    if not stale or (path := repository.download(CONFIG, head.commit)) is None:
+        return ()
+    where = f"hf-hub:{repository.name}"
+    earlier = provenance_of(read_config(path.parent, where), where)
+    return stale if earlier and earlier.weights_hash != draft.evidence.weights_hash else ()
+
+
+def _listed(files: Mapping[str, Upload]) -> dict[str, dict[str, int | str]]:
+    return {name: {"size": file.size, "sha256": file.sha256} for name, file in files.items()}
