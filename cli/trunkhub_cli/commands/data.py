@@ -1,5 +1,54 @@
 """Commands that inspect and pack data."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from trunkhub_cli.arguments import DataArgument, Json
+
 app = typer.Typer()
+commands = typer.Typer(no_args_is_help=True, help="Check a data set, or pack it for fast reading.")
+app.add_typer(commands, name="data")
+
+
+@commands.command()
+def check(
+    data: DataArgument,
+    sheet: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Where to draw the contact sheet; else in the cache."),
+    ] = None,
+    size: Annotated[
+        int | None, typer.Option(metavar="PIXELS", help="The side of the sheet's views.")
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 on unreadable images, conflicts or leaks.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Count classes; find unreadable files, duplicates, conflicting labels and leaks."""
+    from trunkhub.data import check_data
+
+    report = check_data(data, sheet=sheet, size=size)
+    typer.echo(report.model_dump_json() if json else report)
+    if strict and not report.ok:
+        raise typer.Exit(1)
+
+
+@commands.command()
+def pack(
+    data: DataArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the shards.")],
+    size: Annotated[
+        int | None, typer.Option(metavar="PIXELS", help="Shrink images to this shorter side.")
+    ] = None,
+    quality: Annotated[int, typer.Option(help="The JPEG quality of shrunk photos.")] = 90,
+    skip_unreadable: Annotated[
+        bool, typer.Option("--skip-unreadable", help="Leave out such images instead of stopping.")
+    ] = False,
+) -> None:
+    """Write any data as memory-mapped Arrow shards, optionally downsized."""
+    from trunkhub.data import pack_data
+
+    typer.echo(pack_data(data, out, size=size, quality=quality, skip_unreadable=skip_unreadable))

@@ -8,9 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trunkhub.data.dataset import UNLABELLED, Dataset, ImageSet, renumber
-from trunkhub.data.listing import Listing, natural_key, tidy_name
-
-SPLITS = ("train", "val", "test")
+from trunkhub.data.listing import NO_SPLIT, SPLITS, Listing, natural_key, tidy_name
 
 
 def assemble(listing: Listing, name: str, spec: str) -> Dataset:
@@ -59,9 +57,9 @@ def _number(
 def _places(column: pa.Array | None, groups: NDArray[np.int64]) -> NDArray[np.int64]:
     """Return each row's index into SPLITS. A row with none follows its group, or else trains."""
     codes, distinct = _encode(column, len(groups))
-    places = renumber(codes, distinct.to_pylist(), SPLITS)
+    places = renumber(codes, distinct.to_pylist(), (*SPLITS, NO_SPLIT))
     of_group = np.zeros(groups.max() + 2, np.int64)  # the last entry is that of group -1
-    stated = (places >= 0) & (groups >= 0)
+    stated = (places >= 0) & (places < len(SPLITS)) & (groups >= 0)
     of_group[groups[stated]] = places[stated]
     return np.where(places >= 0, places, of_group[groups])
 

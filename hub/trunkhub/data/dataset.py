@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from trunkhub.data.images import UnreadableImageError, load_image
-from trunkhub.data.listing import Reader, split_name
+from trunkhub.data.listing import NO_SPLIT, Reader, split_name
 from trunkhub.errors import InputError, first_line
 from trunkhub.formats.results import DataRecord
 
@@ -134,6 +134,14 @@ class Dataset:
                 " ".join([f"{self.name} has no {name} split (it has: {have}).", *self.notes])
             )
         return images
+
+    def split_names(self) -> list[str]:
+        """Return the split of each of `images`, or `none` for one that is in no split."""
+        places = np.full(len(self.images), -1)
+        for place, part in enumerate(self.splits.values()):
+            places[np.isin(self.images.rows, part.rows)] = place
+        names = (*self.splits, NO_SPLIT)
+        return [names[place] for place in places.tolist()]
 
     def labelled(self, name: str) -> ImageSet:
         """Return a split for training or scoring, where every image needs a label."""

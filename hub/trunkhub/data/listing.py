@@ -2,15 +2,20 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
+COLUMNS = ("path", "label", "split", "domain", "group")
+SPLITS = ("train", "val", "test")
+NO_SPLIT = "none"
+"""Marks an image that `embed` sees, but that is neither trained on nor scored."""
+
 _SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
@@ -29,10 +34,10 @@ class Listing:
     reader: Reader
     paths: pa.Array
     """Each row's name within the source."""
-    labels: pa.Array
+    labels: pa.Array | None
     """Class names; null where an image has none."""
     splits: pa.Array | None = None
-    """`train`, `val` or `test`; null where the source does not say."""
+    """One of SPLITS, or NO_SPLIT; null where the source does not say."""
     domains: pa.Array | None = None
     groups: pa.Array | None = None
     class_order: tuple[str, ...] | None = None
@@ -42,10 +47,35 @@ class Listing:
     name: str | None = None
     """What the source calls itself, where that says more than its path."""
 
+    @classmethod
+    def of(cls, reader: Reader, table: pa.Table, **facts: Any) -> "Listing":
+        """Take the rows from a table that has the COLUMNS."""
+        paths, labels, splits, domains, groups = (
+            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for column in table.select(COLUMNS).columns
+        )
+        return cls(reader, paths, labels, splits, domains, groups, **facts)
+
 
 def split_name(word: str) -> str | None:
     """Return the split that a folder or file name stands for, if any."""
     return _SPLIT_NAMES.get(word.strip().lower())
+
+
+def split_within(name: str) -> str | None:
+    """Return the split that words of a name such as `data/train-00001.parquet` agree on, if any.
+
+    The innermost part of a path that names a split decides.
+    """
+    for part in reversed(name.split("/")):
+        if named := set(filter(None, map(split_name, re.findall(r"[a-zA-Z]+", part)))):
+            return named.pop() if len(named) == 1 else None
+    return None
+
+
+def texts(values: Iterable[str | None]) -> pa.Array:
+    """Make a column of names."""
+    return pa.array(values, pa.large_string())
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:

@@ -34,7 +34,7 @@ def open_data(
     spec = _spec_of(data)
     spec = replace(spec, options=(*spec.options, *options))
     seed, share = _split_options(spec)
-    listing, name, source = locate(spec.source, spec.last("label"))
+    listing, name, source = locate(spec.source, spec.last("label"), spec.last("folders"))
     dataset = assemble(listing, name, str(replace(spec, source=source)))
     del listing  # its columns of text are the larger part of a large source
     dataset = narrow(_completed(dataset, seed, share), spec)
@@ -66,4 +66,4 @@ def _split_options(spec: Spec) -> tuple[int, float]:
 
 def _completed(dataset: Dataset, seed: int, share: float) -> Dataset:
     splits, notes = complete_splits(dataset.splits, seed=seed, share=share)
-    return replace(dataset, splits=splits, notes=(*dataset.notes, *notes))
+    return replace(dataset, splits=splits, notes=tuple(dict.fromkeys((*dataset.notes, *notes))))

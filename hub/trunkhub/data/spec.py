@@ -12,7 +12,7 @@ from trunkhub.errors import InputError, suggest
 Choice = str | Iterable[str | int]
 """Names or indices: as a list, or as the text of a DATA option."""
 
-_OPTIONS = ("classes", "domains", "test_domain", "label", "test_share", "split_seed")
+_OPTIONS = ("classes", "domains", "test_domain", "label", "folders", "test_share", "split_seed")
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _SLICE = re.compile(r"(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17})?)?")
 
@@ -34,7 +34,7 @@ class Spec:
             if not value.strip():
                 raise InputError(f"the data option {key} has no value; write ::{key}=VALUE")
             options.append((key, value))
-        return cls(unescape_source(source), tuple(options))
+        return cls(source.replace("%3A%3A", "::"), tuple(options))
 
     def __str__(self) -> str:
         source = self.source.replace("::", "%3A%3A")
@@ -44,16 +44,12 @@ class Spec:
         return dict(self.options).get(key)
 
 
-def unescape_source(source: str) -> str:
-    return source.replace("%3A%3A", "::")
-
-
 def write_choice(choice: Choice, option: str) -> str:
     """Turn a list of names or indices into the text that `read_choice` reads."""
     if isinstance(choice, str):
         return choice
     items = [
-        f"{item}:{int(item) + 1 or ''}" if isinstance(item, Integral) else escape(str(item))
+        f"{item}:{int(item) + 1 or ''}" if isinstance(item, Integral) else _escape(str(item))
         for item in choice
     ]
     if not items:
@@ -61,7 +57,7 @@ def write_choice(choice: Choice, option: str) -> str:
     return ",".join(items)
 
 
-def escape(name: str) -> str:
+def _escape(name: str) -> str:
     return re.sub(r"[%,:]", lambda found: f"%{ord(found[0]):02X}", name)
 
 

@@ -1,79 +1,117 @@
-"""Image files in class folders, with or without split folders above them."""
+"""Reading splits, domains and classes from the folders that images lie in."""
 
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trunkhub.console import log
-from trunkhub.data.listing import Listing, split_name
-from trunkhub.errors import InputError, first_line
+from trunkhub.data.listing import NO_SPLIT, Listing, Reader, split_name, split_within, texts
+from trunkhub.errors import InputError, suggest
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic", ".heif"),
-)
+Folder = tuple[str, ...]
 
-
-@dataclass(frozen=True)
-class FileReader:
-    root: Path
-    paths: pa.Array
-
-    def read(self, row: int) -> bytes:
-        return (self.root / self.paths[row].as_py()).read_bytes()
+_ROLES = ("split", "domain", "class", "group", "*")
 
 
-def list_folder(root: Path) -> Listing:
-    """List `[split/]class/**/image`. Images outside any class folder have no label."""
-    paths = sorted(_walk(root, "", frozenset()))
-    if not paths:
-        raise InputError(f"{root} holds no images or Parquet files")
-    tops = {path.partition("/")[0] for path in paths if "/" in path}
-    split_of = {top: split_name(top) for top in tops}
-    # One class among others may be called "test" or "train"; its images then lie directly in it.
-    has_splits = all(split_of.values()) or any(
-        path.count("/") > 1 and split_of[path.partition("/")[0]] == "train" for path in paths
-    )
-    if has_splits and tops:
-        inside = [path for path in paths if "/" in path and split_of[path.partition("/")[0]]]
-        if len(inside) < len(paths):
-            stray, count = min(set(paths) - set(inside)), len(paths) - len(inside)
-            log.warning("left out %d images outside the split folders, such as %s", count, stray)
-        paths = inside
-        splits = [split_of[path.partition("/")[0]] for path in paths]
-        below = [path.partition("/")[2] for path in paths]
-    else:
-        splits, below = [None] * len(paths), paths
-    labels = [path.partition("/")[0] if "/" in path else None for path in below]
-    try:
-        names = pa.array(paths, pa.large_string())
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"the name of {error.object!r} in {root} is not UTF-8; rename it"
-        ) from None
+def list_by_folders(reader: Reader, paths: pa.Array, pattern: str | None = None) -> Listing:
+    """Label images by their folders. `pattern`, such as `split/class`, names each level's role."""
+    encoded = pc.dictionary_encode(pc.replace_substring_regex(paths, "/?[^/]*$", ""))
+    folders = [tuple(name.split("/")) if name else () for name in encoded.dictionary.to_pylist()]
+    roles = _read_roles(pattern) if pattern else _guess_roles(folders)
+    places = [_place(folder, roles) for folder in folders]
+    if any(place.get("class") for place in places):
+        for place in places:
+            if not place.get("class") and place.get("split", "train") == "train":
+                place["split"] = NO_SPLIT
+    stray = np.array([place.get("split") == NO_SPLIT for place in places])[encoded.indices]
+    if stray.any():
+        message = "%d images outside the %s folders, such as %s, belong to no split"
+        log.warning(message, stray.sum(), "/".join(roles), paths[stray.argmax()].as_py())
+
+    def column(role: str) -> pa.Array | None:
+        names = [place.get(role) for place in places]
+        return texts(names).dictionary_encode().take(encoded.indices) if any(names) else None
+
     return Listing(
-        FileReader(root.absolute(), names),
-        names,
-        pa.array(labels, pa.string()),
-        pa.array(splits, pa.string()),
+        reader, paths, column("class"), column("split"), column("domain"), column("group")
     )
 
 
-def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-    """Yield the relative path of each image, following links but not their cycles."""
-    if (real := folder.resolve()) in ancestors:
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        raise InputError(f"cannot list {folder}: {first_line(error)}") from error
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-            yield prefix + entry.name
+def _read_roles(pattern: str) -> list[str]:
+    roles = pattern.strip("/").split("/")
+    for role in roles:
+        if role not in _ROLES:
+            raise InputError(f"folders={pattern} has the level {role!r}; {suggest(role, _ROLES)}")
+    return roles
+
+
+def _place(folder: Folder, roles: Sequence[str]) -> dict[str, str]:
+    place: dict[str, str] = {}
+    for role, name in zip(roles, folder, strict=False):
+        place[role] = f"{place[role]}/{name}" if role in place else name
+    if "split" in roles:
+        split = split_within(place.get("split", ""))
+        return {**place, "split": split} if split else {"split": NO_SPLIT}
+    return place
+
+
+def _guess_roles(folders: Sequence[Folder]) -> list[str]:
+    """Pass over wrapping folders, find the level of the splits, and tell domains from classes."""
+    folders, roles = [folder for folder in folders if folder], []
+    while len(tops := _names(folders, 0)) == 1 and not split_name(*tops):
+        if not (inner := [folder[1:] for folder in folders if folder[1:]]):
+            break
+        folders = inner
+        roles.append("*")
+    level = next((level for level in range(3) if _holds_splits(folders, level)), None)
+    if level is not None:
+        folders = [
+            folder[:level] + folder[level + 1 :]
+            for folder in folders
+            if folder[level:] and split_within(folder[level])
+        ]
+        folders = [folder for folder in folders if folder]
+    if _holds_domains(folders):
+        log.info("reading the folders as domain/class; if they are not, add ::folders=class")
+        levels = ["domain", "class"]
+    else:
+        # Archives often unpack as train/train/cat, a level that tells no images apart.
+        wrapped = folders and all(folder[1:] and split_within(folder[0]) for folder in folders)
+        levels = ["*", "class"] if wrapped else ["class"]
+    if level is not None:
+        levels += ["*"] * (level - len(levels))
+        levels.insert(level, "split")
+    return roles + levels
+
+
+def _names(folders: Sequence[Folder], level: int) -> set[str]:
+    return {folder[level] for folder in folders if folder[level:]}
+
+
+def _holds_splits(folders: Sequence[Folder], level: int) -> bool:
+    names = _names(folders, level)
+    if names and all(map(split_name, names)):
+        return level == 0 or all(folder[level:] for folder in folders)
+    # One class among others may be called "train" or "test_tube", but it has no classes within.
+    inner = {
+        name: _names([folder for folder in folders if folder[level:][:1] == (name,)], level + 1)
+        for name in names
+        if split_within(name)
+    }
+    parents = {split_within(name) for name, children in inner.items() if children}
+    several = len(set(map(split_within, inner))) > 1
+    only_train = any(split_name(name) == "train" and len(inner[name]) > 1 for name in inner)
+    return level == 0 and "train" in parents and (several or (only_train and len(names) <= 4))
+
+
+def _holds_domains(folders: Sequence[Folder]) -> bool:
+    """Domains hold no images of their own, and most of their class folders recur."""
+    if not all(folder[1:] for folder in folders) or all(split_within(f[0]) for f in folders):
+        return False
+    domains = len(_names(folders, 0))
+    recurrence = Counter(second for _, second in {folder[:2] for folder in folders})
+    shared = sum(count > max(1, domains / 2) for count in recurrence.values())
+    return len(recurrence) > 1 and 2 * shared >= len(recurrence)

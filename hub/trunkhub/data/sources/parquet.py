@@ -1,129 +1,165 @@
 """Parquet files in the Hugging Face convention: an image column and a label column."""
 
 import json
-import re
-from dataclasses import dataclass
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trunkhub.data.listing import Listing, split_name
-from trunkhub.errors import InputError, first_line
+from trunkhub.console import log, progress
+from trunkhub.data.listing import COLUMNS, Listing, Reader, texts
+from trunkhub.data.sources.cache import derive, derived_path
+from trunkhub.data.sources.columns import as_name, as_split, check_label, find_columns
+from trunkhub.data.sources.naming import splits_of_files
+from trunkhub.data.sources.readers import ColumnReader, SpanReader
+from trunkhub.data.sources.shards import read_shard, write_shard
+from trunkhub.errors import InputError, TrunkhubError, first_line
+from trunkhub.files import make_folder
 
-_LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
-
-
-@dataclass(frozen=True)
-class ColumnReader:
-    contents: pa.ChunkedArray
-
-    def read(self, row: int) -> bytes:
-        return self.contents[row].as_py() or b""
-
-
-def find_parquet_files(path: Path) -> list[Path]:
-    """Return the Parquet files of images that `path` is or holds, at the depths the Hub uses."""
-    if path.is_file():
-        return [path] if path.suffix.lower() == ".parquet" else []
-    folders = [path, path / "data"]
-    folders += [child for parent in folders for child in parent.glob("*") if split_name(child.name)]
-    files = sorted(file for folder in folders for file in folder.glob("[!.]*.parquet"))
-    # A table without images, such as embeddings saved beside the photos, is not the data set.
-    return [file for file in files if _image_column(_schema(file))]
+IN_MEMORY_BYTES = 200 << 20
+_IMAGES = pa.schema([("image", pa.large_binary())])
 
 
-def list_parquet(root: Path, files: list[Path]) -> Listing:
-    """Read the files' encoded images into memory. A file's name or folder gives its split."""
-    contents, paths, labels, splits = [], [], [], []
-    domains = []
-    class_order: dict[str, None] = {}
-    for file in files:
-        name = file.name if file == root else file.relative_to(root).as_posix()
-        schema = _schema(file)
-        if (image := _image_column(schema)) is None:
-            raise InputError(f"{file} has no column of images, only: {', '.join(schema.names)}")
-        label = next((column for column in _LABEL_COLUMNS if column in schema.names), None)
-        try:
-            table = pq.read_table(file, columns=[image, label] if label else [image])
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(f"cannot read {file}: {first_line(error)}") from error
-        encoded, given = _unpack(table[image], file)
-        contents += encoded.chunks
-        paths += [path or f"{name}#{row}" for row, path in enumerate(given)]
-        names = _class_names(schema, label)
-        class_order.update(dict.fromkeys(names or ()))
-        labels += _labels(table[label], names, file) if label else [None] * len(table)
-        split = next(filter(None, map(split_name, reversed(re.split(r"[\W_]", name)))), None)
-        splits += [split] * len(table)
-        domains += (
-            pq.read_table(file, columns=["domain"])["domain"].to_pylist()
-            if "domain" in schema.names
-            else [None] * len(table)
-        )
-    if not paths:
+def holds_images(file: Path) -> bool:
+    """Tell a data set from another table, such as embeddings saved beside the photos."""
+    with _opened(file) as parquet:
+        return _image_column(parquet.schema_arrow) is not None
+
+
+def list_parquet(root: Path, files: Sequence[Path], label: str | None) -> Listing:
+    """List the rows of some files. A `split` column, else a file's name, gives their split."""
+    names = [file.relative_to(root).as_posix() for file in files]
+    tables, order = [], dict[str, None]()
+    for file, name, split in zip(files, names, splits_of_files(names), strict=True):
+        table, classes = _read_names(file, name, label)
+        splits = table["split"].fill_null(split) if split else table["split"]
+        tables.append(table.set_column(table.schema.get_field_index("split"), "split", splits))
+        order.update(dict.fromkeys(classes or ()))
+    if not len(joined := pa.concat_tables(tables)):
         raise InputError(f"the Parquet data in {root} has no rows")
-    ordered = set(labels) <= {*class_order, None}
-    return Listing(
-        ColumnReader(pa.chunked_array(contents)),
-        pa.array(paths, pa.large_string()),
-        pa.array(labels, pa.string()),
-        pa.array(splits, pa.string()),
-        pa.array(domains, pa.string()),
-        class_order=tuple(class_order) if ordered else None,
-    )
+    return Listing.of(_reader(files), joined, class_order=tuple(order))
 
 
-def _schema(file: Path) -> pa.Schema:
+@contextmanager
+def _opened(file: Path) -> Iterator[pq.ParquetFile]:
     try:
-        return pq.read_schema(file)
+        with pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as parquet:
+            yield parquet
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"cannot read {file} as Parquet: {first_line(error)}") from error
 
 
 def _image_column(schema: pa.Schema) -> str | None:
-    def holds_files(kind: pa.DataType) -> bool:
-        if pa.types.is_struct(kind):
-            return kind.get_field_index("bytes") >= 0
-        return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
-
-    columns = [field.name for field in schema if holds_files(field.type)]
-    return next((name for name in columns if name in ("image", "img")), next(iter(columns), None))
-
-
-def _unpack(column: pa.ChunkedArray, file: Path) -> tuple[pa.ChunkedArray, list[str | None]]:
-    """Split an image column into file contents and names."""
-    paths: list[str | None] = [None] * len(column)
-    if pa.types.is_struct(column.type):
-        fields = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
-        column = fields["bytes"]
-        if "path" in fields:
-            paths = fields["path"].to_pylist()
-    if len(column) and column.null_count == len(column):
-        raise InputError(f"{file} names its images but does not hold their bytes")
-    return column.cast(pa.large_binary()), paths
+    """Return the column of image files, as Parquet names it: `image`, or `image.bytes`."""
+    columns = {}
+    for field in schema:
+        if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0:
+            columns[field.name] = f"{field.name}.bytes"
+        elif pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type):
+            columns[field.name] = field.name
+    usual = [columns[name] for name in ("image", "img", "jpg", "png") if name in columns]
+    return next(iter([*usual, *columns.values()]), None)
 
 
-def _class_names(schema: pa.Schema, label: str | None) -> list[str] | None:
+def _read_names(file: Path, name: str, label: str | None) -> tuple[pa.Table, list[str] | None]:
+    """Read everything but the images, as columns of text, and the class names if it has any."""
+    with _opened(file) as parquet:
+        schema, count = parquet.schema_arrow, parquet.metadata.num_rows
+        if (image := _image_column(schema)) is None:
+            raise InputError(f"{file} has no column of images, only: {', '.join(schema.names)}")
+        headings = [field.name for field in schema if field.name != image.removesuffix(".bytes")]
+        check_label(headings, label, file)
+        found = {role: headings[at] for role, at in find_columns(headings, label).items()}
+        if (inner := image.replace(".bytes", ".path")) != image and inner in (
+            column.path for column in parquet.schema
+        ):
+            found["path"] = inner
+        table = parquet.read(sorted(set(found.values())), use_threads=False).flatten()
+    columns = {role: pa.nulls(count, pa.large_string()) for role in COLUMNS}
+    for role, heading in found.items():
+        if heading in table.column_names:
+            columns[role] = _as_names(table[heading], role, _feature_names(schema, heading), file)
+    if columns["path"].null_count:
+        numbered = texts(f"{name}#{row}" for row in range(count))
+        columns["path"] = pc.coalesce(columns["path"], numbered)
+    return pa.table(columns), _feature_names(schema, found.get("label"))
+
+
+def _as_names(column: pa.ChunkedArray, role: str, names: list[str] | None, file: Path) -> pa.Array:
+    if pa.types.is_nested(column.type):
+        raise InputError(f"the {role} column of {file} holds {column.type}, not one name a row")
+    if role == "path":
+        return column.cast(pa.large_string()).combine_chunks()
+    encoded = pc.dictionary_encode(column.combine_chunks())
+    distinct = [as_name(value, file, names) for value in encoded.dictionary.to_pylist()]
+    if role == "split":
+        distinct = [as_split(value, file) for value in distinct]
+    return texts(distinct).take(encoded.indices)
+
+
+def _feature_names(schema: pa.Schema, column: str | None) -> list[str] | None:
     try:
-        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]
-        return [str(name) for name in feature["names"]]
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        names = [str(name) for name in feature["names"]]
     except (KeyError, TypeError, ValueError):
         return None
+    counts = Counter(names)  # ImageNet has two cranes, which must stay two classes
+    return [name if counts[name] == 1 else f"{name} ({at})" for at, name in enumerate(names)]
 
 
-def _labels(column: pa.ChunkedArray, names: list[str] | None, file: Path) -> list[str | None]:
-    def name(value: object) -> str | None:
-        if isinstance(value, float) and (value != value or value.is_integer()):
-            value = int(value) if value == value else None  # pandas stores gaps among integers so
-        if value is None or isinstance(value, str):
-            return value
-        if not isinstance(value, int):
-            raise InputError(f"{file} has the label {value!r}; a label is one name or one integer")
-        if value == -1:  # the Hub's mark for a hidden label
-            return None
-        if names is not None and not 0 <= value < len(names):
-            raise InputError(f"{file} has the label {value} but names only {len(names)} classes")
-        return names[value] if names is not None else str(value)
+def _image_batches(file: Path) -> Iterator[pa.RecordBatch]:
+    with _opened(file) as parquet:
+        column, filled = _image_column(parquet.schema_arrow), not parquet.metadata.num_rows
+        for batch in parquet.iter_batches(256, columns=[column], use_threads=False):
+            images = batch[0].flatten()[0] if pa.types.is_struct(batch[0].type) else batch[0]
+            filled |= images.null_count < len(images)
+            yield pa.record_batch([images.cast(pa.large_binary())], _IMAGES)
+    if not filled:
+        raise InputError(f"{file} names its images but does not hold them; list them in a CSV file")
 
-    return [name(value) for value in column.to_pylist()]
+
+def _reader(files: Sequence[Path]) -> Reader:
+    """Hold a small set in memory. Parquet cannot be read a row at a time, so pack a large one."""
+    shards = {file: derived_path("parquet", file) for file in files}
+    missing = [file for file, shard in shards.items() if not shard.exists()]
+    size = sum(map(_unpacked_bytes, missing))
+    if len(missing) == len(files) and size <= IN_MEMORY_BYTES and (held := _held(files)):
+        return held
+    if missing:
+        folder = make_folder(shards[missing[0]].parent)
+        cost, free = f"about {size / 1e9:.2f} GB", shutil.disk_usage(folder).free
+        if size > free:
+            raise TrunkhubError(
+                f"packing this Parquet data needs {cost}, but {folder} has {free / 1e9:.2f} GB "
+                "free; set TRUNKHUB_CACHE to a larger disk"
+            )
+        log.warning("packing Parquet data once, for random access: %s in %s", cost, folder)
+        with progress("Packing", len(missing)) as advance:
+            for file in missing:
+                write = partial(write_shard, schema=_IMAGES, batches=_image_batches(file))
+                derive(shards[file], write)
+                advance()
+    return SpanReader.over([(shard, read_shard(shard)[1]) for shard in shards.values()])
+
+
+def _held(files: Sequence[Path]) -> ColumnReader | None:
+    """Load the images, unless repeats have hidden their size from the files' own figures."""
+    chunks, size = [], 0
+    for file in files:
+        for batch in _image_batches(file):
+            chunks.append(batch[0])
+            if (size := size + batch.nbytes) > IN_MEMORY_BYTES:
+                return None
+    return ColumnReader(pa.chunked_array(chunks, pa.large_binary()))
+
+
+def _unpacked_bytes(file: Path) -> int:
+    with _opened(file) as parquet:
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        return sum(group.total_byte_size for group in groups)

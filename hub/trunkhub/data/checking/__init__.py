@@ -1,0 +1,1 @@
+"""Finding the faults of a data set before they cost a training run."""

@@ -1,0 +1,125 @@
+"""Writing any source as Arrow shards, from which any row is read by its offset."""
+
+import io
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+from PIL import Image
+
+from trunkhub.console import log
+from trunkhub.data.dataset import Dataset, ImageSet
+from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
+from trunkhub.data.listing import COLUMNS
+from trunkhub.data.resolver import open_data
+from trunkhub.data.sources.packed import INDEX_FILE, SCHEMA, PackIndex
+from trunkhub.data.sources.shards import write_shard
+from trunkhub.data.sweep import sweep
+from trunkhub.errors import InputError
+from trunkhub.files import PathLike, staged
+
+SHARD_BYTES = 1 << 30
+_ROWS_AT_ONCE = 64
+_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "HEIF")
+
+
+def pack_data(
+    data: PathLike | Dataset,
+    out: PathLike,
+    *,
+    size: int | None = None,
+    quality: int = 90,
+    skip_unreadable: bool = False,
+) -> Path:
+    """Write `data`, with its splits, as a new folder of shards that is itself DATA.
+
+    Images whose shorter side exceeds `size` are shrunk to it: photos become JPEG of `quality`, and
+    lossless images PNG. All others keep their bytes. Every image is decoded, to prove it readable.
+    """
+    if size is not None and size < 1:
+        raise InputError(f"size must be at least 1 pixel, not {size}")
+    if not 1 <= quality <= 100:
+        raise InputError(f"quality must lie between 1 and 100, not {quality}")
+    target = Path(out).expanduser().resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{out} exists already; name a new folder, or remove it")
+    dataset = open_data(data)
+    with staged(target) as draft:
+        draft.mkdir()
+        shards = _write_shards(draft, _batches(dataset, size, quality, skip_unreadable))
+        if not shards:
+            raise InputError(f"no image of {dataset.name} can be read; run trunkhub data check")
+        notes = list(dataset.notes)
+        if size is not None:
+            notes.append(f"Images are shrunk to a shorter side of at most {size} pixels.")
+        if skipped := len(dataset.images) - sum(shards.values()):
+            notes.append(f"{skipped} unreadable images were left out in packing.")
+        index = PackIndex(
+            name=dataset.name,
+            classes=dataset.classes,
+            class_sets=dict(dataset.class_sets),
+            notes=tuple(notes),
+            shards=shards,
+        )
+        (draft / INDEX_FILE).write_text(index.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return target
+
+
+def _write_shards(folder: Path, batches: Iterator[pa.RecordBatch]) -> dict[str, int]:
+    shards: dict[str, int] = {}
+
+    def fill(name: str, first: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        size = shards[name] = 0
+        for batch in itertools.chain([first], batches):
+            shards[name] += len(batch)
+            yield batch
+            if (size := size + batch.nbytes) >= SHARD_BYTES:
+                return
+
+    for first in batches:
+        name = f"data-{len(shards):05d}.arrow"
+        write_shard(folder / name, SCHEMA, fill(name, first))
+    return shards
+
+
+def _batches(
+    dataset: Dataset, size: int | None, quality: int, skip_unreadable: bool
+) -> Iterator[pa.RecordBatch]:
+    images, splits = dataset.images, dataset.split_names()
+    rows = []
+    for index, contents in sweep(images, lambda at: _stored(images, at, size, quality), "Packing"):
+        if isinstance(contents, UnreadableImageError):
+            if not skip_unreadable:
+                raise UnreadableImageError(f"{contents}; mend it, or pass --skip-unreadable")
+            log.warning("%s; left out", contents)
+            continue
+        group = None if images.groups[index] < 0 else str(images.groups[index])
+        label = _named(images.classes, images.labels[index])
+        domain = _named(images.domains, images.domain_labels[index])
+        names = images.path(index), label, splits[index], domain, group
+        rows.append({**dict(zip(COLUMNS, names, strict=True)), "image": contents})
+        if len(rows) == _ROWS_AT_ONCE:
+            yield pa.RecordBatch.from_pylist(rows, SCHEMA)
+            rows = []
+    if rows:
+        yield pa.RecordBatch.from_pylist(rows, SCHEMA)
+
+
+def _named(names: tuple[str, ...], index: int) -> str | None:
+    return names[index] if index >= 0 else None
+
+
+def _stored(images: ImageSet, index: int, size: int | None, quality: int) -> bytes:
+    contents = images.read(index)
+    with decoding(images.path(index)):
+        opened = open_image(contents)
+        image = as_shown(opened)
+    if size is None or min(image.size) <= size:
+        return contents
+    width, height = (round(side * size / min(image.size)) for side in image.size)
+    image = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
+    image.info = {}
+    stream = io.BytesIO()
+    image.save(stream, "JPEG" if opened.format in _LOSSY else "PNG", quality=quality)
+    return stream.getvalue()

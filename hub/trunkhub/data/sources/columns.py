@@ -1,0 +1,76 @@
+"""Recognising the columns of a table of images, and reading their values as names."""
+
+import functools
+import math
+import re
+from collections.abc import Sequence
+
+from trunkhub.data.listing import NO_SPLIT, split_name
+from trunkhub.errors import InputError, suggest
+
+# In order of preference, and spelled as `_plain` leaves them.
+_HEADINGS = {
+    "path": (
+        *("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img"),
+        *("imagefile", "imagename", "fname", "imageid", "id"),
+    ),
+    "label": (
+        *("label", "finelabel", "labels", "class", "classname", "labelname", "cls", "category"),
+        *("target", "classid", "labelid", "labelindex"),
+    ),
+    "split": ("split", "subset", "partition"),
+    "domain": ("domain",),
+    "group": ("group", "groupid"),
+}
+
+
+def find_columns(headings: Sequence[str], label: str | None = None) -> dict[str, int]:
+    """Return the place of each role that has a column. `label` names the label column."""
+    plain = [_plain(heading) for heading in headings]
+    wanted = _HEADINGS if label is None else {**_HEADINGS, "label": (_plain(label),)}
+    return {
+        role: plain.index(found)
+        for role, names in wanted.items()
+        if (found := next((name for name in names if name in plain), None))
+    }
+
+
+def check_label(headings: Sequence[str], label: str | None, where: object) -> None:
+    if label is not None and "label" not in find_columns(headings, label):
+        raise InputError(f"{where} has no column {label!r}; {suggest(label, headings)}")
+
+
+def is_repeated(headings: Sequence[str], place: int) -> bool:
+    return [_plain(heading) for heading in headings].count(_plain(headings[place])) > 1
+
+
+def as_name(value: object, where: object, names: Sequence[str] | None = None) -> str | None:
+    """Read a typed value as a name. An integer picks from `names`, if there are any."""
+    if isinstance(value, float) and (math.isnan(value) or value.is_integer()):
+        value = None if math.isnan(value) else int(value)  # pandas stores gaps among integers so
+    if value is None or isinstance(value, str):
+        return value
+    if not isinstance(value, int):
+        raise InputError(f"{where} has the value {value!r:.60}; one name or one integer is needed")
+    if names is None:
+        return str(value)
+    if value == -1:  # the Hub's mark for a hidden label
+        return None
+    if not 0 <= value < len(names):
+        raise InputError(f"{where} has the label {value} but names only {len(names)} classes")
+    return names[value]
+
+
+def as_split(text: str | None, where: object) -> str | None:
+    if not text or not text.strip():
+        return None
+    if text.strip().lower() == NO_SPLIT:
+        return NO_SPLIT
+    if (split := split_name(text)) is None:
+        raise InputError(f"{where} has the split {text!r}; write train, val, test or none")
+    return split
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())

@@ -1,0 +1,113 @@
+"""Data sets on the Hugging Face Hub: `hf:owner/name[/folder][@revision]`."""
+
+import hashlib
+import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from trunkhub.console import log
+from trunkhub.data.images import IMAGE_SUFFIXES
+from trunkhub.data.listing import split_within
+from trunkhub.data.sources.naming import check_one_set
+from trunkhub.data.sources.tree import TABLE_SUFFIXES
+from trunkhub.errors import InputError, TrunkhubError, first_line
+from trunkhub.files import cache_dir, write_text
+
+_REFERENCE = re.compile(
+    r"hf:(?P<repo>[\w.-]+/[\w.-]+)(?:/(?P<folder>[^@]*))?(?:@(?P<revision>.+))?"
+)
+
+
+def is_offline() -> bool:
+    switches = (os.environ.get("TRUNKHUB_OFFLINE", "1"), os.environ.get("HF_HUB_OFFLINE", ""))
+    return any(switch.lower() in ("1", "true", "yes", "on") for switch in switches)
+
+
+def fetch_hub(reference: str) -> tuple[Path, str, str]:
+    """Return the local folder of a Hub data set, its name, and a reference pinned to its commit."""
+    found = _REFERENCE.fullmatch(reference)
+    if found is None or ".." in reference.partition("@")[0].split("/"):
+        raise InputError(f"cannot read {reference!r}; write hf:OWNER/NAME[/FOLDER][@REVISION]")
+    repo, folder, revision = found["repo"], (found["folder"] or "").strip("/"), found["revision"]
+    snapshot = _snapshot(repo, folder, revision)
+    pinned = f"hf:{repo}{folder and '/'}{folder}@{snapshot.name}"
+    name = "-".join(filter(None, [repo.partition("/")[2], *folder.split("/")]))
+    return snapshot / folder, name, pinned
+
+
+def _snapshot(repo: str, folder: str, revision: str | None) -> Path:
+    from huggingface_hub import errors
+
+    # The client's failures have no common base: some are its HTTP library's own.
+    try:
+        if is_offline() or re.fullmatch("[0-9a-f]{40}", revision or ""):
+            if cached := _cached(repo, folder, revision):
+                return cached
+            if is_offline():
+                raise InputError(f"hf:{repo} is not in the cache, and downloads are turned off")
+        return _download(repo, folder, revision)
+    except TrunkhubError:
+        raise
+    except errors.GatedRepoError as error:
+        remedy = "accept its terms on the Hub, then run: hf auth login"
+        raise InputError(f"hf:{repo} is gated; {remedy}") from error
+    except errors.RevisionNotFoundError as error:
+        raise InputError(f"hf:{repo} has no revision {revision!r}") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        remedy = "check the name, or for a private one run: hf auth login"
+        raise InputError(f"the Hub has no data set {repo}; {remedy}") from error
+    except Exception as error:
+        if cached := _cached(repo, folder, revision):
+            log.warning("cannot reach the Hub, so using the cached copy of hf:%s", repo)
+            return cached
+        raise TrunkhubError(f"cannot download hf:{repo}: {first_line(error)}") from error
+
+
+def _download(repo: str, folder: str, revision: str | None) -> Path:
+    from huggingface_hub import HfApi, hf_hub_download
+
+    info = HfApi().dataset_info(repo, revision=revision, files_metadata=True, timeout=30)
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+    names = _wanted([name for name in sizes if name.startswith(folder and f"{folder}/")])
+    if not names:
+        raise InputError(f"hf:{repo}/{folder} holds no Parquet files, tar shards or images")
+    check_one_set([name for name in names if name.endswith((".parquet", ".tar"))], f"hf:{repo}")
+    if _cached(repo, folder, info.sha) is None:
+        total = sum(sizes[name] for name in names) / 1e9
+        log.info("downloading hf:%s: %d files, %.2f GB", repo, len(names), total)
+
+    def download(name: str) -> str:
+        return hf_hub_download(repo, name, repo_type="dataset", revision=info.sha)
+
+    with ThreadPoolExecutor(8) as pool:
+        first, *_ = pool.map(download, names)
+    snapshot = Path(first).parents[names[0].count("/")]
+    for key in {revision, info.sha}:
+        write_text(_receipt(repo, folder, key), json.dumps([str(snapshot), names]))
+    return snapshot
+
+
+def _wanted(names: list[str]) -> list[str]:
+    """Pick the shards, else the images and manifests. Splits such as `extra` stay behind."""
+    for suffix in (".parquet", ".tar"):
+        if shards := [name for name in names if name.endswith(suffix)]:
+            named = [name for name in shards if split_within(name)]
+            return (named or shards) + [name for name in names if name.endswith("classes.txt")]
+    images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+    return images and images + [name for name in names if name.endswith(TABLE_SUFFIXES)]
+
+
+def _receipt(repo: str, folder: str, revision: str | None) -> Path:
+    """Name the record of a finished download; the Hub's cache cannot tell one from half of one."""
+    key = hashlib.sha256(json.dumps([1, repo, folder, revision or "main"]).encode()).hexdigest()
+    return cache_dir() / "downloads" / f"{key[:32]}.json"
+
+
+def _cached(repo: str, folder: str, revision: str | None) -> Path | None:
+    try:
+        snapshot, names = json.loads(_receipt(repo, folder, revision).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return Path(snapshot) if all(Path(snapshot, name).is_file() for name in names) else None

@@ -1,0 +1,88 @@
+"""Splits that are customary for a data set, but that its files do not state."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from trunkhub.data.listing import NO_SPLIT, SPLITS, Listing, texts
+from trunkhub.data.splits import places_within, rank_paths
+from trunkhub.errors import InputError
+
+_CALTECH_TRAINING = 30
+# Ravi and Larochelle's division of miniImageNet; the other 64 classes are the base.
+_MINI_VAL = (
+    *("n01855672", "n02091244", "n02114548", "n02138441", "n02174001", "n02950826", "n02971356"),
+    *("n02981792", "n03075370", "n03417042", "n03535780", "n03584254", "n03770439", "n03773504"),
+    *("n03980874", "n09256479"),
+)
+_MINI_NOVEL = (
+    *("n01930112", "n01981276", "n02099601", "n02110063", "n02110341", "n02116738", "n02129165"),
+    *("n02219486", "n02443484", "n02871525", "n03127925", "n03146219", "n03272010", "n03544143"),
+    *("n03775546", "n04146614", "n04149813", "n04418357", "n04522168", "n07613480"),
+)
+
+
+def caltech_split(listing: Listing) -> Listing:
+    """Train on 30 images a class and test on the rest, unless the source has a test split."""
+    stated = set() if listing.splits is None else set(listing.splits.unique().to_pylist())
+    if listing.labels is None or stated & {"val", "test"}:
+        return listing
+    classes = pc.dictionary_encode(listing.labels).indices.fill_null(-1).to_numpy()
+    places = places_within(classes, rank_paths(listing.paths.to_pylist(), "caltech"))
+    splits = texts(np.where(places < _CALTECH_TRAINING, "train", "test").tolist())
+    note = (
+        f"{_CALTECH_TRAINING} seeded images a class are the train split, the rest the test split."
+    )
+    return replace(listing, splits=splits, notes=(*listing.notes, note))
+
+
+def cub_class_sets(listing: Listing) -> Listing:
+    """Divide CUB's numbered classes 100/50/50, as Chen et al. (2019) do."""
+    classes = tuple(_classes(listing))
+    if not all(name[:3].isdecimal() for name in classes):
+        return listing
+    remainders = {"base": (1, 3), "val": (2,), "novel": (0,)}
+    sets = {
+        part: tuple(name for name in classes if int(name[:3]) % 4 in wanted)
+        for part, wanted in remainders.items()
+    }
+    return replace(listing, class_sets=sets)
+
+
+def cub_few_shot(listing: Listing) -> Listing:
+    if not (listing := cub_class_sets(listing)).class_sets:
+        raise InputError("CUB's classes must keep their numbers, as in 001.Black_footed_Albatross")
+    return _split_by_class(listing)
+
+
+def mini_imagenet_few_shot(listing: Listing) -> Listing:
+    classes = _classes(listing)
+    if set(classes).isdisjoint(_MINI_NOVEL):  # named otherwise, so only its own splits can tell
+        return listing
+    sets = {
+        "base": tuple(name for name in classes if name not in _MINI_VAL + _MINI_NOVEL),
+        "val": tuple(name for name in classes if name in _MINI_VAL),
+        "novel": tuple(name for name in classes if name in _MINI_NOVEL),
+    }
+    return _split_by_class(replace(listing, class_sets=sets))
+
+
+def in_sorted_order(listing: Listing) -> Listing:
+    """Number the classes as their folders sort, which published class lists assume."""
+    return replace(listing, class_order=None)
+
+
+def _classes(listing: Listing) -> list[str]:
+    if listing.labels is None:
+        return []
+    return sorted(listing.labels.unique().drop_null().to_pylist())
+
+
+def _split_by_class(listing: Listing) -> Listing:
+    assert listing.labels is not None
+    parts = zip(SPLITS, listing.class_sets.values(), strict=True)
+    split_of = {name: split for split, names in parts for name in names}
+    splits = texts(split_of.get(label, NO_SPLIT) for label in listing.labels.to_pylist())
+    note = "The train, val and test splits are all images of the base, val and novel classes."
+    return replace(listing, splits=splits, notes=(*listing.notes, note))

@@ -1,0 +1,142 @@
+"""Tar shards, in the WebDataset convention or holding class folders, indexed for random access."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trunkhub.console import progress
+from trunkhub.data.images import IMAGE_SUFFIXES
+from trunkhub.data.listing import COLUMNS, Listing, texts
+from trunkhub.data.sources.cache import derive, derived_path
+from trunkhub.data.sources.columns import as_name, as_split, find_columns
+from trunkhub.data.sources.folders import list_by_folders
+from trunkhub.data.sources.imagenet import imagenet_classes
+from trunkhub.data.sources.naming import splits_of_files
+from trunkhub.data.sources.readers import SpanReader
+from trunkhub.data.sources.tables import read_text
+from trunkhub.data.sources.tar_members import members
+from trunkhub.data.sources.tree import is_hidden
+from trunkhub.errors import InputError, first_line
+
+_INDEX = pa.schema(
+    [
+        *((name, pa.large_string()) for name in COLUMNS),
+        ("offset", pa.int64()),
+        ("length", pa.int64()),
+    ]
+)
+
+
+def list_tars(root: Path, files: Sequence[Path], label: str | None, folders: str | None) -> Listing:
+    names = [file.relative_to(root).as_posix() for file in files]
+    tables = []
+    with progress("Indexing shards", len(files)) as advance:
+        for file in files:
+            index = derived_path("tar", file, label or "")
+            derive(index, partial(_write_index, file, label))
+            with pa.OSFile(str(index)) as source:
+                tables.append(pa.ipc.open_file(source).read_all())
+            advance()
+    if not len(joined := pa.concat_tables(tables)):
+        raise InputError(f"{files[0]} holds no images")
+    spans = [np.stack([table["offset"], table["length"]], axis=1) for table in tables]
+    reader = SpanReader.over(list(zip(files, spans, strict=True)))
+    shard = np.repeat(np.arange(len(files)), [len(table) for table in tables])
+    listing = Listing.of(reader, joined)
+    # Keys may repeat from shard to shard, and a shard's name may be its images' class or split.
+    stems = texts(name[: -len(".tar")] for name in names).take(shard)
+    paths = pc.binary_join_element_wise(stems, listing.paths, pa.scalar("/", pa.large_string()))
+    labelled = joined["label"].null_count < len(joined)
+    if label is not None and not labelled:
+        raise InputError(f"no sample of {files[0]} has {label!r} in its JSON file")
+    if folders or not labelled:
+        return _by_folders(reader, listing.paths, paths, folders)
+    splits = pc.coalesce(listing.splits, texts(splits_of_files(names)).take(shard))
+    return _named(replace(listing, paths=paths, splits=splits), root, files[0])
+
+
+def _by_folders(
+    reader: SpanReader, inner: pa.Array, paths: pa.Array, folders: str | None
+) -> Listing:
+    if folders:
+        return replace(list_by_folders(reader, inner, folders), paths=paths)
+    if pc.all(pc.match_substring_regex(paths, r"[-_][0-9]+/[^/]*$")).as_py():
+        return Listing(reader, paths, None)  # numbered shards of bare images are no classes
+    return list_by_folders(reader, paths)
+
+
+def _named(listing: Listing, root: Path, first: Path) -> Listing:
+    """Give numbered classes their names, from `classes.txt` or else for timm's ImageNet."""
+    if (file := root / "classes.txt").is_file():
+        classes = [line.strip() for line in read_text(file).strip().split("\n")]
+    elif first.name.startswith("imagenet1k-"):
+        classes = imagenet_classes()
+    else:
+        return listing
+    encoded = pc.dictionary_encode(listing.labels)
+    numbers = encoded.dictionary.to_pylist()
+    if not all(number.isdecimal() for number in numbers):
+        return listing
+    named = texts(as_name(int(number), root, classes) for number in numbers)
+    return replace(listing, labels=named.take(encoded.indices), class_order=tuple(classes))
+
+
+def _write_index(file: Path, label: str | None, target: Path) -> None:
+    try:
+        with file.open("rb", buffering=0) as stream:
+            tables = list(_index(stream, 0, file.stat().st_size, "", label))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {file}: {first_line(error)}") from error
+    with pa.OSFile(str(target), "wb") as sink, pa.ipc.new_file(sink, _INDEX) as writer:
+        writer.write_table(pa.concat_tables(tables).combine_chunks())
+
+
+def _index(
+    stream: BinaryIO, start: int, stop: int, prefix: str, label: str | None
+) -> Iterator[pa.Table]:
+    """Index an archive and those in it: ImageNet's training set is a tar of one tar a class."""
+    files = {
+        name: (offset, length)
+        for name, offset, length in members(stream, start, stop)
+        if not any(map(is_hidden, name.split("/")))
+    }
+    rows = []
+    for name, (offset, length) in files.items():
+        if name.endswith(".tar") and not prefix:
+            yield from _index(stream, offset, offset + length, f"{name[:-4]}/", label)
+        elif name.lower().endswith(IMAGE_SUFFIXES):
+            facts = _facts(stream, files, name, label)
+            rows.append({**facts, "path": prefix + name, "offset": offset, "length": length})
+    yield pa.Table.from_pylist(rows, _INDEX)
+
+
+def _facts(
+    stream: BinaryIO, files: dict[str, tuple[int, int]], image: str, label: str | None
+) -> dict[str, str | None]:
+    """Read a sample's label from the `.cls` file with its key, and all else from the `.json`."""
+
+    def read(suffix: str) -> bytes | None:
+        for key in (image.rpartition(".")[0], image[: image.index(".", image.rfind("/") + 1)]):
+            if span := files.get(key + suffix):
+                stream.seek(span[0])
+                return stream.read(span[1])
+        return None
+
+    facts: dict[str, str | None] = {}
+    if (text := read(".json")) and isinstance(record := json.loads(text), dict):
+        values = list(record.values())
+        for role, at in find_columns(tuple(record), label).items():
+            facts[role] = as_name(values[at], image) if role != "path" else None
+        facts["split"] = as_split(facts.get("split"), image)
+    if label is None and (text := read(".cls")):
+        facts["label"] = text.decode().strip()
+    if facts.get("label") == "-1":
+        facts["label"] = None
+    return facts
