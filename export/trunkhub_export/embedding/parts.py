@@ -1,5 +1,6 @@
 """The finished parts of an embedding job, kept in a hidden folder beside its output."""
 
+import hashlib
 import json
 import shutil
 import zipfile
@@ -14,7 +15,8 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from trunkhub.console import log
-from trunkhub.errors import InputError, TrunkhubError
+from trunkhub.data.dataset import ImageSet
+from trunkhub.errors import InputError
 from trunkhub.files import make_folder, staged, write_text
 from trunkhub.formats.versions import read_json
 from trunkhub_export.embedding.table import EmbeddingsInfo
@@ -23,27 +25,29 @@ from trunkhub_export.metadata import Floats
 PART_SIZE = 512
 """Images in a part: the most work that one process loses to an interruption."""
 
+_SAMPLE_EVERY = 32
+
 
 @dataclass(frozen=True)
 class Parts:
     folder: Path
-    total: int
-    """The number of images."""
+    images: ImageSet
     size: int
 
     def starts(self) -> range:
         """Return the first image of each part, which also names it."""
-        return range(0, self.total, self.size)
+        return range(0, len(self.images), self.size)
 
     def rows(self, start: int) -> NDArray[np.int64]:
-        return np.arange(start, min(start + self.size, self.total))
+        return np.arange(start, min(start + self.size, len(self.images)))
 
     def missing(self) -> list[int]:
-        return [start for start in self.starts() if not self._file(start).exists()]
+        """Return the parts that are absent, damaged, or made from images that have changed."""
+        return [start for start in self.starts() if not self._is_done(start)]
 
     def write(self, start: int, rows: NDArray[np.int64], features: Floats) -> None:
         with staged(self._file(start)) as draft:
-            np.savez(draft, rows=rows, features=features)
+            np.savez(draft, rows=rows, features=features, sample=self._sample(start))
 
     def count(self) -> int:
         """Count the rows of the finished job, which leave out skipped images."""
@@ -58,21 +62,28 @@ class Parts:
             yield self._read(start, "rows"), self._read(start, "features")
 
     def _read(self, start: int, name: str) -> NDArray[Any]:
+        with self._file(start).open("rb") as stream:
+            return np.load(stream)[name]
+
+    def _is_done(self, start: int) -> bool:
         try:
-            with self._file(start).open("rb") as stream:
-                return np.load(stream)[name]
-        except (ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
-            self._file(start).unlink()
-            raise TrunkhubError(
-                f"{self._file(start)} was damaged; repeat the command to compute it again"
-            ) from error
+            self._read(start, "features")  # which checks its CRC
+            return self._read(start, "sample").item() == self._sample(start)
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+            return False
+
+    def _sample(self, start: int) -> str:
+        """Hash some of a part's files: enough to notice data that was made anew under old names."""
+        return self.images.subset(self.rows(start)[::_SAMPLE_EVERY]).fingerprint
 
     def _file(self, start: int) -> Path:
         return self.folder / f"{start:012}.npz"
 
 
 @contextmanager
-def open_parts(out: Path, info: EmbeddingsInfo, total: int, overwrite: bool) -> Iterator[Parts]:
+def open_parts(
+    out: Path, info: EmbeddingsInfo, images: ImageSet, overwrite: bool
+) -> Iterator[Parts]:
     """Yield the parts that this same job left, if any, and remove them if the block succeeds."""
     folder = make_folder(out.with_name(f".{out.name}.parts"))
     lock = FileLock(folder / "lock")
@@ -81,14 +92,23 @@ def open_parts(out: Path, info: EmbeddingsInfo, total: int, overwrite: bool) -> 
     except Timeout:
         raise InputError(f"another process is writing {out}; wait for it, or stop it") from None
     try:
-        parts = Parts(folder, total, PART_SIZE)
-        _claim(parts, {**info.identity(), "part_size": parts.size}, out, overwrite)
+        parts = Parts(folder, images, PART_SIZE)
+        # Contents are left to each part, so that mending one image keeps the work on the others.
+        job = {**info.identity(), "data": _hash_paths(images), "part_size": parts.size}
+        _claim(parts, job, out, overwrite)
         yield parts
         parts.discard()
     finally:
         lock.release()
         if not any(folder.glob("[!.]*.npz")):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _hash_paths(images: ImageSet) -> str:
+    digest = hashlib.sha256()
+    for index in range(len(images)):
+        digest.update(images.path(index).encode() + b"\0")
+    return digest.hexdigest()
 
 
 def _claim(parts: Parts, job: dict[str, Any], out: Path, overwrite: bool) -> None:

@@ -1,0 +1,173 @@
+"""The check that an export must pass, and what `export` refuses before it starts."""
+
+import copy
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics.pairwise import paired_cosine_distances
+from sklearn.neighbors import NearestNeighbors
+
+import trunkhub
+from trunkhub_export import ExportError, export, load_extractor
+from trunkhub_export.exporting import programs
+from trunkhub_export.exporting.parity import limits_for
+from trunkhub_export.exporting.samples import choose_samples
+from trunkhub_export.metadata import GraphOptions
+from trunkhub_export.similarity import cosines, neighbour_agreement
+
+
+class Spoilt(torch.nn.Module):
+    def __init__(self, module, fault):
+        super().__init__()
+        self.module, self.fault = copy.deepcopy(module), fault
+
+    def forward(self, images):
+        return self.fault(self.module(images))
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Make the TorchScript writer save a graph with a fault after its last layer."""
+    write = programs.write_torchscript
+
+    def install(fault):
+        monkeypatch.setattr(
+            programs,
+            "write_torchscript",
+            lambda graph, *rest: write(replace(graph, module=Spoilt(graph.module, fault)), *rest),
+        )
+
+    return install
+
+
+def test_the_outcome_is_stored_in_the_model_folder(model_folder, clothes, cli):
+    file = model_folder / "exports" / "net.pt"
+    outcome = cli("export", model_folder, "--out", file, "--data", clothes, "--json")
+    (stored,) = (model_folder / "results").iterdir()
+    result = trunkhub.read_result(stored)
+    assert (outcome.code, json.loads(outcome.out)) == (0, json.loads(stored.read_text()))
+    assert (result.protocol, result.runtime) == ("parity", "torchscript")
+    assert (result.data.name, result.data.sizes) == ("clothes", {"check": 32})
+    assert result.weights_hash == load_extractor(model_folder).weights_hash
+    assert result.metrics["cosine_min"] > 0.9999
+    assert result.metrics["neighbour_agreement"] == 100
+    assert str(model_folder.parent) not in stored.read_text()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (lambda x: x.flip(1), "mean cosine is"),
+        (lambda x: x * 1.01, "largest relative error is 0.01"),
+        (lambda x: x / 0, "not finite"),
+        (lambda x: x.reshape(2, -1), "shape"),
+        (lambda x: x[:1].expand_as(x), "nearest neighbours agree"),
+    ],
+    ids=["direction", "scale", "infinite", "fixed batch", "first image only"],
+)
+def test_a_failed_check_leaves_no_file_and_says_why(model_folder, tmp_path, spoil, fault, reason):
+    spoil(fault)
+    with pytest.raises(ExportError, match=reason):
+        export(model_folder, tmp_path / "out" / "net.pt")
+    assert not list((tmp_path / "out").iterdir())
+    assert not (model_folder / "results").exists()
+
+
+def test_a_failed_check_keeps_the_older_file(model_folder, tmp_path, spoil, cli):
+    (tmp_path / "net.pt").write_bytes(b"older")
+    spoil(lambda x: -x)
+    outcome = cli("-q", "export", model_folder, "--out", tmp_path / "net.pt", "--overwrite")
+    assert (outcome.code, outcome.out, len(outcome.err.splitlines())) == (1, "", 1)
+    assert (tmp_path / "net.pt").read_bytes() == b"older"
+
+
+def test_a_path_that_the_exporter_leaks_stops_the_file(model_folder, tmp_path, monkeypatch):
+    def with_debug_records(graph, pixels, path, metadata):
+        traced = torch.jit.trace(graph.module, graph.example)
+        torch.jit.save(traced, path, _extra_files={**metadata, "trace": torch.__file__})
+
+    monkeypatch.setattr(programs, "write_torchscript", with_debug_records)
+    with pytest.raises(ExportError, match="left the local path"):
+        export(model_folder, tmp_path / "net.pt")
+    assert not (tmp_path / "net.pt").exists()
+
+
+def test_only_the_same_export_replaces_a_file(model_folder, resnet, tmp_path):
+    file = tmp_path / "net.pt"
+    for _ in range(2):
+        export(model_folder, file)
+    for model, options in ((resnet, {}), (model_folder, {"returns": "logits"})):
+        with pytest.raises(trunkhub.InputError, match="--overwrite"):
+            export(model, file, **options)
+    export(resnet, file, overwrite=True)
+    assert load_extractor(file).name == "resnet"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--out x.bin", "must end in .onnx or .pt or .pt2"),
+        ("--out x.onnx --format pt2", "must end in .pt2"),
+        ("--out x.onnx --fp16 --int8", "exclude each other"),
+        ("--out x.onnx --int8", "give them as --data"),
+        ("--out x.pt --int8 --data sample", "ONNX only"),
+        ("--out x.onnx --preprocess --dynamic-size", "any size already"),
+        ("--out x.onnx --stage 1", "--returns maps"),
+        ("--out x.onnx --returns maps --stage 9", "stages 0 to 4"),
+        ("--out x.onnx --min-cosine nan", "between 0 and 1"),
+        ("--out x.onnx --calibration-size 0", "at least 4"),
+        ("--out x.onnx --data ./nowhere", "nowhere"),
+        ("--out model/config.json/x.onnx", "a file is in its way"),
+    ],
+)
+def test_bad_options_exit_2_with_one_line(model_folder, cli, monkeypatch, arguments, cause):
+    monkeypatch.chdir(model_folder.parent)
+    outcome = cli("-q", "export", model_folder, *arguments.split())
+    assert (outcome.code, outcome.out, len(outcome.err.splitlines())) == (2, "", 1)
+    assert cause in outcome.err
+    assert list(model_folder.parent.iterdir()) == [model_folder]
+
+
+def test_an_export_cannot_be_exported(onnx_file, tmp_path):
+    with pytest.raises(trunkhub.InputError, match="exported"):
+        export(onnx_file, tmp_path / "again.pt")
+
+
+def test_a_lowered_floor_is_the_only_limit_and_a_raised_one_is_not():
+    metrics = {"cosine_mean": 0.99999, "relative_error": 0.5, "neighbour_agreement": 10.0}
+    counts = [len(limits_for(GraphOptions(), f).faults(metrics)) for f in (None, 0.9, 0.999999)]
+    assert counts == [2, 0, 3]
+
+
+def test_the_metrics_agree_with_scikit_learn():
+    expected, noise = np.random.default_rng(0).normal(size=(2, 50, 8)).astype(np.float32)
+    given = expected + 0.3 * noise
+    distances = paired_cosine_distances(expected, given)
+    np.testing.assert_allclose(cosines(expected, given), 1 - distances, atol=1e-6)
+    search = NearestNeighbors(n_neighbors=1, metric="cosine")
+    first, second = (search.fit(side).kneighbors()[1] for side in (expected, given))
+    assert 0 < neighbour_agreement(expected, given) == 100 * np.mean(first == second) < 100
+
+
+@pytest.mark.parametrize("layout", ["splits", "flat"])
+def test_calibration_never_sees_an_image_that_checks_it(clothes, tmp_path, layout):
+    shutil.copytree(clothes / "test", tmp_path / "train")
+    shutil.copytree(clothes / "test", tmp_path / "test")  # so every test image is in train too
+    shutil.copytree(clothes / "train", tmp_path / "train", dirs_exist_ok=True)
+    root = tmp_path
+    if layout == "flat":
+        root = tmp_path / "flat"
+        files = sorted(tmp_path.rglob("*.png"))
+        root.mkdir()
+        for number, file in enumerate(files):
+            shutil.copy(file, root / f"{number}.png")
+    samples = choose_samples(trunkhub.open_data(root), 1000)
+    check, calibration = (
+        {part.read(i) for i in range(len(part))} for part in vars(samples).values()
+    )
+    assert min(len(check), len(calibration)) >= 32
+    assert not check & calibration
