@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 from trunkhub import Dataset, ImageSet, InputError, Result, open_data
 from trunkhub.console import log
-from trunkhub.data import hold_out
-from trunkhub.data.dataset import UNLABELLED
+from trunkhub.data.splits import HELD_OUT_SHARE
 from trunkhub.errors import suggest
 from trunkhub.files import PathLike, make_folder, output_file
 from trunkhub.formats.results import store_result, stored_results
@@ -16,12 +16,11 @@ from trunkhub_eval import origins
 from trunkhub_eval.features import Features, extract, extractor_key
 from trunkhub_eval.findings import Findings
 from trunkhub_eval.metrics.intervals import Estimate
+from trunkhub_eval.splits import HeldOutSplit, Split, divide, images_of, own_share, validation_split
 from trunkhub_export import Extractor, load_extractor
 
 Model = PathLike | Extractor
 Data = PathLike | Dataset
-Split = Literal["test", "val", "train", "all"]
-HeldOutSplit = Literal["test", "val"]
 
 VERSIONS = {
     "classify": 1,
@@ -49,39 +48,6 @@ def check_at_least(least: int, **options: int) -> None:
             raise InputError(f"{option} must be {least} or more, not {value}")
 
 
-def validation_split(dataset: Dataset) -> tuple[ImageSet, ImageSet]:
-    """Return images to fit and to validate on: the source's own, or else a fifth of `train`."""
-    train = dataset.labelled("train")
-    if "val" in dataset.splits:
-        return train, dataset.labelled("val")
-    return divide(train, "val", dataset.name)
-
-
-def divide(images: ImageSet, purpose: str, name: str) -> tuple[ImageSet, ImageSet]:
-    if not (held := hold_out(images, purpose)).any():
-        raise InputError(
-            f"{name} has too few training images to spare any for validation; "
-            "add images, or use the knn protocol, which tunes nothing"
-        )
-    return images.subset(~held), images.subset(held)
-
-
-def images_of(dataset: Dataset, split: Split) -> ImageSet:
-    """Return the labelled images that a protocol's `split` option names."""
-    if split == "val":
-        return validation_split(dataset)[1]
-    if split != "all":
-        if split not in dataset.splits and len(dataset.classes) > 1:
-            raise InputError(
-                f"{dataset.name} has no {split} split (it has: {', '.join(dataset.splits)}); "
-                "add one, or score every image with --split all where the protocol fits nothing"
-            )
-        return dataset.labelled(split)
-    if len(dataset.classes) < 2:
-        dataset.labelled("train")  # words the error
-    return dataset.images.subset(dataset.images.labels != UNLABELLED)
-
-
 class Trial:
     """One measurement in the making."""
 
@@ -106,6 +72,19 @@ class Trial:
         if self.out:
             make_folder(self.out.parent)
         self._notes: list[str] = []
+        if split == "val":
+            self.scored = self.validation[1]
+
+    @cached_property
+    def validation(self) -> tuple[ImageSet, ImageSet]:
+        """Training images, and validation images that the model itself has not trained on."""
+        share = own_share(self.extractor, self.dataset)
+        parts = validation_split(self.dataset, share or HELD_OUT_SHARE)
+        if share == 0:
+            self.note(
+                "The model may have trained on the validation images, which would flatter it."
+            )
+        return parts
 
     @property
     def device(self) -> Literal["cpu", "cuda"]:
@@ -121,7 +100,7 @@ class Trial:
                 f"split {self.split!r} would score the images that were fitted; use test or val"
             )
         if self.split == "val":
-            return validation_split(self.dataset)[0]
+            return self.validation[0]
         return self.dataset.labelled("train")
 
     def tuning_split(self) -> tuple[ImageSet, ImageSet]:

@@ -54,8 +54,8 @@ def tuned_logits(support, labels, query):
     layer = torch.nn.Linear(support.shape[1], 4, dtype=support.dtype)
     layer.weight.data = F.normalize(torch.stack([support[labels == k].mean(0) for k in range(4)]))
     layer.bias.data.zero_()
-    optimiser = torch.optim.Adam(layer.parameters(), lr=1e-3)
-    for _ in range(25):
+    optimiser = torch.optim.SGD(layer.parameters(), lr=1)
+    for _ in range(100):
         optimiser.zero_grad()
         F.cross_entropy(layer(support), torch.tensor(labels)).backward()
         optimiser.step()
@@ -88,7 +88,7 @@ def test_batched_methods_match_their_references(blobs, method, monkeypatch):
     assert solve_episodes(x, drawn, method, base_mean=base).tolist() == expected
 
 
-def test_the_frozen_head_takes_the_steps_of_torchs_adam():
+def test_the_frozen_head_takes_the_steps_of_torchs_sgd():
     rng = np.random.default_rng(0)
     support, query = normalize(rng.normal(size=(12, 16))), normalize(rng.normal(size=(5, 16)))
     found = episodes._tuned_head(support.reshape(1, 4, 3, 16), query[None])[0]

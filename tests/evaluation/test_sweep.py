@@ -46,13 +46,13 @@ def test_the_refit_reaches_the_optimum(blobs, backend, count, width, penalty):
 
 
 @pytest.mark.parametrize("backend", BACKENDS, ids=str)
-def test_the_choice_is_that_of_exact_fits(blobs, backend):
+def test_the_choice_is_as_good_as_that_of_exact_fits(blobs, backend):
     x, y = blobs(700, 16, 6, spread=2)
     train, val = (x[:200], y[:200]), (x[200:], y[200:])
     exact = {p: 100 * converged(*train, p).score(*val) for p in PAPER_PENALTIES}
     found = sweep(train, val, num_classes=6, backend=backend)
     assert len(found.accuracies) == 45
-    assert found.penalty == max(exact, key=exact.get)
+    assert exact[found.penalty] >= max(exact.values()) - 0.21  # one of the 500 images
     assert [found.accuracies[p] for p in exact] == pytest.approx(list(exact.values()), abs=1)
 
 

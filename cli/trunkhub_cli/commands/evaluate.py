@@ -85,6 +85,9 @@ def transfer(
     suite: Annotated[
         bool, Option("--suite", help="Run SupDCL's ten sets: by name, or from the folder DATA.")
     ] = False,
+    full_crop: Annotated[
+        bool, Option("--full-crop", help="Keep the whole shorter side, as published figures do.")
+    ] = False,
     split: HeldOutSplit = "test",
     device: Device = "auto",
     batch_size: BatchSize = 64,

@@ -10,9 +10,8 @@ from trunkhub.data.randomness import random_bits
 from trunkhub_eval.arrays import Floats, Ints, blocks, softmax, unit_length
 
 FrozenMethod = Literal["protonet", "matchingnet", "simpleshot", "finetune-frozen"]
-FINETUNE_STEPS = 25
-FROZEN_LR = 1e-3
-_FLOATS_AT_ONCE = 2**20  # few enough episodes to stay in the processor's cache
+_HEAD_STEPS = 100
+_FLOATS_AT_ONCE = 2**22  # few enough episodes to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -82,31 +81,21 @@ def _attention(support: Floats, query: Floats) -> Floats:
 
 
 def _tuned_head(support: Floats, query: Floats) -> Floats:
-    """Start a linear layer at the unit class means, and take Adam steps on the support's loss."""
+    """Start a linear layer at the unit class means, and descend on the support's mean loss.
+
+    The step is 1, the longest that is safe for unit vectors. Every gradient is a sum of support
+    vectors, so the steps need only their products with each other, whatever the width.
+    """
     count, ways, shots, width = support.shape
-    inputs = _with_ones(support.reshape(count, -1, width))
-    weights = _with_ones(unit_length(support.mean(axis=2)))
-    weights[..., -1] = 0
-    targets = np.repeat(np.eye(ways, dtype=np.float32), shots, axis=0)
-    first, second, scratch = (np.zeros_like(weights) for _ in range(3))
-    for step in range(1, FINETUNE_STEPS + 1):
-        gradient = ((softmax(inputs @ weights.mT) - targets).mT / (ways * shots)) @ inputs
-        # The moments are plain decayed sums; Adam's factors and corrections are in the scalars.
-        first *= 0.9
-        first += gradient
-        second *= 0.999
-        second += np.square(gradient, out=gradient)
-        spread = (0.001 / (1 - 0.999**step)) ** 0.5
-        np.sqrt(second, out=scratch)
-        scratch += 1e-8 / spread
-        np.divide(first, scratch, out=scratch)
-        scratch *= FROZEN_LR * 0.1 / (1 - 0.9**step) / spread
-        weights -= scratch
-    return query @ weights[..., :-1].mT + weights[:, None, :, -1]
-
-
-def _with_ones(vectors: Floats) -> Floats:
-    return np.concatenate([vectors, np.ones_like(vectors[..., :1])], axis=-1)
+    start, support = unit_length(support.mean(axis=2)), support.reshape(count, -1, width)
+    targets = np.repeat(np.eye(ways, dtype=np.float32), shots, axis=1)
+    initial, products = start @ support.mT, support @ support.mT + 1  # 1 is the bias's input
+    amounts = np.zeros_like(initial)
+    for _ in range(_HEAD_STEPS):
+        shares = np.exp(initial + amounts @ products)
+        shares /= np.ones((1, ways), np.float32) @ shares  # far quicker than sum() on a short axis
+        amounts += (targets - shares) / (ways * shots)
+    return query @ (start + amounts @ support).mT + amounts.sum(axis=2)[:, None]
 
 
 _METHODS: dict[FrozenMethod, Callable[[Floats, Floats], Floats]] = {

@@ -12,10 +12,11 @@ from trunkhub import ImageSet
 from trunkhub.console import progress
 from trunkhub.models.features import PooledFeatures
 from trunkhub_eval.arrays import Ints
-from trunkhub_eval.metrics.episodes import FINETUNE_STEPS, Episodes
+from trunkhub_eval.metrics.episodes import Episodes
 from trunkhub_export import Extractor
 from trunkhub_export.extractors.eager import EagerExtractor
 
+STEPS = 25
 LR = 5e-5
 
 
@@ -68,7 +69,7 @@ def adapt(
         loss.backward()
         optimiser.step()
 
-    for _ in range(FINETUNE_STEPS):
+    for _ in range(STEPS):
         descend(F.cross_entropy(F.linear(embed(support), *head), labels))
         if not inductive:
             log_shares = F.linear(embed(query), *head).log_softmax(dim=1)

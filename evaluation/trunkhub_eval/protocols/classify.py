@@ -9,7 +9,8 @@ from trunkhub_eval.findings import classification
 from trunkhub_eval.heads import UNKNOWN, require_head
 from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.metrics.intervals import proportion
-from trunkhub_eval.trial import Data, Model, Split, Trial
+from trunkhub_eval.splits import Split
+from trunkhub_eval.trial import Data, Model, Trial
 
 
 def classify(

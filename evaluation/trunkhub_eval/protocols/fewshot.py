@@ -14,7 +14,8 @@ from trunkhub_eval.features import Features
 from trunkhub_eval.findings import Findings
 from trunkhub_eval.metrics.episodes import Episodes, draw_episodes, solve_episodes
 from trunkhub_eval.metrics.intervals import mean_share
-from trunkhub_eval.trial import Data, Model, Split, Trial, check_at_least, check_choice
+from trunkhub_eval.splits import Split
+from trunkhub_eval.trial import Data, Model, Trial, check_at_least, check_choice
 
 Method = Literal["protonet", "matchingnet", "simpleshot", "finetune", "finetune-frozen"]
 

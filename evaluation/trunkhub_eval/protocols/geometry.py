@@ -11,7 +11,8 @@ from trunkhub_eval.features import Features
 from trunkhub_eval.findings import Findings
 from trunkhub_eval.heads import UNKNOWN, match_head
 from trunkhub_eval.metrics import geometry as measure
-from trunkhub_eval.trial import Data, Model, Split, Trial
+from trunkhub_eval.splits import Split
+from trunkhub_eval.trial import Data, Model, Trial
 
 
 def geometry(

@@ -10,14 +10,8 @@ from trunkhub.hardware import Device
 from trunkhub_eval.arrays import spread_out
 from trunkhub_eval.features import Features
 from trunkhub_eval.protocols.probing import note_unseen_classes, probe, score
-from trunkhub_eval.trial import (
-    Data,
-    HeldOutSplit,
-    Model,
-    Trial,
-    check_at_least,
-    check_choice,
-)
+from trunkhub_eval.splits import HeldOutSplit
+from trunkhub_eval.trial import Data, Model, Trial, check_at_least, check_choice
 
 Solver = Literal["lbfgs", "sgd"]
 _RELATIVE_PENALTIES = np.logspace(3, -2, 11)

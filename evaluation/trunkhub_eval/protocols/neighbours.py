@@ -15,15 +15,8 @@ from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.metrics.intervals import mean_share, proportion
 from trunkhub_eval.metrics.neighbours import TEMPERATURE, nearest, rank_gallery, vote
 from trunkhub_eval.protocols.probing import note_unseen_classes
-from trunkhub_eval.trial import (
-    Data,
-    HeldOutSplit,
-    Model,
-    Split,
-    Trial,
-    check_at_least,
-    check_choice,
-)
+from trunkhub_eval.splits import HeldOutSplit, Split
+from trunkhub_eval.trial import Data, Model, Trial, check_at_least, check_choice
 
 Gallery = Literal["train", "self"]
 

@@ -13,7 +13,8 @@ from trunkhub_eval.findings import Findings
 from trunkhub_eval.heads import UNKNOWN, MatchedHead, require_head
 from trunkhub_eval.metrics.intervals import proportion
 from trunkhub_eval.metrics.rejection import auroc, known_score, oscr, threshold_at
-from trunkhub_eval.trial import Data, Model, Split, Trial, check_choice, validation_split
+from trunkhub_eval.splits import Split
+from trunkhub_eval.trial import Data, Model, Trial, check_choice
 
 
 def openset(
@@ -66,13 +67,16 @@ def openset(
             "tpr_at_threshold": proportion(known >= threshold),
             "fpr_at_threshold": proportion(unknown >= threshold),
         },
-        {"known_images": len(known), "unknown_images": len(unknown)},
+        {
+            "known_images": len(known),
+            "unknown_images": len(unknown),
+            "threshold_images": len(val or known),
+        },
         Outcomes.pack(correct, metric="top1", cases=scored.images.subset(is_known).fingerprint),
     )
     # Which classes are known is part of the question, though the model decides it.
     settings = {"scoring": rule, "tpr": tpr, "known_classes": len(np.unique(targets[is_known]))}
-    used = ({"val": val.images} if val else {}) | {split: scored.images}
-    return trial.finish("openset", settings, findings, **used)
+    return trial.finish("openset", settings, findings, **{split: scored.images})
 
 
 def _check_both_kinds(trial: Trial, targets: Ints) -> None:
@@ -96,7 +100,7 @@ def _apply(matched: MatchedHead, rule: Scoring, features: Features) -> tuple[Flo
 def _known_validation_images(trial: Trial, matched: MatchedHead) -> Features | None:
     if trial.split == "test":
         try:
-            val = validation_split(trial.dataset)[1]
+            val = trial.validation[1]
         except InputError:
             pass  # too few training images, or none; the note below says what follows
         else:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from trunkhub import Dataset, InputError, Result, TrunkhubError
 from trunkhub.console import log
@@ -14,15 +15,8 @@ from trunkhub.hardware import Device
 from trunkhub_eval.metrics.intervals import Estimate, mean_of_estimates
 from trunkhub_eval.probes.sweep import PAPER_PENALTIES
 from trunkhub_eval.protocols.probing import name_parts, probe
-from trunkhub_eval.trial import (
-    VERSIONS,
-    Data,
-    HeldOutSplit,
-    Model,
-    Trial,
-    check_at_least,
-    check_choice,
-)
+from trunkhub_eval.splits import HeldOutSplit
+from trunkhub_eval.trial import VERSIONS, Data, Model, Trial, check_at_least, check_choice
 from trunkhub_export import Extractor, load_extractor
 
 SUITE = {
@@ -47,6 +41,7 @@ def transfer(
     data: Data | None = None,
     *,
     suite: bool = False,
+    full_crop: bool = False,
     split: HeldOutSplit = "test",
     device: Device = "auto",
     batch_size: int = 64,
@@ -57,35 +52,46 @@ def transfer(
 
     With `suite`, do so on the paper's ten sets: those of that name in the folder `data`, or without
     `data` the known data sets. Finished sets are not repeated. The average is null while any set
-    is missing.
+    is missing. `full_crop` keeps an image's whole shorter side, as published transfer figures do,
+    instead of the model's own crop.
     """
     check_choice("split", split, HeldOutSplit)
     check_at_least(1, batch_size=batch_size)
     begin = partial(
         Trial, split=split, device=device, batch_size=batch_size, skip_unreadable=skip_unreadable
     )
+    settings = {"split": split, "full_crop": full_crop}
     if not suite:
         if data is None:
             raise InputError("transfer needs --data DATA, or --suite for the paper's ten sets")
-        return _measure(begin(model, data, out=out))
+        trial = begin(model, data, out=out)
+        trial.extractor = _cropping(trial.extractor, full_crop)
+        return _measure(trial, settings)
     if isinstance(data, Dataset) or (data is not None and not Path(data).expanduser().is_dir()):
         name = data.name if isinstance(data, Dataset) else os.fspath(data)
         raise InputError(f"the suite's data is a folder that holds {', '.join(SUITE)}, not {name}")
     target = None if out is None else output_file(out, ".json")
-    extractor = load_extractor(model, device=device)
-    results, missing = _run_suite(partial(begin, extractor, out=None), data)
-    result = _summarise(extractor, split, results, missing)
+    extractor = _cropping(load_extractor(model, device=device), full_crop)
+    results, missing = _run_suite(partial(begin, extractor, out=None), data, settings)
+    result = _summarise(extractor, settings, results, missing)
     store_result(result, extractor.folder, target)
     return result
 
 
-def _measure(trial: Trial) -> Result:
+def _cropping(extractor: Extractor, full_crop: bool) -> Extractor:
+    whole = (
+        {"crop_pct": 1.0, "crop_mode": "center", "interpolation": "bicubic"} if full_crop else {}
+    )
+    return extractor.with_preprocessing(extractor.preprocessing.model_copy(update=whole))
+
+
+def _measure(trial: Trial, settings: dict[str, Any]) -> Result:
     findings, used = probe(trial, lambda _: PAPER_PENALTIES)
-    return trial.finish("transfer", {}, findings, **used)
+    return trial.finish("transfer", settings, findings, **used)
 
 
 def _run_suite(
-    begin: Callable[[Data], Trial], root: PathLike | None
+    begin: Callable[[Data], Trial], root: PathLike | None, settings: dict[str, Any]
 ) -> tuple[dict[str, Result], list[str]]:
     results, missing = {}, []
     for name in SUITE:
@@ -96,7 +102,7 @@ def _run_suite(
             missing.append(name)
             continue
         used = name_parts(trial, *trial.tuning_split(), trial.scored)
-        results[name] = trial.earlier("transfer", {}, **used) or _measure(trial)
+        results[name] = trial.earlier("transfer", settings, **used) or _measure(trial, settings)
         log.info("%s: top-1 %.1f", name, results[name].metrics["top1"])
     if not results:
         raise InputError(f"none of the suite's sets could be opened; it needs {', '.join(SUITE)}")
@@ -104,8 +110,9 @@ def _run_suite(
 
 
 def _summarise(
-    extractor: Extractor, split: str, results: dict[str, Result], missing: list[str]
+    extractor: Extractor, settings: dict[str, Any], results: dict[str, Result], missing: list[str]
 ) -> Result:
+    split = settings["split"]
     estimates: dict[str, Estimate | None] = {}
     for average in ("top1", "mean_per_class", "customary"):
         parts = [_estimate(result, _metric(average, name)) for name, result in results.items()]
@@ -137,7 +144,7 @@ def _summarise(
             sizes={split: sum(record.sizes[split] for record in records)},
             notes=tuple(notes),
         ),
-        settings={"split": split},
+        settings=settings,
         metrics={name: found.value if found else None for name, found in estimates.items()},
         intervals={name: found[1:] for name, found in estimates.items() if found},
         details={"missing": missing},

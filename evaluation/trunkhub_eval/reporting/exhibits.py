@@ -16,7 +16,7 @@ from trunkhub_eval.reporting.comparison import Group
 from trunkhub_eval.reporting.entries import COLOURS, Entry
 from trunkhub_eval.reporting.plots import data_uri, plot_map
 from trunkhub_eval.reporting.tsne import tsne
-from trunkhub_eval.trial import images_of
+from trunkhub_eval.splits import images_of
 
 _MAP_POINTS = 600
 _QUERIES, _NEIGHBOURS, _MISTAKES = 3, 5, 6

@@ -10,12 +10,14 @@ _EARLY_STEPS, _STEPS = 100, 400
 
 def tsne(features: Floats) -> Floats:
     """Place features on a plane, by cosine distance. It starts from their PCA and draws nothing."""
+    if len(features) < 3:
+        return np.eye(len(features), 2)
     points = unit_length(features.astype(np.float64))
     points -= points.mean(axis=0)
     products = points @ points.T
     values, vectors = np.linalg.eigh(products)
     start = (vectors * np.sqrt(values.clip(0)))[:, :-3:-1]
-    if len(points) < 4 or not start.any():
+    if not start[:, 0].std() > 0:
         return start
     affinities = _affinities(_squared_distances(products)).astype(np.float32)
     places = (1e-4 * start / start[:, 0].std()).astype(np.float32)

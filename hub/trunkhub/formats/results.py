@@ -131,6 +131,8 @@ def describe_result(result: Result) -> str:
         words += [str(settings.get("scoring"))]
     elif settings.get("solver") == "sgd":
         words += [f"SGD, {settings.get('epochs')} epochs"]
+    elif settings.get("full_crop"):
+        words += ["full crop"]
     elif settings.get("gallery") == "self":
         words += ["leave one out"]
     if (split := settings.get("split", "test")) != "test":

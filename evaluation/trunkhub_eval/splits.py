@@ -1,0 +1,69 @@
+"""Which images a protocol fits, tunes on and scores."""
+
+from typing import Literal
+
+import yaml
+
+from trunkhub import Dataset, ImageSet, InputError
+from trunkhub.data.dataset import UNLABELLED
+from trunkhub.data.splits import HELD_OUT_SHARE, hold_out
+from trunkhub.formats.model_folder import RECIPE
+from trunkhub_export import Extractor
+
+Split = Literal["test", "val", "train", "all"]
+HeldOutSplit = Literal["test", "val"]
+
+
+def validation_split(dataset: Dataset, share: float = HELD_OUT_SHARE) -> tuple[ImageSet, ImageSet]:
+    """Return images to fit and to validate on: the source's own, or else a share of `train`."""
+    train = dataset.labelled("train")
+    if "val" in dataset.splits:
+        return train, dataset.labelled("val")
+    return divide(train, "val", dataset.name, share)
+
+
+def divide(
+    images: ImageSet, purpose: str, name: str, share: float = HELD_OUT_SHARE
+) -> tuple[ImageSet, ImageSet]:
+    if not (held := hold_out(images, purpose, share)).any():
+        raise InputError(
+            f"{name} has too few training images to spare any for validation; "
+            "add images, or use the knn protocol, which tunes nothing"
+        )
+    return images.subset(~held), images.subset(held)
+
+
+def images_of(dataset: Dataset, split: Split) -> ImageSet:
+    """Return the labelled images that a protocol's `split` option names."""
+    if split == "val":
+        return validation_split(dataset)[1]
+    if split != "all":
+        if split not in dataset.splits and len(dataset.classes) > 1:
+            raise InputError(
+                f"{dataset.name} has no {split} split (it has: {', '.join(dataset.splits)}); "
+                "add one, or score every image with --split all where the protocol fits nothing"
+            )
+        return dataset.labelled(split)
+    if len(dataset.classes) < 2:
+        dataset.labelled("train")  # words the error
+    return dataset.images.subset(dataset.images.labels != UNLABELLED)
+
+
+def own_share(extractor: Extractor, dataset: Dataset) -> float | None:
+    """Return the share of `train` that the model is known not to have trained on.
+
+    It is None if that does not matter: the source has its own validation split, or the model
+    learnt other classes.
+    """
+    learnt = extractor.head.classes if extractor.head else None
+    if "val" in dataset.splits or not set(learnt or ()) & set(dataset.classes):
+        return None
+    if extractor.folder is None:
+        return 0.0
+    try:
+        share = float(
+            yaml.safe_load((extractor.folder / RECIPE).read_bytes())["validation"]["hold_out"]
+        )
+    except (OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
+        return 0.0
+    return share if 0 < share < 1 else 0.0

@@ -1,0 +1,156 @@
+"""The HTML report, read back with a parser."""
+
+import json
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from sklearn.manifold import trustworthiness
+
+import trunkhub_eval as ev
+from trunkhub.files import cache_dir
+from trunkhub.formats.results import Outcomes
+from trunkhub_eval.arrays import unit_length
+from trunkhub_eval.reporting.comparison import compare, generalisation
+from trunkhub_eval.reporting.entries import gather
+from trunkhub_eval.reporting.tsne import tsne
+
+AWKWARD = ["<script>alert(1)<b>", '" onload="x', "$\\frac{$ {{ 7*7 }} &amp;", "猫 🐈 עברית"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts = set(), [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        self.texts.append(text.strip())
+
+    def values(self, attribute):
+        return [value for name, value in self.attributes if name == attribute]
+
+
+@pytest.fixture
+def result(extractor, clothes):
+    return ev.knn(extractor, clothes)
+
+
+def changed(result, weights, *, data=None, **fields):
+    if data:
+        fields["data"] = result.data.model_copy(update={"name": data, "fingerprint": data})
+    return result.model_copy(update={"weights_hash": weights, "model": weights, **fields})
+
+
+def test_a_whole_page_is_self_contained_and_names_stay_text(make_model, own_clothes, tmp_path, cli):
+    for split in ("train", "test"):
+        for folder, name in zip(sorted((own_clothes / split).iterdir()), AWKWARD, strict=True):
+            for file in list(folder.iterdir()):
+                file.rename(folder / f'"><i>{file.name}')
+            folder.rename(folder.with_name(name))
+    data = own_clothes.rename(own_clothes.with_name("<u>$data$"))
+    models = [make_model(seed=seed, name=f"<s>$model_{seed}") for seed in (0, 1)]
+    rows = [{"format": 1}, *({"step": step, "loss": 1 / step} for step in (1, 2, 3))]
+    (models[0] / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for model in models:
+        ev.transfer(model, f"{data}::classes=0:2")
+    done = cli("report", *models, "--data", data, "--out", out := tmp_path / "report.html")
+    assert (done.code, done.out) == (0, f"{out}\n")
+    page = Page(out)
+    assert not page.tags & {"script", "b", "i", "u", "s", "link", "a"}
+    assert not page.values("onload")
+    assert {*AWKWARD, "<u>$data$", "<s>$model_1", "paired difference"} <= set(page.texts)
+    assert {"Nearest neighbours", "Most confident mistakes"} <= set(page.texts)
+    assert all(source.startswith("data:image/") for source in page.values("src"))
+    plots = {"training loss", "Eigenvalue spectra", "t-SNE map of the features"}
+    assert {*plots, "In-domain against out-of-domain accuracy"} <= set(page.values("alt"))
+    assert any('"><i>' in name for name in page.values("alt"))
+    assert str(tmp_path) not in out.read_text(encoding="utf-8")
+
+
+def test_result_files_alone_give_galleries_while_their_data_is_here(
+    extractor, own_clothes, tmp_path
+):
+    ev.knn(extractor, own_clothes, out=tmp_path / "results" / "knn.json")
+
+    def photographs(**options):
+        page = Page(ev.report(tmp_path / "results", tmp_path / "report.html", **options))
+        assert "top1" in page.texts
+        return sum(source.startswith("data:image/jpeg") for source in page.values("src"))
+
+    assert photographs() > 18
+    assert photographs(images=False) == 0
+    next((own_clothes / "test/bag").iterdir()).unlink()
+    assert photographs() == 18  # the neighbours; the mistakes' places no longer hold
+    shutil.rmtree(own_clothes)
+    assert photographs() == 0
+    shutil.rmtree(cache_dir())
+    assert photographs() == 0
+
+
+def test_only_the_same_question_is_paired(result):
+    better = np.array(result.outcomes.unpack())
+    better[np.flatnonzero(better == 0)[:2]] = 1
+    outcomes = Outcomes.pack(better, metric="top1", cases=result.outcomes.cases)
+    others = [
+        changed(result, "b", outcomes=outcomes),
+        changed(result, "c", outcomes=outcomes.model_copy(update={"cases": "other images"})),
+        changed(result, "d", settings={"k": 1}),
+        changed(result, "e", protocol_version=2),
+    ]
+    groups = compare(gather([result, *others], None, "cpu"))
+    assert [len(group.present) for group in groups] == [3, 1, 1]
+    leads = [lead and lead.value for lead in groups[0].differences()]
+    assert leads == [None, 100 * 2 / 32, None, None, None]
+
+
+def test_out_of_domain_averages_only_sets_that_all_models_have(result):
+    scores = {"a": {"home": 70, "x": 50, "y": 60, "z": 99}, "b": {"home": 80, "x": 40, "y": 50}}
+    results = [
+        changed(result, model, data=data, protocol=protocol, metrics={"top1": top1})
+        for model, row in scores.items()
+        for data, top1 in row.items()
+        for protocol in (["linear", "transfer"] if data == "home" else ["transfer"])
+    ]
+    entries = gather(results, None, "cpu")
+    found = generalisation(entries, compare(entries))
+    assert found.out_of_domain == ["x", "y"]
+    assert [point[1:] for point in found.points] == [(70, 55), (80, 45)]
+
+
+def test_a_model_stands_for_its_exports_too(extractor, exported, clothes, result):
+    ev.knn(exported, clothes)
+    runtimes = [
+        [e.results[0].runtime for e in gather([m], None, "cpu")] for m in (extractor, exported)
+    ]
+    assert runtimes == [["eager", "onnx"], ["onnx"]]
+
+
+def test_bad_sources_and_targets(exported, tmp_path, cli):
+    (tmp_path / "other.json").write_text("[]")
+    cases = [
+        (exported, "a.html", "has no results yet"),
+        (exported, "a.pdf", "must end in .html"),
+        (tmp_path / "other.json", "a.html", "other.json"),
+        (tmp_path / "absent.json", "a.html", "absent.json"),
+    ]
+    for source, out, message in cases:
+        done = cli("report", source, "--out", tmp_path / out)
+        assert (done.code, message in done.err, (tmp_path / out).exists()) == (2, True, False)
+
+
+def test_the_map_keeps_neighbours_together(blobs):
+    x = blobs(150, 20, 8)[0] - 3
+    assert trustworthiness(unit_length(x), tsne(x)) > 0.95
+
+
+@pytest.mark.parametrize("features", [np.ones((1, 3)), np.eye(2), np.eye(5), np.ones((9, 3))])
+def test_the_map_takes_any_few_points(features):
+    places = tsne(features)
+    assert places.shape == (len(features), 2)
+    assert np.isfinite(places).all()

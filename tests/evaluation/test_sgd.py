@@ -1,0 +1,82 @@
+"""The augmented SGD probe, against torch's own optimiser and against itself."""
+
+import numpy as np
+import pytest
+import torch
+
+from trunkhub import InputError
+from trunkhub.files import cache_dir
+from trunkhub_eval import linear
+from trunkhub_eval.probes import sgd
+from trunkhub_eval.trial import Trial
+
+# 96 images leave a last batch of one, so that the second of two processes gets none.
+SCHEDULE = sgd.Schedule(epochs=2, lr=0.1, seed=0, batch_size=19)
+
+
+def begin(model, data, *, device="cpu", skip=False):
+    options = {"split": "test", "batch_size": 64, "out": None}
+    return Trial(model, data, device=device, skip_unreadable=skip, **options)
+
+
+def fit(model, data, nproc=1, **options):
+    found = sgd.fit_by_sgd(begin(model, data, **options), model, SCHEDULE, nproc=nproc)
+    return np.c_[found.weight, found.bias]
+
+
+def test_steps_are_those_of_torchs_sgd_with_a_cosine_schedule(extractor, exported, clothes):
+    layer, trial = torch.nn.Linear(24, 4).requires_grad_(), begin(extractor, clothes)
+    for parameter in layer.parameters():
+        parameter.data.zero_()
+    optimiser = torch.optim.SGD(layer.parameters(), lr=0.1, momentum=0.9)
+    rates, crops = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 12), set()
+    mean, std = (np.float32(extractor.preprocessing.model_dump()[key]) for key in ("mean", "std"))
+    for pixels, labels in [b for epoch in (0, 1) for b in sgd._epoch(trial, SCHEDULE, epoch, 0, 1)]:
+        crops |= {image.tobytes() for image in pixels.numpy()}
+        batch = ((pixels.numpy() / np.float32(255) - mean) / std).transpose(0, 3, 1, 2)
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(
+            layer(torch.tensor(extractor.run(batch))), labels
+        ).backward()
+        optimiser.step()
+        rates.step()
+    expected = np.c_[layer.weight.detach(), layer.bias.detach()]
+    assert len(crops) == 2 * 96
+    assert fit(extractor, clothes) == pytest.approx(expected, abs=1e-5)
+    assert fit(exported, clothes) == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_interrupted_probe_resumes_to_the_same_weights(extractor, clothes, monkeypatch):
+    whole, started, epoch_of = fit(extractor, clothes), [], sgd._epoch
+
+    def interrupt_once(trial, schedule, epoch, *place):
+        started.append(epoch)
+        if started == [0, 1]:
+            raise KeyboardInterrupt
+        return epoch_of(trial, schedule, epoch, *place)
+
+    monkeypatch.setattr(sgd, "_epoch", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        fit(extractor, clothes)
+    assert np.array_equal(fit(extractor, clothes), whole)
+    assert started == [0, 1, 1]
+    assert not list(cache_dir().rglob("*.safetensors"))
+
+
+def test_an_unreadable_training_image_is_never_replaced(extractor, own_clothes):
+    (broken := next((own_clothes / "train/bag").iterdir())).write_bytes(b"")
+    with pytest.raises(InputError, match=broken.name):
+        linear(extractor, own_clothes, solver="sgd", epochs=1)
+    result = linear(extractor, own_clothes, solver="sgd", epochs=1, skip_unreadable=True)
+    assert result.data.notes == ("Unreadable training images left out: 1 of 96.",)
+    assert (result.settings["batch_size"], result.settings["lr"]) == (128, 0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_two_processes_give_the_weights_of_one(make_model, clothes, device):
+    if device == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    folder = make_model()
+    alone = fit(folder, clothes, device=device)
+    assert fit(folder, clothes, 2, device=device) == pytest.approx(alone, rel=1e-3, abs=1e-5)
