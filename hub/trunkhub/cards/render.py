@@ -16,7 +16,7 @@ from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.folders import runtime_of
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.formats.model_folder import CURVES, RECIPE
-from trunkhub.formats.results import Result, describe_result
+from trunkhub.formats.results import describe_result
 from trunkhub.models.resolver import OWN_ARCHITECTURES
 
 _LONGEST_SETTING = 40
@@ -81,15 +81,15 @@ def _environment() -> Environment:
         number=markdown.number,
         label=describe_result,
         runtime=runtime_of,
-        settings=_settings,
+        pairs=_pairs,
         sizes=lambda sizes: ", ".join(f"{count:,} {split}" for split, count in sizes.items()),
         resized=lambda record: math.floor(record.input_size[1] / record.crop_pct),
     )
     return environment
 
 
-def _settings(result: Result) -> str:
-    shown = {key: str(value) for key, value in result.settings.items() if value is not None}
+def _pairs(settings: dict[str, Any]) -> str:
+    shown = {key: str(value) for key, value in settings.items() if value is not None}
     return ", ".join(
         f"{key}={value if len(value) <= _LONGEST_SETTING else '(see the file)'}"
         for key, value in shown.items()

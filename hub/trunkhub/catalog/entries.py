@@ -12,7 +12,8 @@ from trunkhub.formats.versions import check_format
 from trunkhub.options import Options, describe
 
 FORMAT = 1
-NAME_PATTERN = r"^\w+\.\w[\w.-]*$"
+SOURCE = "trunkhub"
+"""Marks an entry's `pretrained_cfg` in timm's registry."""
 HUB_PATTERN = r"[\w.-]+/[\w.-]+(@[^\s@]+)?"
 
 
@@ -46,7 +47,7 @@ class Checkpoint(Options):
 class Entry(Options):
     """One model of the catalog."""
 
-    name: str = Field(pattern=NAME_PATTERN)
+    name: str
     """`architecture.tag`, as in timm."""
     description: str | None = None
     method: str | None = None
@@ -63,6 +64,13 @@ class Entry(Options):
     results: tuple[Score, ...] = ()
     paper: Reported | None = None
     checkpoint: Checkpoint | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w+\.\w[\w.-]*", name):
+            raise ValueError("write it as architecture.tag, such as resnet50.birds")
+        return name
 
     @field_validator("weights")
     @classmethod

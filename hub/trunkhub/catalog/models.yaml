@@ -42,8 +42,8 @@ models:
         - {protocol: classify, data: ImageNet-1K, metrics: {top1: 77.39}}
 
   - name: resnet50.cdl_self_in1k
-    description: ResNet-50 with self-distilled CDL.
-    method: cdl_self
+    description: ResNet-50, cross-entropy with self-distilled CDL.
+    method: ce+cdl_self
     data: ImageNet-1K
     recipe: cdl-self-resnet50-in1k
 
@@ -58,8 +58,8 @@ models:
         - {protocol: classify, data: ImageNet-1K, metrics: {top1: 78.54}}
 
   - name: resnet101.cdl_self_in1k
-    description: ResNet-101 with self-distilled CDL.
-    method: cdl_self
+    description: ResNet-101, cross-entropy with self-distilled CDL.
+    method: ce+cdl_self
     data: ImageNet-1K
     recipe: cdl-self-resnet101-in1k
 
@@ -74,8 +74,8 @@ models:
         - {protocol: classify, data: ImageNet-1K, metrics: {top1: 76.88}}
 
   - name: deit_small_patch16_224.cdl_self_in1k
-    description: DeiT-S with self-distilled CDL.
-    method: cdl_self
+    description: DeiT-S, cross-entropy with self-distilled CDL.
+    method: ce+cdl_self
     data: ImageNet-1K
     recipe: cdl-self-deit-s-in1k
 

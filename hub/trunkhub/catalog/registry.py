@@ -9,7 +9,7 @@ from timm.models import PretrainedCfg, _registry
 from torch import nn
 
 import trunkhub.architectures  # noqa: F401
-from trunkhub.catalog.entries import Entry
+from trunkhub.catalog.entries import SOURCE, Entry
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.console import log
 
@@ -42,7 +42,7 @@ def register_catalog() -> None:
 def _register(entry: Entry) -> None:
     architecture, _, tag = entry.name.partition(".")
     stored = {key: value for key, value in entry.pretrained_cfg.items() if key in _SETTABLE}
-    config = replace(PretrainedCfg(**stored), architecture=architecture, tag=tag)
+    config = replace(PretrainedCfg(**stored), architecture=architecture, tag=tag, source=SOURCE)
     config.license, config.description = entry.license, entry.description
     _registry._model_pretrained_cfgs[entry.name] = config
     _registry._model_with_tags[architecture].append(entry.name)
@@ -63,10 +63,10 @@ def _with_catalog(architecture: str, build: Callable[..., nn.Module]) -> Callabl
         from trunkhub.models.factory import create_model
 
         given = kwargs.get("pretrained_cfg")
-        if isinstance(given, dict) and "source" not in given:  # as timm's scripts pass it
+        if isinstance(given, dict) and given.get("source") == SOURCE:  # as timm's scripts pass it
             given = given.get("tag")
         name = f"{architecture}.{given}" if isinstance(given, str) else ""
-        if name not in _registered or name not in load_catalog():
+        if name not in _registered:
             return build(pretrained=pretrained, **kwargs)
         del kwargs["pretrained_cfg"]
         return create_model(name, pretrained, **kwargs)

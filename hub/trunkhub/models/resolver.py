@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trunkhub.catalog.entries import HUB_PATTERN, Entry
+from trunkhub.catalog.entries import HUB_PATTERN, SOURCE, Entry
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.errors import InputError, suggest
 from trunkhub.files import PathLike
@@ -104,7 +104,9 @@ def check_timm_name(name: str) -> None:
     if not timm.is_model(architecture):
         remedy = suggest(architecture, timm.list_models(), "trunkhub.list_models() has the names")
         raise InputError(f"unknown model {name!r}; {remedy}")
-    if tag and name not in (stock := timm.models.get_arch_pretrained_cfgs(architecture)):
+    configs = timm.models.get_arch_pretrained_cfgs(architecture) if tag else {}
+    stock = [tagged for tagged, config in configs.items() if config.source != SOURCE]
+    if tag and name not in stock:
         ours = [
             entry.name for entry in load_catalog().values() if entry.architecture == architecture
         ]

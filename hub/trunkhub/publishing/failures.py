@@ -53,7 +53,7 @@ def reworded(error: Exception, repo: str, token: str) -> TrunkhubError:
         return TrunkhubError(
             f"cannot reach {constants.ENDPOINT} ({cause}); check the network and repeat the push"
         )
-    answer = f"HTTP {status}" if status else cause
+    answer = f"HTTP {status}: {cause}" if status else cause
     return TrunkhubError(f"the push to {repo} failed ({answer}); it is safe to repeat")
 
 

@@ -1,5 +1,6 @@
 """Joins what people wrote in a model folder's card and in the card on the Hub."""
 
+import re
 from dataclasses import replace
 
 from trunkhub.cards.document import Card, digest
@@ -7,6 +8,7 @@ from trunkhub.cards.metadata import personal
 from trunkhub.console import log
 
 _TEXT, _HEADER = "pushed_text", "pushed_header"
+_FENCE = re.compile(r"^ *(?:```|~~~)", re.MULTILINE)
 
 
 def join_notes(local: Card, remote: Card) -> Card:
@@ -28,7 +30,7 @@ def join_notes(local: Card, remote: Card) -> Card:
         log.warning("Edits between the card's markers stay only in the repository's history")
     if remote.stamps.get(_TEXT) == _text_digest(remote) and (local.before or local.after):
         return Card(metadata, before=local.before, after=local.after)
-    known = f"{remote.before}\n\n{remote.after}".split("\n\n")
+    known = {*_paragraphs(remote.before), *_paragraphs(remote.after)}
     before, after = (
         _extended(old, new, known)
         for old, new in ((remote.before, local.before), (remote.after, local.after))
@@ -42,10 +44,20 @@ def stamped(card: Card, local: Card) -> Card:
     return replace(card, stamps=card.stamps | stamps)
 
 
-def _extended(old: str, new: str, known: list[str]) -> str:
-    """Add `new` whole unless all of it is there: dropping single paragraphs could cut a fence."""
-    is_known = all(paragraph in known for paragraph in new.split("\n\n"))
-    return old if is_known else "\n\n".join(filter(None, (old, new)))
+def _extended(old: str, new: str, known: set[str]) -> str:
+    added = [paragraph for paragraph in _paragraphs(new) if paragraph not in known]
+    return "\n\n".join(filter(None, (old, *added)))
+
+
+def _paragraphs(text: str) -> list[str]:
+    """Split at blank lines, except inside a code fence."""
+    paragraphs: list[str] = []
+    for piece in text.split("\n\n"):
+        if paragraphs and len(_FENCE.findall(paragraphs[-1])) % 2:
+            paragraphs[-1] += f"\n\n{piece}"
+        else:
+            paragraphs.append(piece)
+    return paragraphs
 
 
 def _text_digest(card: Card) -> str:
