@@ -20,7 +20,7 @@ def draw_boxes(sizes: NDArray[np.int64], augment: Augment, draws: Draws) -> NDAr
     low, high = np.log(augment.ratio)
     ratio = np.exp(draws.uniform("ratio", low, high, count=_ATTEMPTS))
     tried = np.stack([np.sqrt(area * ratio), np.sqrt(area / ratio)], axis=-1).round()
-    fits = ((tried > 0) & (tried <= sizes[:, None])).all(axis=-1)
+    fits = (tried.min(axis=-1) > 0) & ((tried - sizes[:, None]).max(axis=-1) <= 0)
     first = tried[np.arange(len(sizes)), fits.argmax(axis=1)]
     corner = np.floor(draws.uniform("corner", count=2) * (sizes - first + 1))
 

@@ -88,7 +88,7 @@ def draw_erasures(size: int, draws: Draws) -> NDArray[np.int64]:
     area = size**2 * draws.uniform("erased area", 0.02, 1 / 3, count=_ERASE_ATTEMPTS)
     ratio = np.exp(draws.uniform("erased ratio", np.log(0.3), -np.log(0.3), count=_ERASE_ATTEMPTS))
     tried = np.sqrt(np.stack([area / ratio, area * ratio], axis=-1)).round()
-    fits = (tried < size).all(axis=-1)
+    fits = tried.max(axis=-1) < size
     extent = tried[np.arange(len(draws)), fits.argmax(axis=1)] * fits.any(axis=1, keepdims=True)
     corner = draws.uniform("erased corner", count=2) * (size - extent + 1)
     return np.hstack([corner, extent]).astype(np.int64)

@@ -71,5 +71,5 @@ def _filters(size: int, interpolation: str) -> NDArray[np.float32]:
     for length in range(1, BATCHED_SIDE + 1):
         impulses = Image.fromarray(np.eye(length, dtype=np.float32))
         responses = impulses.resize((size, length), Image.Resampling[interpolation.upper()])
-        table[length, BATCHED_SIDE : BATCHED_SIDE + length] = responses
+        table[length, BATCHED_SIDE : BATCHED_SIDE + length] = np.asarray(responses)
     return table

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from rich.filesize import decimal
 
 from trunkhub.console import log, progress
 from trunkhub.data.listing import COLUMNS, Listing, Reader, texts
@@ -133,10 +134,10 @@ def _reader(files: Sequence[Path]) -> Reader:
         return held
     if missing:
         folder = make_folder(shards[missing[0]].parent)
-        cost, free = f"about {size / 1e9:.2f} GB", shutil.disk_usage(folder).free
+        cost, free = f"about {decimal(size)}", shutil.disk_usage(folder).free
         if size > free:
             raise TrunkhubError(
-                f"packing this Parquet data needs {cost}, but {folder} has {free / 1e9:.2f} GB "
+                f"packing this Parquet data needs {cost}, but {folder} has {decimal(free)} "
                 "free; set TRUNKHUB_CACHE to a larger disk"
             )
         log.warning("packing Parquet data once, for random access: %s in %s", cost, folder)

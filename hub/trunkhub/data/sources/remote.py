@@ -7,6 +7,8 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from trunkhub.console import log
 from trunkhub.data.images import IMAGE_SUFFIXES
 from trunkhub.data.listing import split_within
@@ -21,7 +23,7 @@ _REFERENCE = re.compile(
 
 
 def is_offline() -> bool:
-    switches = (os.environ.get("TRUNKHUB_OFFLINE", "1"), os.environ.get("HF_HUB_OFFLINE", ""))
+    switches = (os.environ.get(name, "") for name in ("TRUNKHUB_OFFLINE", "HF_HUB_OFFLINE"))
     return any(switch.lower() in ("1", "true", "yes", "on") for switch in switches)
 
 
@@ -75,8 +77,8 @@ def _download(repo: str, folder: str, revision: str | None) -> Path:
         raise InputError(f"hf:{repo}/{folder} holds no Parquet files, tar shards or images")
     check_one_set([name for name in names if name.endswith((".parquet", ".tar"))], f"hf:{repo}")
     if _cached(repo, folder, info.sha) is None:
-        total = sum(sizes[name] for name in names) / 1e9
-        log.info("downloading hf:%s: %d files, %.2f GB", repo, len(names), total)
+        total = sum(sizes[name] for name in names)
+        log.info("downloading hf:%s: %d files, %s", repo, len(names), decimal(total))
 
     def download(name: str) -> str:
         return hf_hub_download(repo, name, repo_type="dataset", revision=info.sha)

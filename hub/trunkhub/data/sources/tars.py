@@ -67,7 +67,7 @@ def _by_folders(
 ) -> Listing:
     if folders:
         return replace(list_by_folders(reader, inner, folders), paths=paths)
-    if pc.all(pc.match_substring_regex(paths, r"[-_][0-9]+/[^/]*$")).as_py():
+    if pc.all(pc.match_substring_regex(paths, r"([-_][0-9]+|(^|/)0[0-9]+)/[^/]*$")).as_py():
         return Listing(reader, paths, None)  # numbered shards of bare images are no classes
     return list_by_folders(reader, paths)
 
