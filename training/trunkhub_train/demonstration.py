@@ -37,7 +37,7 @@ class DemoModel:
 
 def demo(out: PathLike = "trunkhub-demo") -> list[DemoModel]:
     """Train with SupDCL and CDL on `sample`, then export, embed, evaluate and write each card."""
-    models = []
+    models: list[DemoModel] = []
     for method, recipe in _RECIPES.items():
         log.info("%s, model %d of %d", method, len(models) + 1, len(_RECIPES))
         run = Path(out).expanduser() / method.lower()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trunkhub_cli.arguments import Data
+from trunkhub_cli.arguments import DATA_HELP, Data, Json
 
 if TYPE_CHECKING:
     from trunkhub import Result
@@ -63,9 +63,7 @@ def recipes(
     elif all_options:
         raise typer.BadParameter("--all needs a recipe's NAME, such as supdcl-tiny")
     else:
-        described = trunkhub_train.list_recipes()
-        for recipe, description in described.items():
-            typer.echo(f"{recipe:<{max(map(len, described)) + 2}}{description}")
+        _list(trunkhub_train.list_recipes())
 
 
 @app.command()
@@ -88,6 +86,41 @@ def train(
         typer.echo(_in_words(found))
     else:
         typer.echo(trunkhub_train.train(recipe, changes, data=data, out=out or "", nproc=nproc))
+
+
+@app.command()
+def study(
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="A bundled study or a YAML file; none lists them."),
+    ] = None,
+    overrides: Overrides = None,
+    data: Annotated[str, typer.Option(metavar="DATA", help=DATA_HELP, show_default=False)] = "",
+    out: Annotated[str, typer.Option(metavar="DIR", help="The study's folder.")] = "",
+    seed: Annotated[
+        list[int] | None, typer.Option(min=0, help="A seed to run; repeat for several.")
+    ] = None,
+    row: Annotated[list[str] | None, typer.Option(help="A row to run; repeat for several.")] = None,
+    nproc: Nproc = 1,
+    as_json: Json = False,
+) -> None:
+    """Compare recipes over seeds. Repeat the command to resume."""
+    import trunkhub_train
+
+    if name is None:
+        _list(trunkhub_train.list_studies())
+        return
+    if not (data and out):
+        raise typer.BadParameter("a study needs --data DATA and --out DIR")
+    summary = trunkhub_train.study(
+        name, overrides or (), data=data, out=out, seeds=seed, rows=row, nproc=nproc
+    )
+    typer.echo(summary.model_dump_json(indent=2) if as_json else summary.to_markdown().rstrip())
+
+
+def _list(descriptions: dict[str, str]) -> None:
+    for name, description in descriptions.items():
+        typer.echo(f"{name:<{max(map(len, descriptions)) + 2}}{description}")
 
 
 def _top1(result: "Result") -> str:

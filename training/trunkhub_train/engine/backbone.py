@@ -38,11 +38,12 @@ def build_backbone(recipe: Recipe, classes: tuple[str, ...], stages: int) -> Bac
     """Create the model and try it once, so that a misfit is reported before training starts."""
     size = recipe.image_size or recipe.model_args.get("img_size")
     arguments: dict[str, Any] = {**recipe.model_args, "num_classes": len(classes)}
+    model_args: dict[str, Any] = {}
     if size:
         arguments["pretrained_cfg_overlay"] = {"input_size": (3, size, size)}
     try:
         if recipe.init is None:
-            architecture, model_args = str(recipe.arch), {}
+            architecture = str(recipe.arch)
             model: Any = create_model(architecture, **arguments)
         else:
             architecture, model_args = architecture_of(ref := resolve_model(recipe.init))
@@ -87,7 +88,7 @@ def _preprocessing(model: nn.Module, recipe: Recipe) -> Preprocessing:
 def _try_out(model: nn.Module, input_size: tuple[int, ...], stages: int) -> list[Tensor]:
     """Encode noise, and freeze what the features do not depend on, since DDP would wait for it."""
     outputs = encode(model.eval(), torch.randn(2, *input_size), stages)
-    outputs[0].sum().backward()  # type: ignore[no-untyped-call]
+    outputs[0].sum().backward()
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.grad is not None)
     model.zero_grad()

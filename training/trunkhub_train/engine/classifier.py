@@ -27,7 +27,7 @@ def install_head(model: Any, weight: Tensor, bias: Tensor | None) -> None:
     for layer, part in zip(layers, parts, strict=True):
         layer.weight.copy_(part.reshape(layer.weight.shape))
         if layer.bias is not None:
-            layer.bias.copy_(0 if bias is None else bias)
+            layer.bias.copy_(torch.zeros_like(layer.bias) if bias is None else bias)
 
 
 def has_bias(model: Any) -> bool:

@@ -15,7 +15,7 @@ from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.randomness import random_bits
 from trunkhub.models.features import PooledFeatures
-from trunkhub_eval.metrics.geometry import nc1, pc_id
+from trunkhub_eval.metrics.geometry import class_means, nc1, nc2, nc3, nc4, pc_id
 from trunkhub_eval.metrics.neighbours import knn_top1
 from trunkhub_train.engine.batches import loader
 from trunkhub_train.engine.trainer import Trainer
@@ -38,18 +38,14 @@ class Monitor:
         """The step, validation top-1 and weights of the best model so far."""
 
     def measure(self) -> dict[str, float]:
-        """Score the validation images; or without any, half of a sample of training images."""
+        """Measure a sample of the training images, and all validation images."""
         trainer = self._trainer
         model, head = trainer.finished_model()
-        was_training = model.training
         gallery = self._encode(model.eval(), head, self._gallery)
-        if trainer.plan.validation is not None:
-            split, queries = "val", self._encode(model, head, trainer.plan.validation)
-        else:
-            split, queries = "train", Encoded(*(part[1::2] for part in gallery))
-            gallery = Encoded(*(part[::2] for part in gallery))
-        model.train(was_training)
-        values = trainer.world.on_leader(lambda: self._score(split, gallery, queries))
+        images = trainer.plan.validation
+        held_out = None if images is None else self._encode(model, head, images)
+        model.train()
+        values = trainer.world.on_leader(lambda: self._score(head, gallery, held_out))
         if (top1 := values.get("val/top1")) and (not self.best or top1 >= self.best["top1"]):
             self.best = {"step": trainer.step, "top1": top1, "model": _snapshot(model)}
         return values
@@ -83,19 +79,36 @@ class Monitor:
             raise UnreadableImageError("no image to validate on can be read; check the data")
         return Encoded(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
-    def _score(self, split: str, gallery: Encoded, queries: Encoded) -> dict[str, float]:
-        values: dict[str, float] = {}
-        if not len(queries.labels) or not np.isfinite(queries.features).all():
-            return values
-        if split == "val":
-            values["images"] = len(queries.labels)
-            values["top1"] = 100 * float((queries.predictions == queries.labels).mean())
-        values["knn"] = knn_top1(gallery.features, gallery.labels, queries.features, queries.labels)
-        values["pc_id"] = pc_id(queries.features)
-        values["nc1"] = nc1(queries.features, queries.labels)
-        if sign := sign_of_collapse(queries.features, len(np.unique(queries.labels))):
+    def _score(self, head: Any, gallery: Encoded, held_out: Encoded | None) -> dict[str, float]:
+        features, _, labels = gallery
+        if len(labels) < 2 or not np.isfinite(features).all():
+            return {}
+        classes, means = class_means(features, labels)
+        weight = head.weight.detach().cpu().numpy()[classes]
+        bias = (
+            np.zeros(len(classes))
+            if head.bias is None
+            else head.bias.detach().cpu().numpy()[classes]
+        )
+        values = {
+            "train/knn": knn_top1(features[::2], labels[::2], features[1::2], labels[1::2]),
+            "train/pc_id": pc_id(features),
+            "train/nc1": nc1(features, labels),
+            "train/nc2": nc2(weight),
+            "train/nc3": nc3(weight, means),
+            "train/nc4": nc4(weight, bias, means),
+        }
+        if sign := sign_of_collapse(features, len(classes)):
             self._warn_once("collapse", f"the features are collapsing: {sign}. {self._remedy()}")
-        return {f"{split}/{key}": value for key, value in values.items()}
+        if held_out is None or not np.isfinite(held_out.features).all():
+            return values
+        return values | {
+            "val/images": len(held_out.labels),
+            "val/top1": 100 * float((held_out.predictions == held_out.labels).mean()),
+            "val/knn": knn_top1(features, labels, held_out.features, held_out.labels),
+            "val/pc_id": pc_id(held_out.features),
+            "val/nc1": nc1(held_out.features, held_out.labels),
+        }
 
     def _remedy(self) -> str:
         recipe = self._trainer.plan.recipe

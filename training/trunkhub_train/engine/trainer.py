@@ -59,7 +59,8 @@ class Trainer:
 
     def train_step(self, inputs: Inputs) -> Figures:
         """Train on one batch. Nothing here waits for the device."""
-        plan, figures = self.plan, {}
+        plan = self.plan
+        figures: Figures = {}
         factor = rate_factor(plan.recipe.schedule, self.step, plan.steps_per_epoch, plan.epochs)
         statistics, faults = self._statistics.save(), []
         for phase, optimizer in zip(self.phases, self.optimizers, strict=True):
@@ -80,7 +81,8 @@ class Trainer:
 
     def backward(self, phase: Phase, inputs: Inputs) -> Figures:
         """Leave the gradient of a phase's loss over the whole batch in every parameter."""
-        epoch, names = self.step // self.plan.steps_per_epoch, []
+        epoch = self.step // self.plan.steps_per_epoch
+        names: list[str] = []
         keys = (self.plan.recipe.seed, self.step, self.phases.index(phase))
 
         def total(terms: Terms, **more: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,7 +114,7 @@ class Trainer:
 
     def finished_model(self) -> tuple[Any, Any]:
         """Return the model as it would be released now, with its head, and that head alone."""
-        parts = self._live if self._ema is None else self._ema.module
+        parts: Any = self._live if self._ema is None else self._ema.module
         install_head(parts["model"], parts["head"].weight, parts["head"].bias)
         return parts["model"], parts["head"]
 

@@ -23,7 +23,9 @@ class Mlp(nn.Sequential):
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, self.autocast, self.autocast is not None):
-            output = super().forward(features)
+            output = features
+            for layer in self:
+                output = layer(output)
         return output.to(features.dtype)
 
     def weights(self) -> list[Tensor]:

@@ -26,6 +26,9 @@ class _Loader(yaml.SafeLoader):
                 )
         return super().construct_mapping(node, deep)
 
+    def construct_decimal(self, node: Any) -> int:
+        return int(node.value) if node.value.isdigit() else self.construct_yaml_int(node)
+
 
 # YAML 1.1 reads 1e-3 as text, and 010 as 8.
 _Loader.add_implicit_resolver(
@@ -33,12 +36,7 @@ _Loader.add_implicit_resolver(
     re.compile(r"^[-+]?[0-9.]*[0-9]\.?[eE][-+]?[0-9]+$"),
     list("-+.0123456789"),
 )
-_Loader.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda loader, node: (
-        int(node.value) if node.value.isdigit() else loader.construct_yaml_int(node)
-    ),
-)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 
 
 def parse_yaml(text: str | bytes, where: str) -> Any:

@@ -10,4 +10,5 @@ method:
   decorr: 0.1
   corr: 10
   balance: true
+optimizer: {classifier_lr_scale: 5}  # the online head has to follow moving features
 cdl: {head_weight: 40}  # if CDL is switched on: SupDCL's terms are sums over dimensions

@@ -24,7 +24,8 @@ def show_recipe(recipe: PathLike, *, all_options: bool = False) -> str:
     loaded = load_recipe(recipe)
     if all_options:
         return "".join(f"{line}\n" for line in _explained(loaded))
-    return find_file(recipe, "recipe", BUNDLED).read_text(encoding="utf-8", errors="replace")
+    content = find_file(recipe, "recipe", BUNDLED).read_bytes()
+    return content.decode(json.detect_encoding(content))
 
 
 def _explained(options: Options, indent: str = "") -> Iterator[str]:

@@ -1,0 +1,33 @@
+"""Teacher-free distillation (Yuan et al., 2020) from a hand-made, nearly uniform teacher."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch.nn.functional import cross_entropy, kl_div
+
+from trunkhub.options import Probability
+from trunkhub_train.methods.base import Batch, Method, MethodOptions, Terms
+
+_CONFIDENCE = 0.99
+
+
+class TeacherFree(Method):
+    class Options(MethodOptions):
+        alpha: Probability = 0.1
+        """The teacher's share of the loss."""
+        temperature: PositiveFloat = 20.0
+        """Divides the teacher's probabilities, which serve as its logits."""
+        multiplier: NonNegativeFloat = 100.0
+        """Offsets the mean over classes. The authors take 100 for ResNet-18 on CIFAR-100."""
+
+    per_sample = True
+
+    def forward(self, batch: Batch) -> Terms:
+        options, logits, classes = self.options, batch.logits, self.context.num_classes
+        teacher = torch.full_like(logits, (1 - _CONFIDENCE) / (classes - 1))
+        teacher.scatter_(1, batch.labels[:, None], _CONFIDENCE)
+        target = (teacher / options.temperature).softmax(dim=1)
+        divergence = kl_div(logits.log_softmax(dim=1), target, reduction="batchmean")
+        return {
+            "ce": (1 - options.alpha) * cross_entropy(logits, batch.labels),
+            "tfkd": options.alpha * options.multiplier * divergence / classes,
+        }

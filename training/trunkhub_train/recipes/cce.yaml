@@ -1,0 +1,3 @@
+description: Complement cross-entropy, at ce-tiny's budget
+extend: ce-tiny
+method: cce

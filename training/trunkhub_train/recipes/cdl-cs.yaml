@@ -1,0 +1,3 @@
+description: CDL_uni with a GAN's confusing samples, for ce-tiny's epochs
+extend: cdl-tiny
+method: ce-cs

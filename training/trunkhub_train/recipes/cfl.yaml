@@ -1,0 +1,3 @@
+description: Cyclical focal loss, at ce-tiny's budget
+extend: ce-tiny
+method: cfl

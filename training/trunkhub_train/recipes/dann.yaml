@@ -1,0 +1,3 @@
+description: Domain-adversarial training, at ce-tiny's budget
+extend: ce-tiny
+method: dann

@@ -1,0 +1,3 @@
+description: Label smoothing, at ce-tiny's budget
+extend: ce-tiny
+method: ls

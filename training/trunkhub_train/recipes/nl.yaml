@@ -1,0 +1,3 @@
+description: Negative learning, at ce-tiny's budget
+extend: ce-tiny
+method: nl

@@ -1,0 +1,3 @@
+description: Online label smoothing, at ce-tiny's budget
+extend: ce-tiny
+method: ols

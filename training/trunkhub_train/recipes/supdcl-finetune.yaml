@@ -1,0 +1,13 @@
+description: Refine a pretrained model on your images with SupDCL
+extend: ce-finetune
+# Our choices, as in supdcl-tiny.
+method:
+  name: supdcl
+  embedding_size: 128
+  projector_width: 512
+  ortho: 0.001
+  decorr: 0.04
+  corr: 10
+  balance: true
+cdl: {head_weight: 40}
+optimizer: {classifier_lr_scale: 5}

@@ -1,0 +1,3 @@
+description: Teacher-free distillation, at ce-tiny's budget
+extend: ce-tiny
+method: tfkd

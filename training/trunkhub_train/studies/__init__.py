@@ -1,0 +1,1 @@
+"""Studies: declared grids of recipes and seeds, with the bundled ones."""

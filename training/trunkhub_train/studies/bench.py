@@ -1,0 +1,67 @@
+"""Trains and measures a study's models. Each is named by all that made it, and made only once."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import trunkhub_eval
+from trunkhub.data.dataset import Dataset
+from trunkhub.data.resolver import open_data
+from trunkhub.errors import InputError, suggest
+from trunkhub.formats.results import read_result
+from trunkhub_export import load_extractor
+from trunkhub_train.engine.plan import make_plan
+from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
+from trunkhub_train.studies.schema import Measure
+from trunkhub_train.training import train
+
+
+class Bench:
+    def __init__(self, data: str, train_on: str, out: Path, nproc: int) -> None:
+        self._data, self._train_on, self._out, self._nproc = data, train_on, out, nproc
+        self._opened: dict[str, Dataset] = {}
+
+    def dataset(self, template: str, fold: str) -> Dataset:
+        spec = template.replace("{train}", self._train_on).replace("{fold}", fold)
+        spec = spec.replace("{data}", self._data)
+        if spec not in self._opened:
+            self._opened[spec] = open_data(spec)
+        return self._opened[spec]
+
+    def run_folder(self, recipe: Recipe, fold: str) -> Path:
+        """Check that a recipe suits the data, and return where its run goes."""
+        plan = make_plan(recipe, self.dataset("{train}", fold), self._nproc)
+        options = plan.recipe.model_dump(mode="json", exclude={*RESUMABLE_KEYS, "description"})
+        cdl = "" if recipe.cdl.name == "none" else f"-cdl-{recipe.cdl.name}"
+        method = re.sub(r"\W+", "-", recipe.method.name.rpartition(":")[2])
+        digest = _digest(options, plan.record.fingerprint)
+        return self._out / "runs" / f"{method}{cdl}-seed{recipe.seed}-{digest}"
+
+    def train(self, recipe: Recipe, fold: str) -> Path:
+        data, out = self.dataset("{train}", fold), self.run_folder(recipe, fold)
+        return train(recipe, data=data, out=out, nproc=self._nproc)
+
+    def measure(self, model: str | Path, measure: Measure, fold: str) -> float | None:
+        extractor = load_extractor(model)
+        data = None if measure.data is None else self.dataset(measure.data, fold)
+        options = dict(measure.options)
+        splits = {name: images.fingerprint for name, images in data.splits.items()} if data else {}
+        digest = _digest(extractor.weights_hash, extractor.variant, splits, options)
+        file = self._out / "results" / f"{measure.protocol}-{digest}.json"
+        # The suite skips its finished sets by itself, and may by now have those that were missing.
+        if file.is_file() and not options.get("suite"):
+            result = read_result(file)
+        else:
+            if isinstance(base := options.get("base"), str):
+                options["base"] = self.dataset(base, fold).spec
+            result = getattr(trunkhub_eval, measure.protocol)(extractor, data, out=file, **options)
+        if measure.metric not in result.metrics:
+            remedy = suggest(measure.metric, result.metrics)
+            raise InputError(f"{measure.protocol} gave no metric {measure.metric!r}; {remedy}")
+        return result.metrics[measure.metric]
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]

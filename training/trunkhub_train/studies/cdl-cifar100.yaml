@@ -1,0 +1,19 @@
+description: "CDL paper, table 1: CDL_uni over cross-entropy and its variants on CIFAR-100"
+# The papers' figures in the CDL studies come from a third party's summary of its tables.
+recipe: ce-cifar100-150ep
+rows:
+  ce: {paper: {top-1: 75.02}}
+  ce+cdl: {overrides: {cdl: uni}, paper: {top-1: 76.08}}
+  cot: {overrides: {method: cot}, paper: {top-1: 75.48}}
+  cot+cdl: {overrides: {method: cot, cdl: uni}, paper: {top-1: 76.79}}
+  variant: {vary: &variants {method: [ls, nl, cce, focal, asl, cfl, maxsup]}}
+  variant+cdl: {overrides: {cdl: uni}, vary: *variants, tune: {cdl.gamma: [0.1, 0.5, 1]}}
+  densenet-ce: {overrides: {arch: densenet121_small}, paper: {top-1: 74.94}}
+  densenet-ce+cdl: {overrides: {arch: densenet121_small, cdl: uni}, paper: {top-1: 75.81}}
+  densenet-cot: {overrides: {arch: densenet121_small, method: cot}, paper: {top-1: 76.30}}
+  densenet-cot+cdl:
+    overrides: {arch: densenet121_small, method: cot, cdl: uni}
+    paper: {top-1: 77.73}
+measures:
+  top-1: {protocol: classify}
+paper_data: [100, 50000]

@@ -1,0 +1,135 @@
+"""What a study file declares."""
+
+import inspect
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, JsonValue, NonNegativeInt, ValidationError, model_validator
+
+import trunkhub_eval
+from trunkhub.errors import InputError
+from trunkhub.files import PathLike
+from trunkhub.formats.versions import check_format
+from trunkhub.options import Options, describe
+from trunkhub_train.recipes.files import bundled_names, find_file, read_yaml
+
+FORMAT = 1
+BUNDLED = Path(__file__).parent
+
+Values = Annotated[dict[str, JsonValue], Field(default_factory=dict)]
+Grid = Annotated[
+    dict[str, Annotated[list[JsonValue], Field(min_length=1)]], Field(default_factory=dict)
+]
+
+
+class Measure(Options):
+    """One column: a metric of an evaluation protocol."""
+
+    protocol: Literal[
+        "classify", "linear", "transfer", "knn", "retrieval", "fewshot", "openset", "geometry"
+    ]
+    metric: str = "top1"
+    data: str | None = "{train}"
+    """A DATA string, in which {data}, {fold} and {train}, the training data, are filled in."""
+    options: Values
+    """Further arguments of the protocol's function."""
+
+    @model_validator(mode="after")
+    def _options_exist(self) -> Self:
+        known = inspect.signature(getattr(trunkhub_eval, self.protocol)).parameters
+        for key in self.options:
+            if key not in known or key in ("model", "data", "out"):
+                raise ValueError(f"{self.protocol} has no option {key!r}")
+        return self
+
+
+class Row(Options):
+    """One line of the table: a recipe to train, or a model to measure as it is."""
+
+    recipe: str | None = None
+    model: str | None = None
+    overrides: Values
+    tune: Grid
+    """Options to choose by `tune_by`, with the first seed, before the seeds are run."""
+    vary: Grid
+    """Options whose every combination becomes a row of its own."""
+    paper: dict[str, float] = Field(default_factory=dict)
+    """The published figure of each measure that has one."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.model and (self.recipe or self.overrides or self.tune or self.vary):
+            raise ValueError("a row with a model trains nothing, so it takes no recipe options")
+        return self
+
+
+class Study(Options):
+    format: int = FORMAT
+    description: str = ""
+    recipe: str | None = None
+    """For rows that name none."""
+    overrides: Values
+    """For every row."""
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = Field(default=[0, 1, 2])
+    train_on: str = "{data}"
+    folds: dict[str, str] = Field(default_factory=dict)
+    """Names and values of {fold}. Every row is run on each, and the table holds the means."""
+    rows: Annotated[dict[str, Row], Field(min_length=1)]
+    """The first is the baseline that the others are paired with."""
+    measures: Annotated[dict[str, Measure], Field(min_length=1)]
+    tune_by: Measure = Measure(protocol="classify", options={})
+    """What tuning maximises, on validation images."""
+    curves: list[str] = Field(default_factory=list)
+    """Keys of `metrics.jsonl` to plot over training."""
+    paper_data: tuple[int, int] | None = None
+    """The classes and the images outside the test split of the paper's data. Its figures show
+    only beside such data, and only if no recipe option is overridden."""
+
+    def expanded_rows(self) -> dict[str, Row]:
+        rows = {}
+        for name, row in self.rows.items():
+            for choice in combinations(row.vary):
+                label = " ".join(
+                    [name, *(f"{k.rpartition('.')[2]}={v}" for k, v in choice.items())]
+                )
+                changes = {"overrides": self.overrides | row.overrides | choice, "vary": {}}
+                rows[label] = row.model_copy(
+                    update={**changes, "recipe": row.recipe or self.recipe}
+                )
+        return rows
+
+
+def combinations(grid: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def load_study(name: PathLike) -> tuple[Study, Path]:
+    """Return a bundled study or a file's, and its path."""
+    path = find_file(name, "study", BUNDLED)
+    try:
+        study = Study.model_validate(_read(path, ()))
+    except ValidationError as error:
+        raise InputError(f"{path} is not a valid study: {describe(error)}") from error
+    for label, row in study.expanded_rows().items():
+        if not (row.recipe or row.model):
+            raise InputError(f"the row {label} of {path} needs a recipe or a model")
+    return study, path
+
+
+def _read(path: Path, extenders: tuple[Path, ...]) -> dict[str, Any]:
+    """A study that says `extend: OTHER` takes from it each top-level key that it lacks."""
+    if path.resolve() in extenders:
+        raise InputError(f"the study {path} extends itself")
+    content = read_yaml(path)
+    check_format(content.get("format", FORMAT), FORMAT, f"the study {path}")
+    if (parent := content.pop("extend", None)) is None:
+        return content
+    parent_path = find_file(str(parent), "study", BUNDLED, path.parent)
+    return _read(parent_path, (*extenders, path.resolve())) | content
+
+
+def list_studies() -> dict[str, str]:
+    """Return the name and the description of each bundled study."""
+    names = bundled_names(BUNDLED)
+    return {name: read_yaml(BUNDLED / f"{name}.yaml")["description"] for name in names}

@@ -1,0 +1,93 @@
+"""A study's outcome: every value, their means, and paired differences from the baseline."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.stats import t as student
+
+from trunkhub.formats.results import Record
+from trunkhub.version import __version__
+
+FORMAT = 1
+
+
+class Mean(Record):
+    value: float
+    interval: tuple[float, float] | None
+    """Student's 95% interval over the seeds, or with one seed over the folds."""
+
+
+class Cell(Record):
+    values: list[list[float | None]]
+    """By seed, then by fold."""
+    mean: Mean | None
+    """None if any value is."""
+    difference: Mean | None
+    """From the first row, paired by seed and fold."""
+    paper: float | None
+
+
+class RowSummary(Record):
+    cells: dict[str, Cell]
+    tuned: dict[str, dict[str, Any]]
+    """The options that tuning chose, by fold."""
+    trials: dict[str, list[tuple[dict[str, Any], float | None]]]
+    """Every tried setting and its validation score, by fold."""
+    models: list[list[str]]
+    """By seed, then by fold; trained ones relative to the study's folder."""
+
+
+class StudySummary(Record):
+    """What `study` returns, and writes as `summary.json`."""
+
+    format: int = FORMAT
+    trunkhub_version: str = __version__
+    name: str
+    data: str
+    overrides: dict[str, Any]
+    seeds: list[int]
+    folds: list[str]
+    rows: dict[str, RowSummary]
+
+    def to_markdown(self) -> str:
+        """Return the table: each mean with half its interval, and its paired difference."""
+        measures = list(next(iter(self.rows.values())).cells)
+        lines = [["", *measures], ["---", *["---:"] * len(measures)]]
+        for name, row in self.rows.items():
+            lines.append([name, *(_in_words(row.cells[measure]) for measure in measures)])
+        escaped = ([" ".join(cell.replace("|", r"\|").split()) for cell in line] for line in lines)
+        return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
+
+
+def make_cell(
+    values: list[list[float | None]], baseline: list[list[float | None]] | None, paper: float | None
+) -> Cell:
+    own = np.array(values, float)
+    difference = None if baseline is None else _mean(own - np.array(baseline, float))
+    return Cell(values=values, mean=_mean(own), difference=difference, paper=paper)
+
+
+def _mean(values: Any) -> Mean | None:
+    units = values.mean(axis=1) if len(values) > 1 else values[0]
+    if not math.isfinite(mean := float(units.mean())):
+        return None
+    if len(units) == 1:
+        return Mean(value=mean, interval=None)
+    half = float(student.ppf(0.975, len(units) - 1) * units.std(ddof=1) / math.sqrt(len(units)))
+    return Mean(value=mean, interval=(mean - half, mean + half))
+
+
+def _in_words(cell: Cell) -> str:
+    if cell.mean is None:
+        return "missing"
+    digits = 1 if abs(cell.mean.value) >= 10 else 2 if abs(cell.mean.value) >= 1 else 3
+
+    def number(mean: Mean, sign: str = "") -> str:
+        spread = f" ± {mean.interval[1] - mean.value:.{digits}f}" if mean.interval else ""
+        return f"{mean.value:{sign}.{digits}f}{spread}"
+
+    difference = f" ({number(cell.difference, '+')})" if cell.difference else ""
+    return (
+        number(cell.mean) + difference + ("" if cell.paper is None else f", paper {cell.paper:g}")
+    )

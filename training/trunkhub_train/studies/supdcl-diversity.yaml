@@ -1,0 +1,19 @@
+description: "SupDCL, figure 2 and tables A1 and A2: the diversity of ImageNet features"
+# Give this the folder of supdcl-transfer, and it measures the same runs.
+extend: supdcl-transfer
+rows:
+  supervised:
+    recipe: ce-resnet50-in1k
+    paper: {PC-ID: 0.22, spectral entropy: 5.53, log-determinant: -20300, TwoNN: 12.81}
+  barlow:
+    recipe: supdcl2048-in1k
+    overrides: {method: {name: barlow, embedding_size: 8192}}
+    paper: {PC-ID: 0.75, spectral entropy: 6.72, log-determinant: -17100, TwoNN: 13.79}
+  supdcl:
+    recipe: supdcl2048-in1k
+    paper: {PC-ID: 0.78, spectral entropy: 6.84, log-determinant: -16900, TwoNN: 14.64}
+measures:
+  PC-ID: {protocol: geometry, metric: pc_id}
+  spectral entropy: {protocol: geometry, metric: spectral_entropy}
+  log-determinant: {protocol: geometry, metric: log_det}
+  TwoNN: {protocol: geometry, metric: twonn}
