@@ -45,7 +45,7 @@ def match_head(head: Head, classes: Sequence[str]) -> MatchedHead:
     numbers = [str(index) for index in range(len(head.weight))]
     names, keys = head.classes or numbers, classes
     places = {name: index for index, name in enumerate(head.classes or ())}
-    if imagenet := _imagenet_classes(head):
+    if imagenet := imagenet_classes(head):
         names = [description.split(",")[0] for _, description in imagenet]
         keys = [_wordnet_id(name) or _plain(name) for name in classes]
         # Words count only if all classes match: another set's "mouse" is no computer mouse.
@@ -58,7 +58,7 @@ def match_head(head: Head, classes: Sequence[str]) -> MatchedHead:
     return MatchedHead(head, names, np.array([places.get(key, UNKNOWN) for key in keys]))
 
 
-def _imagenet_classes(head: Head) -> list[tuple[str, str]] | None:
+def imagenet_classes(head: Head) -> list[tuple[str, str]] | None:
     """Return each output's WordNet id and description, if this is an ImageNet head."""
     if head.classes and not all(_WORDNET_ID.fullmatch(name) for name in head.classes):
         return None

@@ -153,6 +153,8 @@ class Trial:
         self, protocol: str, settings: Mapping[str, Any], used: Mapping[str, ImageSet]
     ) -> Result:
         data = self.dataset.record(**used)
+        # How the splits were drawn says nothing of a measurement that ignores them.
+        notes = [note for note in data.notes if self.split != "all" or "split" not in note]
         return Result(
             protocol=protocol,
             protocol_version=VERSIONS[protocol],
@@ -160,7 +162,7 @@ class Trial:
             weights_hash=self.extractor.weights_hash,
             runtime=self.extractor.runtime,
             variant=self.extractor.variant,
-            data=data.model_copy(update={"notes": (*data.notes, *self._notes)}),
+            data=data.model_copy(update={"notes": (*notes, *self._notes)}),
             settings={"split": self.split, **settings},
             metrics={},
         )

@@ -120,6 +120,17 @@ def test_an_imagenet_head_knows_wordnet_ids(named, classes, outputs):
     assert match_head(head, classes).outputs.tolist() == outputs
 
 
+def test_only_an_imagenet_model_scores_all_of_a_folder_without_splits(
+    make_model, extractor, own_clothes
+):
+    flat = (own_clothes / "train").rename(own_clothes.with_name("flat"))
+    assert ev.classify(extractor, flat).data.sizes == {"test": 20}
+    for folder, name in zip(sorted(flat.iterdir()), ["n04026417", "n03450230"], strict=False):
+        folder.rename(flat / name)
+    result = ev.classify(make_model([], num_classes=1000), f"{flat}::classes=n04026417,n03450230")
+    assert (result.data.sizes, "top1_restricted" in result.metrics) == ({"all": 48}, True)
+
+
 def test_a_head_trained_on_some_wordnet_folders_keeps_its_own_order():
     head = Head(weight=np.zeros((2, 2)), bias=np.zeros(2), classes=("n09999999", "n01440764"))
     assert match_head(head, ["n01440764", "n09999999"]).outputs.tolist() == [1, 0]

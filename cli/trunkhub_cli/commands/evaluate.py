@@ -44,7 +44,12 @@ def _run(protocol: str, options: dict[str, Any]) -> None:
 def classify(
     model: Model,
     data: Data,
-    split: Split = "test",
+    split: Annotated[
+        Literal["test", "val", "train", "all"] | None,
+        Option(
+            help="The images to score.  [default: test; all for ImageNet folders without splits]"
+        ),
+    ] = None,
     device: Device = "auto",
     batch_size: BatchSize = 64,
     skip_unreadable: Skip = False,

@@ -2,22 +2,24 @@
 
 import numpy as np
 
-from trunkhub import InputError, Result
+from trunkhub import Dataset, InputError, Result, open_data
 from trunkhub.files import PathLike
+from trunkhub.formats.model_folder import RECIPE
 from trunkhub.hardware import Device
 from trunkhub_eval.findings import classification
-from trunkhub_eval.heads import UNKNOWN, require_head
+from trunkhub_eval.heads import UNKNOWN, imagenet_classes, require_head
 from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.metrics.intervals import proportion
 from trunkhub_eval.splits import Split
 from trunkhub_eval.trial import Data, Model, Trial
+from trunkhub_export import Extractor, load_extractor
 
 
 def classify(
     model: Model,
     data: Data,
     *,
-    split: Split = "test",
+    split: Split | None = None,
     device: Device = "auto",
     batch_size: int = 64,
     skip_unreadable: bool = False,
@@ -27,7 +29,11 @@ def classify(
 
     Classes are matched by name, and for an ImageNet model by WordNet id. If `data` has only some
     of the model's classes, `top1_restricted` is the accuracy when choosing among those alone.
+    The default `split` is `test`, but an ImageNet model scores all of a source that has no splits.
     """
+    if split is None:
+        data, model = open_data(data), load_extractor(model, device=device)
+        split = "all" if _is_imagenet_model(model) and _lacks_splits(data) else "test"
     trial = Trial(
         model,
         data,
@@ -53,3 +59,15 @@ def classify(
         choices = [logits[:, among].argmax(axis=1) for _, logits in matched.logits(scored.values)]
         findings.metrics["top1_restricted"] = proportion(among[np.concatenate(choices)] == targets)
     return trial.finish("classify", {}, findings, **{split: scored.images})
+
+
+def _is_imagenet_model(model: Extractor) -> bool:
+    """A model with a recipe was trained here, perhaps on the very images that it is shown."""
+    if model.head is None or (model.folder and (model.folder / RECIPE).exists()):
+        return False
+    return len(imagenet_classes(model.head) or ()) >= 1000
+
+
+def _lacks_splits(data: Dataset) -> bool:
+    drawn = any("held out as the test split" in note for note in data.notes)
+    return drawn or "test" not in data.splits

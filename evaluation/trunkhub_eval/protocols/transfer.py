@@ -10,7 +10,7 @@ from typing import Any
 from trunkhub import Dataset, InputError, Result, TrunkhubError
 from trunkhub.console import log
 from trunkhub.files import PathLike, output_file
-from trunkhub.formats.results import DataRecord, store_result
+from trunkhub.formats.results import DataRecord, discard_result, store_result, stored_results
 from trunkhub.hardware import Device
 from trunkhub_eval.metrics.intervals import Estimate, mean_of_estimates
 from trunkhub_eval.probes.sweep import PAPER_PENALTIES
@@ -75,6 +75,8 @@ def transfer(
     results, missing = _run_suite(partial(begin, extractor, out=None), data, settings)
     result = _summarise(extractor, settings, results, missing)
     store_result(result, extractor.folder, target)
+    if target is None:
+        _discard_partial_runs(result, extractor.folder)
     return result
 
 
@@ -147,8 +149,16 @@ def _summarise(
         settings=settings,
         metrics={name: found.value if found else None for name, found in estimates.items()},
         intervals={name: found[1:] for name, found in estimates.items() if found},
-        details={"missing": missing},
+        details={"missing": missing, "parts": [result.key for result in results.values()]},
     )
+
+
+def _discard_partial_runs(suite: Result, folder: Path | None) -> None:
+    for earlier in stored_results(folder, suite.weights_hash):
+        if earlier.protocol == suite.protocol and {*earlier.details["parts"]} < {
+            *suite.details["parts"]
+        }:
+            discard_result(earlier, folder)
 
 
 def _metric(average: str, name: str) -> str:

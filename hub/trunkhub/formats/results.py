@@ -162,6 +162,13 @@ def store_result(result: Result, model_folder: Path | None, out: Path | None = N
     return out
 
 
+def discard_result(result: Result, model_folder: Path | None) -> None:
+    """Delete a result that `store_result` filed, because a fuller one has taken its place."""
+    (_waiting_room(result.weights_hash) / _file_name(result)).unlink(missing_ok=True)
+    if model_folder and os.access(model_folder, os.W_OK):
+        (model_folder / "results" / _file_name(result)).unlink(missing_ok=True)
+
+
 def adopt_results(model_folder: Path, weights_hash: str) -> None:
     """Move the cached results of these weights, such as those of an export, into their folder."""
     for path in waiting_results(weights_hash):
