@@ -134,7 +134,7 @@ def test_another_recipe_or_data_set_is_refused_with_the_difference(stopped, clot
         train("ce-tiny", OPTIONS | {"epochs": 4, "optimizer.lr": 0.5}, data=clothes, out=run)
     moved = shutil.copytree(clothes, tmp_path / "moved")
     lost = next((moved / "train" / "bag").iterdir()).rename(tmp_path / "lost")
-    with pytest.raises(InputError, match="clothes with 96 train images.*moved with 95"):
+    with pytest.raises(InputError, match=r"clothes with 96 train images.*moved with 95"):
         train("ce-tiny", OPTIONS, data=moved, out=run)
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     lost.unlink()
@@ -230,7 +230,7 @@ def test_checkpoints_that_cannot_be_used_are_never_overwritten(stopped, clothes,
         train("ce-tiny", OPTIONS, data=clothes, out=run)
     torch.save(Trap(), newest)
     previous.write_bytes(b"")
-    with pytest.raises(InputError, match="every checkpoint .* is damaged"):
+    with pytest.raises(InputError, match=r"every checkpoint .* is damaged"):
         train("ce-tiny", OPTIONS, data=clothes, out=run)
     assert not (tmp_path / "sprung").exists()
     assert steps_saved(run) == [7, 6]

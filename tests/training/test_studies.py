@@ -1,0 +1,147 @@
+import json
+import re
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+from scipy import stats
+
+import trunkhub
+import trunkhub_eval
+from tests.training.toys import TOY, toy
+from trunkhub import InputError
+from trunkhub_train import list_studies, load_recipe, study
+from trunkhub_train.studies.schema import combinations, load_study
+from trunkhub_train.studies.summary import make_cell
+
+MINE = {
+    "recipe": "ce-tiny",
+    "overrides": TOY,
+    "seeds": [0, 1],
+    "train_on": "{data}::classes=0:3",
+    "rows": {
+        "plain": {"paper": {"top-1": 99.5}},
+        "tuned": {"overrides": {"cdl": "uni"}, "tune": {"optimizer.lr": [1e-9, 0.01]}},
+    },
+    "measures": {
+        "top-1": {"protocol": "classify"},
+        "all | kNN": {"protocol": "knn", "data": "{data}", "options": {"k": 3}},
+    },
+    "curves": ["train/nc1"],
+    "paper_data": [4, 96],
+}
+
+
+def write(tmp_path, **changes):
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(MINE | changes, sort_keys=False))
+    return tmp_path / "mine.yaml"
+
+
+def test_a_study_tunes_on_validation_images_pairs_seeds_and_resumes(cli, clothes, tmp_path):
+    out = tmp_path / "out"
+    summary = study(write(tmp_path), data=clothes, out=out)
+    plain, tuned = summary.rows.values()
+    scores = {choice["optimizer.lr"]: score for choice, score in tuned.trials["all"]}
+    assert tuned.tuned["all"] == {"optimizer.lr": max(scores, key=scores.get)}
+    results = [trunkhub.read_result(path) for path in out.glob("results/classify-*")]
+    assert (
+        sorted(set(result.data.sizes) == {"val"} for result in results) == [False] * 4 + [True] * 2
+    )
+    held_out = [load_recipe(path).validation.hold_out for path in out.glob("runs/*/recipe.yaml")]
+    assert sorted(held_out) == [0, 0, 0, 0, 0.2, 0.2]
+    direct = trunkhub_eval.knn(out / tuned.models[1][0], clothes, k=3).metrics["top1"]
+    assert tuned.cells["all | kNN"].values[1] == [direct]
+    assert plain.cells["top-1"].difference is None
+    assert all(Image.open(out / name).width > 300 for name in ("means.png", "training.png"))
+
+    written = {path: path.stat().st_mtime_ns for path in out.glob("r*/**/*.safetensors")}
+    again = cli("study", tmp_path / "mine.yaml", "--data", clothes, "--out", out)
+    assert again.out == (out / "table.md").read_text() == summary.to_markdown()
+    assert "paper 99.5" in again.out
+    assert r"all \| kNN" in again.out
+    assert written == {path: path.stat().st_mtime_ns for path in out.glob("r*/**/*.safetensors")}
+    changed = study(write(tmp_path), ["epochs=2"], data=clothes, out=out, rows=["plain"])
+    assert "paper" not in changed.to_markdown()
+    assert str(tmp_path) not in (out / "summary.json").read_text()
+
+
+def test_intervals_are_students_and_paired():
+    ours, base = (
+        np.array([[71.0, 60], [74, 62], [70, 65]]),
+        np.array([[70.0, 58], [71, 62], [69, 61]]),
+    )
+    cell = make_cell(ours.tolist(), base.tolist(), None)
+    paired = stats.ttest_rel(ours.mean(axis=1), base.mean(axis=1)).confidence_interval()
+    assert cell.difference.interval == pytest.approx(paired)
+    alone = stats.ttest_1samp(ours.mean(axis=1), 0).confidence_interval()
+    assert cell.mean.interval == pytest.approx(alone)
+    assert make_cell([[1.0], [None]], None, None).mean is None
+    assert make_cell([[1.0]], None, None).mean.interval is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rows": {"a": {}, "b": {"vary": {"epocs": [1]}}}}, "did you mean 'epochs'"),
+        ({"recipe": None}, "needs a recipe or a model"),
+        ({"measures": {"a": {"protocol": "knn", "options": {"kk": 1}}}}, "knn has no option 'kk'"),
+        ({"measures": {"a": {"protocol": "knn", "data": "absent/data"}}}, "does not exist"),
+        ({"extend": "mine.yaml"}, "extends itself"),
+        ({"format": 2}, "upgrade trunkhub"),
+    ],
+)
+def test_a_faulty_study_is_refused_before_any_training(changes, message, clothes, tmp_path):
+    with pytest.raises(InputError, match=message):
+        study(write(tmp_path, **changes), data=clothes, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", list_studies())
+def test_every_row_of_a_bundled_study_is_a_valid_recipe(name):
+    declared, _ = load_study(name)
+    for row in declared.expanded_rows().values():
+        assert set(row.paper) <= set(declared.measures)
+        for choice in combinations(row.tune) if row.recipe else []:
+            assert load_recipe(load_recipe(row.recipe, row.overrides), choice).method.name
+
+
+def toy_data(name, root):
+    """Lay the sample's images out with as many classes and such domains as a study names."""
+    classes = {"openset-tinyimagenet": 200, "fewshot": 15}.get(name, 10)
+    each = {"openset-tinyimagenet": 5, "fewshot": 20}.get(name, 12)
+    images = trunkhub.open_data("sample").images
+    domains, lines = ("photo", "art_painting", "cartoon", "sketch"), ["path,label,domain"]
+    root.mkdir()
+    for index in range(classes * each):
+        (root / f"{index}.png").write_bytes(images.read(index))
+        lines.append(f"{index}.png,{index // each},{domains[index % 4]}")
+    (root / "data.csv").write_text("\n".join(lines))
+    return root / "data.csv"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", list_studies())
+def test_a_bundled_study_runs_at_toy_size(name, clothes, tmp_path, monkeypatch):
+    """Its last row, first fold and every measure, on a toy network."""
+    declared, _ = load_study(name)
+    small = declared.model_dump(mode="json") | {"folds": dict([*declared.folds.items()][:1])}
+    text = json.dumps(small).replace('"solver": "sgd"', '"solver": "sgd", "epochs": 1')
+    text = text.replace('"shots"', '"episodes": 2, "shots"')
+    for part, classes in (("base", "0:5"), ("val", "5:10"), ("novel", "10:15")):
+        text = text.replace(f"classes={part}", f"classes={classes}")
+    (tmp_path / "small.yaml").write_text(re.sub(r'"data": "cifar10"', '"data": "{data}"', text))
+    (tmp_path / "known").mkdir()
+    (tmp_path / "known" / "food101").symlink_to(clothes)
+    monkeypatch.setenv("TRUNKHUB_DATA", str(tmp_path / "known"))
+    last = [*declared.expanded_rows()][-1]
+    summary = study(
+        tmp_path / "small.yaml",
+        toy(epochs=1, cdl__gamma=0.1),
+        data=toy_data(name, tmp_path / "data"),
+        out=tmp_path / "out",
+        seeds=[0],
+        rows=[last],
+    )
+    assert list(summary.rows[last].cells) == list(declared.measures)
+    assert any(cell.mean for cell in summary.rows[last].cells.values())
