@@ -127,14 +127,14 @@ def measure(root: Path) -> str:
     return f"{times} | {peak:.0f} | {memory[0] - idle:.0f} | {memory[-1] - idle:.0f}"
 
 
-def rows(scratch: Path, count: int) -> None:
+def rows(scratch: Path, count: int, kinds: list[str]) -> None:
     Image.new("RGB", (8, 8)).save(stream := io.BytesIO(), "PNG")
     tiny = stream.getvalue()
     print(
         "| Source | Rows | First opening, s | Later opening, s | Epoch, s | Opening's peak, MB "
         "| Worker after a tenth, MB | Worker at the end, MB |\n" + "|---" * 8 + "|"
     )
-    for kind, size in itertools.product(WRITERS, (count // 10, count)):
+    for kind, size in itertools.product(kinds, (count // 10, count)):
         root = built(scratch, kind, size, lambda row: tiny)
         with ProcessPoolExecutor(1, SPAWN) as fresh:
             print(f"| {kind} | {size:,} | {fresh.submit(measure, root).result()} |", flush=True)
@@ -178,12 +178,13 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--photos", help="DATA with full-size JPEGs, for `reading`")
     parser.add_argument("--count", type=int, help="rows: 1,281,167 or 5,000 by default")
+    parser.add_argument("--kinds", nargs="+", choices=WRITERS, default=WRITERS, help="for `rows`")
     arguments = parser.parse_args()
     scratch = arguments.scratch / arguments.part
     shutil.rmtree(scratch / "cache", ignore_errors=True)
     os.environ["TRUNKHUB_CACHE"] = str(scratch / "cache")
     if arguments.part == "rows":
-        rows(scratch, arguments.count or 1_281_167)
+        rows(scratch, arguments.count or 1_281_167, arguments.kinds)
     elif arguments.photos:
         reading(scratch, open_data(arguments.photos).images, arguments.count or 5000)
     else:

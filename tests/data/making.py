@@ -3,6 +3,7 @@
 import io
 import json
 import tarfile
+import unicodedata
 import zlib
 
 import numpy as np
@@ -69,7 +70,8 @@ def contents_of(dataset):
     """Return {split: {file name: class}}, having checked that each row reads its own image."""
     found = {}
     for split, images in dataset.splits.items():
-        for index, path in enumerate(images.paths()):
+        for index, listed in enumerate(images.paths()):
+            path = unicodedata.normalize("NFC", listed)
             assert images.read(index) == image_for(path), path
             label = images.classes[images.labels[index]] if images.labels[index] >= 0 else None
             found.setdefault(split, {})[path.rpartition("/")[2]] = label

@@ -43,6 +43,11 @@ SAVED_AS = {
     "repeated header": CSV.replace("img/4", "path,label,split\nimg/4"),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CSV.splitlines()),
     "split spellings": CSV.replace("train", "Training").replace("test", " TEST"),
+    "other case": CSV.replace("img/", "IMG/"),
+    "macos accents": CSV.replace("é", "e\u0301"),
+    "invisible spaces": CSV.replace("NA,test", "\u200bNA\u00a0,test"),
+    "fenced": f"```csv\n{CSV}```\n",
+    "commented json": "// by me\n" + "\n".join(map(json.dumps, ROWS)),
     "json lines": "\n\n".join(map(json.dumps, ROWS)),
     "json array": json.dumps(ROWS, indent=2),
 }

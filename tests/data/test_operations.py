@@ -202,3 +202,14 @@ def test_normalise_equals_its_equation(device):
     assert difference(result.movedim(2, -1), (pixels.numpy() / 255 - mean) / std).max() < 1e-6
     assert result.dtype == torch.float32
     assert result[0].is_contiguous(memory_format=torch.channels_last)
+
+
+def test_normalise_never_reuses_memory_that_a_view_or_a_graph_still_holds():
+    def filled(level):
+        return normalise(torch.full((2, 4, 4, 3), level, dtype=torch.uint8), (0,) * 3, (1,) * 3)
+
+    weight = torch.ones((), requires_grad=True)
+    part, loss = filled(255)[1, 0].numpy(), (filled(255) * weight).sum()
+    assert not any(filled(0).any() for _ in range(3))
+    loss.backward()
+    assert (part.sum(), weight.grad) == (16, 96)

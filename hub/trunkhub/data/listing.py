@@ -13,6 +13,9 @@ SPLITS = ("train", "val", "test")
 NO_SPLIT = "none"
 """Marks an image that `embed` sees, but that is neither trained on nor scored."""
 
+_INVISIBLE = str.maketrans(
+    "\u00a0\u202f", "  ", "\u200b\ufeff"
+)  # unbreakable and zero-width spaces
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
@@ -59,7 +62,7 @@ class Listing:
 
 def split_name(word: str) -> str | None:
     """Return the split that a folder or file name stands for, if any."""
-    return _SPLIT_NAMES.get(word.strip().lower())
+    return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", word).strip().lower())
 
 
 def split_within(name: str) -> str | None:
@@ -85,5 +88,5 @@ def natural_key(text: str) -> tuple[list[str | int], str]:
 
 
 def tidy_name(text: str) -> str:
-    """Give one spelling to names that look alike: macOS stores accents as separate characters."""
-    return unicodedata.normalize("NFC", text).strip()
+    """Give one spelling to names that look alike, such as macOS's with separate accents."""
+    return unicodedata.normalize("NFC", text).translate(_INVISIBLE).strip()

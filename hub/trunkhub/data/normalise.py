@@ -1,12 +1,16 @@
 """The last step of the training pipeline, which runs on the training device."""
 
+import weakref
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 _CACHED_VALUES = 1 << 17  # as float32, these fit a core's own cache
+_spare: deque[NDArray[np.float32]] = deque(maxlen=1)
 
 
 def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
@@ -17,8 +21,7 @@ def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Te
     shift = torch.tensor([-m / s for m, s in zip(mean, std, strict=True)]).repeat(width)
     rows = pixels.reshape(-1, 3 * width)
     if pixels.is_cpu:
-        # NumPy asks Linux for huge pages; faulting in small ones costs more than the arithmetic.
-        result = torch.from_numpy(np.empty(rows.shape, np.float32))
+        result = _recycled(rows.numel()).view(rows.shape)
         step = max(1, _CACHED_VALUES // (3 * width)) * torch.get_num_threads()
         for part, source in zip(result.split(step), rows.split(step), strict=True):
             torch.addcmul(shift, part.copy_(source), scale, out=part)
@@ -26,3 +29,16 @@ def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Te
         scale, shift = (part.to(pixels.device, non_blocking=True) for part in (scale, shift))
         result = torch.addcmul(shift, rows, scale)
     return result.view(pixels.shape).movedim(-1, -3)
+
+
+def _recycled(count: int) -> Tensor:
+    """Take a dropped result's memory if it is enough: fresh pages cost more than the arithmetic."""
+    try:
+        memory = _spare.pop()
+    except IndexError:
+        memory = np.empty(0, np.float32)
+    if len(memory) < count:
+        memory = np.empty(count, np.float32)
+    lent = memory[:count]  # lives for as long as any tensor uses it
+    weakref.finalize(lent, _spare.append, memory)
+    return torch.from_numpy(lent)

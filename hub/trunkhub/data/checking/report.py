@@ -1,5 +1,6 @@
 """What `check_data` found, as a record and as text."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -79,7 +80,9 @@ class DataReport(_Record):
             ("Warnings", self.warnings),
         ):
             lines += _section(title, found)
-        return "\n".join([*lines, "", f"Contact sheet: {self.sheet or 'none'}"])
+        lines += ["", f"Contact sheet: {self.sheet or 'none'}"]
+        # A name must not reach a terminal as a command.
+        return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", line) for line in lines)
 
     def _table(self) -> Iterator[str]:
         rows = list(self.classes.items())

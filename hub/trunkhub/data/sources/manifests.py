@@ -11,7 +11,7 @@ import pyarrow as pa
 from trunkhub.data.images import IMAGE_SUFFIXES
 from trunkhub.data.listing import COLUMNS, NO_SPLIT, Listing, split_within, texts
 from trunkhub.data.sources.columns import as_split
-from trunkhub.data.sources.readers import FileReader
+from trunkhub.data.sources.readers import ListedFileReader, find_file
 from trunkhub.data.sources.tables import read_records
 from trunkhub.data.sources.tree import subfolders
 from trunkhub.errors import InputError
@@ -37,7 +37,7 @@ def list_manifests(
         for role in COLUMNS[1:]:
             joined[role] += [NO_SPLIT if role == "split" else None] * len(unlisted)
     table = pa.table({role: texts(values) for role, values in joined.items()})
-    return Listing.of(FileReader(str(root), table["path"]), table)
+    return Listing.of(ListedFileReader(str(root), table["path"]), table)
 
 
 def _read(root: Path, file: Path, label: str | None) -> Columns:
@@ -49,8 +49,8 @@ def _read(root: Path, file: Path, label: str | None) -> Columns:
         where = f"{file}, line {line}"
         if not (path := (record.get("path") or "").strip()):
             raise InputError(f"{where} has no image path; fill it in or remove the row")
-        if "\n" in path + (record.get("label") or ""):
-            raise InputError(f"{where} ends a value of several lines; is a quote left open?")
+        if re.search("[\n\0]", path + (record.get("label") or "")):
+            raise InputError(f"{where} has a line break or NUL in a value; is a quote left open?")
         if "://" in path:
             raise InputError(f"{where} gives a web address; download the images and list the files")
         paths.append(posixpath.normpath(path.replace("\\", "/")))
@@ -90,7 +90,7 @@ def _find_files(
     best, most = (0, "", ""), 0
     for cut, folder in _starts(root, file, paths, split):
         for suffix in ("",) if named else ("", ".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif"):
-            tried = (root / f"{folder}{path[cut:]}{suffix}" for path in sample)
+            tried = (find_file(root, f"{folder}{path[cut:]}{suffix}") for path in sample)
             if (hits := sum(map(os.path.isfile, tried))) > most:
                 best, most = (cut, folder, suffix), hits
         if most:

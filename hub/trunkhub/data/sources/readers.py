@@ -1,5 +1,6 @@
 """The ways of fetching one row's image file. None keeps a file open, so all survive a fork."""
 
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from trunkhub.data.listing import tidy_name
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,40 @@ class FileReader:
         path = os.path.join(self.root, self.paths[row].as_py())  # noqa: PTH118
         with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
             return stream.read()
+
+
+class ListedFileReader(FileReader):
+    """Also finds a file by a name that Windows or macOS would take for the same as its own."""
+
+    def read(self, row: int) -> bytes:
+        try:
+            return super().read(row)
+        except FileNotFoundError:
+            return find_file(Path(self.root), self.paths[row].as_py()).read_bytes()
+
+
+def find_file(root: Path, name: str) -> Path:
+    """Join a name to `root`, mending the case and accents of parts that one entry alone matches."""
+    path = root
+    for part in Path(name).parts:
+        try:
+            found = [] if (path / part).exists() else _spellings(path).get(_folded(part), [])
+        except OSError:
+            return root / name
+        path /= found[0] if len(found) == 1 else part
+    return path
+
+
+@functools.lru_cache(maxsize=4096)
+def _spellings(folder: Path) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for entry in folder.iterdir():
+        names.setdefault(_folded(entry.name), []).append(entry.name)
+    return names
+
+
+def _folded(name: str) -> str:
+    return tidy_name(name).casefold()
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,13 @@ Record = dict[str, str | None]
 
 _SEPARATORS = ",\t;| "
 _HEADER_WITHIN = 50
+# Code fences and comments. One that could be a row or a header of several columns stays.
+_REMARK = re.compile(r"^(```\w*|(#|//) [^,;|\t\n]*)$", re.MULTILINE)
 
 
 def read_records(file: Path, label: str | None) -> Iterator[tuple[int, Record]]:
     """Yield the line number and record of each row that is not empty. Values stay text."""
-    text = read_text(file)
+    text = _REMARK.sub("", read_text(file))
     if re.match(r"\s*(\[\s*)?\{", text):
         return _json_records(text, file, label)
     return _separated_records(text, file, label)
