@@ -3,7 +3,8 @@
     python benchmarks/export_embed.py FOLDER_OF_JPEGS
 
 Targets: 1.4x the loop at its best number of workers; at ten times the images, memory within 10%.
-Loading the model is timed on neither side. The memory part needs Linux.
+The loop takes batches of 8, which a CPU runs faster than larger ones. Loading the model is timed
+on neither side. The memory part needs Linux.
 """
 
 import re
@@ -43,7 +44,7 @@ def link_images(source: Path, folder: Path, count: int) -> Path:
 def timm_loop(model: torch.nn.Module, folder: Path, workers: int, out: Path) -> None:
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     images = timm.data.ImageDataset(str(folder), transform=transform)
-    loader = torch.utils.data.DataLoader(images, batch_size=16, num_workers=workers)
+    loader = torch.utils.data.DataLoader(images, batch_size=8, num_workers=workers)
     np.save(out, torch.cat([model(batch) for batch, _ in loader]).numpy())
 
 

@@ -3,6 +3,7 @@
     python benchmarks/export_speed.py DATA
 
 Targets: float32 at 1.3x eager and no slower than timm's export; int8 at 2.2x eager.
+timm's export is timed twice, which shows how large a difference is only noise.
 """
 
 import copy
@@ -34,7 +35,7 @@ def compare(name: str, data: str, work: Path, rounds: int) -> None:
         kind: load_extractor(exported(name, work, kind, data), device="cpu")
         for kind in ("float32", "int8")
     }
-    theirs = timm_session(name, work)
+    theirs, control = timm_session(name, work), timm_session(name, work)
     eager = timm.create_model(name, pretrained=True, num_classes=0).eval()
     last = copy.deepcopy(eager).to(memory_format=torch.channels_last)
     images = trunkhub.open_data(data).images
@@ -47,9 +48,10 @@ def compare(name: str, data: str, work: Path, rounds: int) -> None:
                 torch.inference_mode()(last), tensor.to(memory_format=torch.channels_last)
             ),
             "timm's ONNX": partial(theirs.run, None, {"input0": batch}),
+            "timm's ONNX again": partial(control.run, None, {"input0": batch}),
             **{kind: partial(extractor.run, batch) for kind, extractor in ours.items()},
         }
-        seconds = race(runners, rounds, calls=max(1, 8 // size))
+        seconds = race(runners, rounds, calls=max(1, 6 // size))
         print(f"\n{name}, batch {size}")
         for runner, spent in seconds.items():
             ratio = seconds["eager"] / spent

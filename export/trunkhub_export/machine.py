@@ -1,8 +1,17 @@
 """Facts about this machine that need neither PyTorch nor ONNX Runtime to be importable."""
 
 import ctypes
+import os
 import sys
 from importlib import metadata
+
+from trunkhub.hardware import usable_cores
+
+
+def compute_threads() -> int:
+    """Count the threads to compute on: `OMP_NUM_THREADS`, as for PyTorch, else the usable cores."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdecimal() and int(limit) else usable_cores()
 
 
 def count_gpus() -> int:

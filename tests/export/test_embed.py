@@ -28,15 +28,16 @@ def small_parts(monkeypatch):
 def counted(onnx_file):
     """An extractor that counts the images that it computes, and can be told when to be stopped."""
     extractor = load_extractor(onnx_file)
-    extractor.computed, extractor.limit, forward = 0, np.inf, extractor._forward
+    extractor.computed, extractor.limit, stream = 0, np.inf, extractor.stream
 
-    def counting(batch):
-        if extractor.computed >= extractor.limit:
-            raise KeyboardInterrupt
-        extractor.computed += len(batch)
-        return forward(batch)
+    def counting(images, **options):
+        for indices, features in stream(images, **options):
+            extractor.computed += len(indices)
+            yield indices, features
+            if extractor.computed >= extractor.limit:
+                raise KeyboardInterrupt
 
-    extractor._forward = counting
+    extractor.stream = counting
     return extractor
 
 
@@ -208,6 +209,7 @@ def test_several_processes_give_the_rows_of_one(onnx_file, clothes, tmp_path):
 def test_features_are_not_kept_in_memory(counted, clothes, tmp_path, small_parts):
     width = 20_000  # so that features, if they were kept, would outweigh all else
     counted._info = counted._info.model_copy(update={"outputs": {"embeddings": width}})
+    counted._solo_session = None
     counted._forward = lambda batch: [np.ones((len(batch), width), np.float32)]
     tracemalloc.start()
     try:

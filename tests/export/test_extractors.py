@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -100,28 +101,40 @@ def test_a_stream_names_an_unreadable_image_or_skips_it(extractor, photos, tmp_p
     assert_close(np.concatenate(rows), extractor([photos[0], *photos[2:]]))
 
 
-@given(st.integers(0, 70), st.integers(1, 30), st.sets(st.integers(0, 70)))
-def test_prefetching_keeps_the_order(count, batch_size, broken):
-    def prepare(index):
-        if index in broken:
-            raise UnreadableImageError(str(index))
-        return -index
+def test_cores_that_work_alone_give_the_same_stream(onnx_file, clothes, tmp_path, monkeypatch):
+    file, images = shutil.copy(onnx_file, tmp_path), trunkhub.open_data(clothes).images
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    alone, bereft = load_extractor(file), load_extractor(file)
+    indices, rows = zip(*alone.stream(images, batch_size=50), strict=True)
+    assert alone._solo_session is not None
+    assert np.concatenate(indices).tolist() == list(range(128))
+    expected = alone.run(PREPROCESSING([images.image(index) for index in range(128)]))
+    assert_close(np.concatenate(rows), expected)
+    Path(file).write_bytes(b"replaced while in use")
+    assert_close(np.concatenate([rows for _, rows in bereft.stream(images)]), expected)
 
-    batches = list(prefetch(prepare, count, batch_size, True))
-    assert all(0 < len(indices) <= batch_size for indices, _ in batches)
-    pairs = [pair for batch in batches for pair in zip(*batch, strict=True)]
+
+@given(st.integers(0, 70), st.integers(1, 30), st.integers(1, 9), st.sets(st.integers(0, 70)))
+def test_prefetching_keeps_the_order(count, batch_size, task_size, broken):
+    def work(indices):
+        return {index: -index for index in indices if index not in broken}
+
+    batches = list(prefetch(work, count, batch_size, task_size, threads=3))
+    assert all(0 < len(batch) <= batch_size for batch in batches)
+    pairs = [pair for batch in batches for pair in batch.items()]
     assert pairs == [(index, -index) for index in range(count) if index not in broken]
 
 
 def test_prefetching_runs_ahead_but_not_far():
     seen, next_batch_ready = [], threading.Event()
 
-    def prepare(index):
-        seen.append(index)
-        if index == 399:
+    def work(indices):
+        seen.extend(indices)
+        if 399 in indices:
             next_batch_ready.set()
+        return dict.fromkeys(indices)
 
-    batches = prefetch(prepare, 10**9, 200, False)
+    batches = prefetch(work, 10**9, 200, task_size=8, threads=2)
     next(batches)
     assert next_batch_ready.wait(30)
     batches.close()

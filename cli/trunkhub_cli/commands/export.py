@@ -92,7 +92,7 @@ def embed(
     out: Annotated[Path, Option(metavar="FILE", help="A .parquet or .npy file.")],
     split: Annotated[str | None, Option(help="train, val or test; else every image.")] = None,
     normalize: Annotated[bool, Option("--normalize", help="Scale to unit length.")] = False,
-    batch_size: Annotated[int, Option(help="Images in one forward pass.")] = 64,
+    batch_size: Annotated[int, Option(help="The most images in one forward pass.")] = 64,
     skip_unreadable: Annotated[
         bool, Option("--skip-unreadable", help="Leave out images that cannot be decoded.")
     ] = False,

@@ -45,7 +45,7 @@ def embed(
         out: A `.parquet` or `.npy` file.
         split: `train`, `val` or `test`; by default every image.
         normalize: Scale each embedding to unit length.
-        batch_size: Images in one forward pass.
+        batch_size: The most images in one forward pass.
         skip_unreadable: Leave out, with a warning, images that cannot be decoded.
         device: `auto` prefers GPUs. `cuda` without a working one is an error.
         tensorrt: Run an ONNX file through TensorRT.
@@ -64,14 +64,15 @@ def embed(
     info = _describe(extractor, dataset, images, normalize)
     if not overwrite:
         refuse_to_replace(path, info)
-    gpus = 0 if "cpu" in extractor.provider.lower() else count_gpus()
+    gpus = 0 if extractor.on_cpu else count_gpus()
     settings = Settings(normalize=normalize, batch_size=batch_size, skip_unreadable=skip_unreadable)
     log.info("Embedding %d images with %s on %s", len(images), extractor.name, extractor.provider)
     with open_parts(path, info, images, overwrite) as parts:
         missing = parts.missing()
         if done := len(images) - sum(len(parts.rows(start)) for start in missing):
             log.info("Resuming after %d images", done)
-        if isinstance(model, Extractor) or (nproc := min(nproc or gpus, len(missing))) <= 1:
+        processes = min(nproc or gpus, len(missing))
+        if isinstance(model, Extractor) or processes <= 1:
             compute(extractor, parts, missing, settings, "Embedding", done)
         else:
             from trunkhub.launch import launch  # which imports torch
@@ -80,7 +81,7 @@ def embed(
             source = {"model": os.fspath(model), "data": dataset.spec, "split": split}
             work = {"folder": str(parts.folder), "size": parts.size, "starts": missing}
             devices = {"gpus": gpus, "tensorrt": tensorrt}
-            launch(compute_share, nproc, **source, **work, **devices, settings=settings)
+            launch(compute_share, processes, **source, **work, **devices, settings=settings)
         _finish(path, info, parts)
     return path
 

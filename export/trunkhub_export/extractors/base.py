@@ -2,10 +2,11 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,16 +14,24 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trunkhub.data.images import ImageLike, load_image
+from trunkhub.console import log
+from trunkhub.data.images import ImageLike, UnreadableImageError, load_image
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError
+from trunkhub.hardware import usable_cores
 from trunkhub_export.extractors.prefetch import prefetch
+from trunkhub_export.machine import compute_threads
 from trunkhub_export.metadata import ExportInfo, Floats, Head, decode_head, decode_info
 
 if TYPE_CHECKING:
     from trunkhub.data.dataset import ImageSet
 
 BATCH_SIZE = 64
+_MOST_RAW_IMAGES = 16  # in a batch, as they wait in memory at their full size
+_VALUES_PER_CORE = 4 * 3 * 224 * 224  # larger passes fall out of a CPU's cache, and run slower
+_VALUES_IN_A_TASK = 2 * 3 * 224 * 224  # few enough to keep the threads level to the end
+_MOST_IN_A_TASK = 16
+_MOST_DECODERS = 16  # more would only queue for the GIL
 
 
 class Extractor(ABC):
@@ -56,6 +65,10 @@ class Extractor(ABC):
     @property
     def preprocessing(self) -> Preprocessing:
         return self._info.preprocessing
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.provider.lower().startswith("cpu")
 
     @property
     def num_features(self) -> int:
@@ -148,17 +161,54 @@ class Extractor(ABC):
     ) -> Iterator[tuple[NDArray[np.int64], Floats]]:
         if batch_size < 1:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
-        prepare = partial(self._prepare, fetch)
-        with closing(prefetch(prepare, count, batch_size, skip_unreadable)) as batches:
-            for indices, inputs in batches:
-                # Only a graph that preprocesses sees several sizes, and takes one at a time.
-                runs = [self.run(np.stack(list(same))) for _, same in groupby(inputs, np.shape)]
-                yield np.array(indices, np.int64), np.concatenate(runs)
-
-    def _prepare(self, fetch: Callable[[int], ImageLike], index: int) -> NDArray[Any]:
         if self._info.options.preprocess:
-            return np.asarray(load_image(fetch(index)))
-        return self.preprocessing([fetch(index)])[0]
+            batch_size = min(batch_size, _MOST_RAW_IMAGES)
+        solo = self._single_threaded(count)
+        threads = compute_threads() if solo else min(usable_cores(), _MOST_DECODERS)
+
+        def work(indices: range) -> dict[int, NDArray[Any]]:
+            inputs = self._prepare(fetch, indices, skip_unreadable)
+            if solo is None or not inputs:
+                return inputs
+            return dict(zip(inputs, solo._run_all(inputs.values()), strict=True))
+
+        task_size = min(
+            _MOST_IN_A_TASK, max(1, _VALUES_IN_A_TASK // prod(self.preprocessing.input_size))
+        )
+        with closing(prefetch(work, count, batch_size, task_size, threads)) as batches:
+            for ready in batches:
+                rows = np.stack(list(ready.values())) if solo else self._run_all(ready.values())
+                yield np.fromiter(ready, np.int64), rows
+
+    def _single_threaded(self, count: int) -> "Extractor | None":
+        """Return a twin for every core to run on images of its own, if that is faster here."""
+        return None
+
+    def _prepare(
+        self, fetch: Callable[[int], ImageLike], indices: range, skip_unreadable: bool
+    ) -> dict[int, NDArray[Any]]:
+        inputs, raw = {}, self._info.options.preprocess
+        for index in indices:
+            try:
+                image = fetch(index)
+                inputs[index] = (
+                    np.asarray(load_image(image)) if raw else self.preprocessing([image])[0]
+                )
+            except UnreadableImageError as error:
+                if not skip_unreadable:
+                    raise
+                log.warning("%s; skipped", error)
+        return inputs
+
+    def _run_all(self, inputs: Iterable[NDArray[Any]]) -> Floats:
+        """Run neighbours of one shape together: a graph that preprocesses sees several shapes."""
+        runs = []
+        for _, group in groupby(inputs, np.shape):
+            same = list(group)
+            fitting = max(1, _VALUES_PER_CORE * usable_cores() // same[0].size)
+            size = fitting if self.on_cpu else len(same)
+            runs += [self.run(np.stack(same[i : i + size])) for i in range(0, len(same), size)]
+        return np.concatenate(runs)
 
 
 class FileExtractor(Extractor):

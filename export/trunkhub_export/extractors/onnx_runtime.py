@@ -1,5 +1,8 @@
 """Running an ONNX file. Nothing here imports torch."""
 
+import copy
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +13,11 @@ from numpy.typing import NDArray
 from trunkhub.errors import InputError, TrunkhubError, first_line
 from trunkhub.hardware import Device
 from trunkhub_export.extractors.base import FileExtractor
-from trunkhub_export.extractors.providers import CPU, TENSORRT, open_session
+from trunkhub_export.extractors.providers import TENSORRT, open_session, open_single_threaded
+from trunkhub_export.machine import compute_threads
 from trunkhub_export.metadata import Floats, damaged
+
+_IMAGES_PER_THREAD = 8  # below this, sharing each image among the cores answers sooner
 
 
 class OnnxExtractor(FileExtractor):
@@ -28,13 +34,33 @@ class OnnxExtractor(FileExtractor):
             raise damaged(path, _cause(error)) from error
         super().__init__(path, self._session.get_modelmeta().custom_metadata_map, folder)
         self.provider = self._session.get_providers()[0]
-        self._device = ("cpu", 0) if self.provider == CPU else ("cuda", gpu)
+        self._device = ("cpu", 0) if self.on_cpu else ("cuda", gpu)
         self._input = self._session.get_inputs()[0].name
 
     @property
     def variant(self) -> str:
         # TensorRT picks its own kernels and precisions.
         return super().variant + "+tensorrt" * (self.provider == TENSORRT)
+
+    def _single_threaded(self, count: int) -> "OnnxExtractor | None":
+        # Cores that each take their own images never wait for one another or for a decoder.
+        threads = compute_threads()
+        if not self.on_cpu or threads == 1 or count < _IMAGES_PER_THREAD * threads:
+            return None
+        if (session := self._solo_session) is None:
+            return None
+        twin = copy.copy(self)
+        twin._session = session
+        return twin
+
+    @cached_property
+    def _solo_session(self) -> ort.InferenceSession | None:
+        """A second session on the file, unless that has been removed or replaced meanwhile."""
+        with suppress(Exception):
+            session = open_single_threaded(self._path)
+            if session.get_modelmeta().custom_metadata_map == self._entries:
+                return session
+        return None
 
     def _forward(self, batch: NDArray[Any]) -> list[Floats]:
         # A bound buffer is read without regard to its strides.

@@ -11,8 +11,8 @@ import onnxruntime as ort
 
 from trunkhub.console import log
 from trunkhub.errors import InputError, first_line
-from trunkhub.hardware import Device, usable_cores
-from trunkhub_export.machine import count_gpus, runtime_clash
+from trunkhub.hardware import Device
+from trunkhub_export.machine import compute_threads, count_gpus, runtime_clash
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -34,6 +34,11 @@ def open_session(
                 ) from None
             log.warning("running on the CPU, because %s; see 'trunkhub doctor'", error)
     return _session(model, [CPU])
+
+
+def open_single_threaded(model: Path) -> ort.InferenceSession:
+    """Open a CPU session that computes on the calling thread. Many may call it at once."""
+    return _session(model, [CPU], threads=1)
 
 
 class _NoProviderError(Exception):
@@ -67,15 +72,18 @@ def open_provider(model: Path | bytes, wanted: str, gpu: int = 0) -> ort.Inferen
     return session
 
 
-def _session(model: Path | bytes, providers: list[Any]) -> ort.InferenceSession:
+def _session(
+    model: Path | bytes, providers: list[Any], threads: int | None = None
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level = 3
     # The runtime's own count ignores a scheduler's limits, and pins threads to forbidden cores.
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    if limit.isdecimal() or usable_cores() < (os.cpu_count() or 1):
-        options.intra_op_num_threads = int(limit) if limit.isdecimal() else usable_cores()
+    if threads or compute_threads() < (os.cpu_count() or 1):
+        options.intra_op_num_threads = threads or compute_threads()
     # Threads that spin between runs would take the cores from the decoders.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Smaller shares of work, taken as threads come free, so that a busy core holds up no other.
+    options.add_session_config_entry("session.dynamic_block_base", "4")
     source = model if isinstance(model, bytes) else str(model)
     return ort.InferenceSession(source, options, providers, enable_fallback=False)
 

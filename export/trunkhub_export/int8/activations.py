@@ -97,4 +97,5 @@ class Histogram:
         steps = (highs - lows[:, None]) / LEVELS
         errors = below[:, None] + above + self._counts.sum() * steps**2 / 12
         best = np.unravel_index(errors.argmin(), errors.shape)
-        return Grid(float(steps[best]), round(-lows[best[0]] / steps[best]))
+        scale = float(steps[best])
+        return Grid(scale, round(-float(lows[best[0]]) / scale))

@@ -74,7 +74,7 @@ class Moments:
             spans = [
                 (taps - 1) * gap + 1 for taps, gap in zip(layer.weight.shape[2:], gaps, strict=True)
             ]
-            every = sliding_window_view(values, spans, (2, 3))  # type: ignore[call-overload]
+            every = sliding_window_view(values, spans, (2, 3))
             windows = np.moveaxis(every[:, :, ::down, ::across, :: gaps[0], :: gaps[1]], 1, 3)
             places = windows.shape[:3]
         total = int(np.prod(places))
