@@ -44,6 +44,7 @@ def result(extractor, clothes):
 def changed(result, weights, *, data=None, **fields):
     if data:
         fields["data"] = result.data.model_copy(update={"name": data, "fingerprint": data})
+        fields["outcomes"] = result.outcomes.model_copy(update={"cases": data})
     return result.model_copy(update={"weights_hash": weights, "model": weights, **fields})
 
 

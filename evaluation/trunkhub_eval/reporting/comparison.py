@@ -102,7 +102,7 @@ def generalisation(entries: list[Entry], groups: list[Group]) -> Generalisation 
             group
             for group in groups
             if group.first.protocol == "transfer"
-            and group.first.data.name != home.first.data.name
+            and _scored_images(group) != _scored_images(home)
             and group.first.settings.get("split") == home.first.settings.get("split")
         ]
         covered = Counter(i for g in away for i, r in enumerate(g.results) if r and home.results[i])
@@ -113,6 +113,11 @@ def generalisation(entries: list[Entry], groups: list[Group]) -> Generalisation 
             ]
             return Generalisation(home, [g.first.data.name for g in shared], points)
     return None
+
+
+def _scored_images(group: Group) -> str:
+    """Names do not tell sets apart: two halves of one source may share theirs."""
+    return group.first.outcomes.cases if group.first.outcomes else group.first.data.fingerprint
 
 
 def _top1(group: Group, column: int) -> float:

@@ -41,7 +41,11 @@ class Entry:
     @property
     def runtime(self) -> str:
         first = self.results[0]
-        return f"{first.runtime} {first.variant}".strip()
+        return (
+            first.runtime
+            if first.variant in ("", "float32")
+            else f"{first.runtime} {first.variant}"
+        )
 
 
 def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list[Entry]:

@@ -66,6 +66,9 @@ def plot_curves(entries: list[Entry]) -> dict[str, str]:
                 rows = rows[:: -1 - len(rows) // _CURVE_POINTS][::-1]
                 steps, values = ([row[name] for row in rows] for name in ("step", key))
                 axes.plot(steps, values, color=entry.colour, marker="." if len(rows) < 30 else "")
+        low, high = axes.dataLim.intervaly
+        if 0 < 30 * low < high < np.inf:  # such as the losses of different methods
+            axes.set_yscale("log")
         if axes.lines:
             plots[label] = _svg(axes)
     return plots
