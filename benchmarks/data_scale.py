@@ -146,8 +146,13 @@ def reading(scratch: Path, photos: ImageSet, count: int) -> None:
         return contents[:2] + b"\xff\xfe\x00\x06" + row.to_bytes(4) + contents[2:]
 
     roots = {kind: built(scratch, kind, count, distinct) for kind in WRITERS}
+    for root in roots.values():
+        open_data(root)  # indexes and packs
     with ProcessPoolExecutor(1, SPAWN) as fresh:
-        list(fresh.map(open_data, roots.values()))  # indexes and packs
+        fresh.submit(read_shuffled, roots, count).result()
+
+
+def read_shuffled(roots: dict[str, Path], count: int) -> None:
     before = megabytes()
     sources = {kind: open_data(root).images for kind, root in roots.items()}
     rates: dict[tuple[str, str], list[float]] = {}

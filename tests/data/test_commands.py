@@ -64,6 +64,16 @@ def test_check_passes_real_images_and_draws_them(clothes, tmp_path):
     assert len({tile.tobytes() for tile in tiles}) == 7
 
 
+def test_the_sheet_shows_a_recipes_views(faulty, tmp_path, cli):
+    write(tmp_path, {"grey.yaml": "extend: ce-tiny\naugment: {greyscale: 1}\n"})
+    sheet = tmp_path / "sheet.png"
+    outcome = cli("data", "check", faulty, "--recipe", tmp_path / "grey.yaml", "--sheet", sheet)
+    assert outcome.code == 0, outcome.err
+    coloured = np.ptp(np.asarray(Image.open(sheet)), axis=2).any(axis=0)
+    assert coloured[:134].any()
+    assert not coloured[134:].any()
+
+
 def test_check_finds_a_group_in_two_splits(tmp_path):
     text = "path,label,split,group\n1.png,a,train,p\n2.png,a,test,p\n3.png,a,test,q\n"
     report = check_data(write(write(tmp_path, ["1.png", "2.png", "3.png"]), {"all.csv": text}))

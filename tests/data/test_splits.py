@@ -102,6 +102,7 @@ def test_leaving_one_domain_out(root, others, sources):
 def test_a_narrowed_data_set_narrows_further(root):
     dataset = open_data(open_data(root, classes="1:"), classes=[0], domains=["photo"])
     assert set(dataset.images.paths()) == {f"photo/bee/{n}.png" for n in range(5)}
+    assert open_data(root, classes=":2").name != open_data(root, classes="2:").name
     assert str(root) not in dataset.name + "".join(dataset.notes)
 
 

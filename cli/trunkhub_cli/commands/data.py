@@ -19,6 +19,10 @@ def check(
         Path | None,
         typer.Option(metavar="FILE", help="Where to draw the contact sheet; else in the cache."),
     ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option("--recipe", metavar="RECIPE", help="Draw the views that this recipe makes."),
+    ] = None,
     size: Annotated[
         int | None, typer.Option(metavar="PIXELS", help="The side of the sheet's views.")
     ] = None,
@@ -30,7 +34,13 @@ def check(
     """Count classes; find unreadable files, duplicates, conflicting labels and leaks."""
     from trunkhub.data import check_data
 
-    report = check_data(data, sheet=sheet, size=size)
+    augment = None
+    if recipe is not None:
+        from trunkhub_train import load_recipe
+
+        chosen = load_recipe(recipe)
+        augment, size = chosen.augment, chosen.image_size if size is None else size
+    report = check_data(data, sheet=sheet, augment=augment, size=size)
     typer.echo(report.model_dump_json() if json else report)
     if strict and not report.ok:
         raise typer.Exit(1)

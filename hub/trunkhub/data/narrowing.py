@@ -1,5 +1,7 @@
 """Narrowing a data set to some classes or domains, or leaving one domain out."""
 
+import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -40,7 +42,8 @@ def _keep_classes(dataset: Dataset, text: str) -> Dataset:
         name: tuple(label for label in members if label in kept)
         for name, members in dataset.class_sets.items()
     }
-    ending = text if text in sets else f"{len(kept)}-classes"
+    which = hashlib.sha256(json.dumps(kept).encode()).hexdigest()[:4]  # tells two halves apart
+    ending = text if text in sets else f"{len(kept)}-classes-{which}"
     note = f"Narrowed to {len(kept)} of {len(dataset.classes)} classes."
     narrowed = _changed(dataset, keep, ending, note)
     return replace(narrowed, class_sets={name: names for name, names in sets.items() if names})

@@ -26,7 +26,7 @@ def check_data(
     data: PathLike | Dataset,
     *,
     sheet: PathLike | None = None,
-    augment: Augment = _TWO_VIEWS,
+    augment: Augment | None = None,
     size: int | None = None,
 ) -> DataReport:
     """Count classes; find unreadable files, duplicates, conflicting labels and leaks.
@@ -53,7 +53,7 @@ def check_data(
         for members in find_copies(signatures)
     ]
     if len(readable):
-        draw_sheet(images.subset(readable), target, augment, size)
+        draw_sheet(images.subset(readable), target, augment or _TWO_VIEWS, size)
     counts = {name: _counts(part.labels, part.classes) for name, part in dataset.splits.items()}
     return DataReport(
         name=dataset.name,
