@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import timm
@@ -86,6 +87,8 @@ def test_a_file_laid_over_a_timm_name_is_checked_too(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
+        ("test_vit", {}),
+        ("test_nfnet", {"num_classes": 0}),
         ("test_vit", {"num_classes": 0, "global_pool": "avg"}),
         ("test_vit", {"features_only": True, "img_size": 64}),
         ("test_efficientnet", {"features_only": True}),
@@ -110,6 +113,23 @@ def test_other_families_adapt_as_in_timm(tmp_path, name, options):
         seeded(trunkhub.create_model, tmp_path / "m", True, **options),
         seeded(timm.create_model, f"local-dir:{tmp_path / 'm'}", True, **options),
     )
+
+
+def test_threads_load_without_disturbing_each_other(model_folder, tmp_path):
+    broken = shutil.copytree(model_folder, tmp_path / "broken")
+    edit_weights(broken, lambda state: {k: v for k, v in state.items() if k != "bn1.bias"})
+    with ThreadPoolExecutor(4) as pool:
+        loads = [
+            pool.submit(trunkhub.create_model, folder, True, num_classes=0)
+            for folder in (model_folder, broken) * 6
+        ]
+    assert [type(load.exception()) for load in loads] == [type(None), InputError] * 6
+
+
+def test_no_random_number_is_drawn_for_stored_weights(model_folder):
+    before = torch.get_rng_state()
+    trunkhub.create_model(model_folder, True, num_classes=0)
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_changed_or_damaged_weights_are_refused(model_folder):
@@ -211,6 +231,7 @@ def test_what_is_not_on_the_hub(hub, client, name, words):
         ({"model_args": [1]}, "model_args"),
         ({"num_classes": "4"}, "num_classes"),
         ({"pretrained_cfg": {"unheard_of": 1}}, "unheard_of"),
+        ({"pretrained_cfg": {"custom_load": True}}, "custom_load"),
         ({"pretrained_cfg": None}, "pretrained_cfg"),
         ({"trunkhub": {"format": 99}}, "upgrade trunkhub"),
         ({"trunkhub": {"format": 1}}, "damaged"),

@@ -95,7 +95,7 @@ class ArplConvNet(nn.Module):
         return taken
 
     def forward_features(self, x: Tensor) -> Tensor:
-        if self.grad_checkpointing and not torch.jit.is_scripting():
+        if self.grad_checkpointing and not torch.jit.is_scripting():  # type: ignore[attr-defined]
             return checkpoint_seq(self.stages, x)
         return self.stages(x)
 

@@ -1,5 +1,8 @@
 """timm's networks with stems that keep the resolution, for images of 32 to 84 pixels."""
 
+# timm is not type-checked, so its classes count as Any.
+# mypy: allow-subclassing-any
+
 from typing import Any
 
 from timm.layers import ClassifierHead

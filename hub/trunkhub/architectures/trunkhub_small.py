@@ -1,5 +1,7 @@
 """timm's entry points. timm groups models by file name, hence `module="trunkhub_small"`."""
 
+# mypy: allow-untyped-decorators
+
 from typing import Any
 
 from timm.layers import BatchNormAct2d, create_conv2d

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from huggingface_hub import EvalResult, ModelCardData
+from huggingface_hub.repocard_data import EvalResult, eval_results_to_model_index
 
 from trunkhub.cards.document import UNKNOWN_LICENSE, Card, digest
 from trunkhub.cards.evidence import Evidence
@@ -116,4 +116,4 @@ def _model_index(name: str, results: list[Result]) -> Any:
         for metric, value in result.metrics.items()
         if value is not None and math.isfinite(value)
     ]
-    return scores and ModelCardData(model_name=name, eval_results=scores).to_dict()["model-index"]
+    return scores and eval_results_to_model_index(name, scores)

@@ -46,7 +46,7 @@ def render_model(evidence: Evidence, place: Place, license: str) -> str:
         place=place,
         license=license,
         methods=method_facts(provenance.methods),
-        data=data_facts(provenance.data and provenance.data.name),
+        data=data_facts(provenance.data.name if provenance.data else None),
         preprocessing=_preprocessing(config),
         needs_import=bool(OWN_ARCHITECTURES.fullmatch(config["architecture"].partition(".")[0])),
         onnx=_snippet_export(evidence),
@@ -130,7 +130,8 @@ def _export_rows(evidence: Evidence) -> list[dict[str, Any]]:
             and all(check.settings.get(key) == value for key, value in record.options.items())
         ]
         own = [check for check in own if check.settings.get("file") == path.name] or own
-        rows += [{"file": path.name, "options": record.options, "check": c} for c in own or [None]]
+        row = {"file": path.name, "options": record.options, "check": None}
+        rows += [row | {"check": check} for check in own] or [row]
     paired = [row["check"] for row in rows]
     return rows + [
         {"file": None, "options": check.settings, "check": check}

@@ -33,6 +33,8 @@ def write_card(model: PathLike, *, out: PathLike | None = None, license: str | N
     """
     chosen = check_license(license)
     ref = resolve_model(model, needs_weights=False)
+    if ref.kind == "export" and ref.folder:
+        ref = resolve_model(ref.folder)
     path = output_file(out, ".md") if out is not None else _usual_place(ref)
     old = read_card(path)
     if ref.entry and not ref.entry.weights:

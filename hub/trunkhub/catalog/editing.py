@@ -3,6 +3,7 @@
 import hashlib
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import yaml
 from filelock import FileLock
@@ -40,7 +41,8 @@ def _with_entry(path: Path, entry: Entry) -> str:
     entries = {old.name: old for old in read_entries(path)}
     wanted = list((entries | {entry.name: entry}).values())
     text = path.read_text(encoding="utf-8-sig").rstrip("\n") + "\n"
-    models = next(node for key, node in yaml.compose(text).value if key.value == "models")
+    root: Any = yaml.compose(text)
+    models = next(node for key, node in root.value if key.value == "models")
     if entries and not models.flow_style:
         lines = text.splitlines(keepends=True)
         items = dict(zip(entries, models.value, strict=True))

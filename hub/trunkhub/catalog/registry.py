@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from timm.models import PretrainedCfg, _registry
@@ -12,6 +13,7 @@ import trunkhub.architectures  # noqa: F401
 from trunkhub.catalog.entries import SOURCE, Entry
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.console import log
+from trunkhub.formats.model_folder import WEIGHTS
 
 _SETTABLE = {field.name for field in fields(PretrainedCfg)} - {"url", "file", "state_dict"}
 _registered: set[str] = set()
@@ -44,6 +46,10 @@ def _register(entry: Entry) -> None:
     stored = {key: value for key, value in entry.pretrained_cfg.items() if key in _SETTABLE}
     config = replace(PretrainedCfg(**stored), architecture=architecture, tag=tag, source=SOURCE)
     config.license, config.description = entry.license, entry.description
+    if entry.weights and entry.weights.startswith("hf-hub:"):
+        config.hf_hub_id = entry.weights.removeprefix("hf-hub:")
+    elif entry.weights:
+        config.file = str(Path(entry.weights, WEIGHTS))
     _registry._model_pretrained_cfgs[entry.name] = config
     _registry._model_with_tags[architecture].append(entry.name)
     if entry.weights:

@@ -78,8 +78,8 @@ def import_checkpoint(
     preprocessing = _preprocessing(model, METHODS.get(method or ""), image_size, mean, std)
     path = download_checkpoint(download) if download else Path(checkpoint).expanduser()
     state, found_at = _read(path, model, method, prefix, head)
-    given = {"method": method, "prefix": prefix, "head": head, "model_args": arguments}
-    given |= {"image_size": image_size, "mean": mean, "std": std}
+    given: dict[str, Any] = {"method": method, "prefix": prefix, "head": head}
+    given |= {"model_args": arguments, "image_size": image_size, "mean": mean, "std": std}
     url = download.url if download else None
     provenance = Provenance(
         name=entry.name if entry else f"{arch}.{method or _tag(path)}",

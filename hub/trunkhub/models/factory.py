@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 import timm
@@ -13,6 +14,7 @@ from trunkhub.catalog.registry import register_catalog
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
 from trunkhub.formats.model_folder import stored_weights_hash
+from trunkhub.models.blank import skipping_draws
 from trunkhub.models.downloads import explained
 from trunkhub.models.resolver import ModelRef, resolve_model
 from trunkhub.models.stored import Stored, fetch
@@ -90,15 +92,16 @@ def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
 
 
 def _load(stored: Stored, kwargs: dict[str, Any]) -> nn.Module:
-    # hashlib lets go of the interpreter, so hashing runs while timm initialises the layers.
+    architecture, exact = stored.config["architecture"], stored.provenance is not None
+    # hashlib lets go of the interpreter, so hashing runs while timm builds the layers.
     with ThreadPoolExecutor(1) as pool, watch_loading() as mismatch:
         hashing = pool.submit(stored_weights_hash, stored.weights) if stored.hashes else None
         try:
-            model = _build(stored, True, kwargs)
+            with skipping_draws(kwargs) if exact else nullcontext():
+                model = _build(stored, True, kwargs)
         finally:
             if hashing:  # a changed file explains a failure better than its symptoms do
                 stored.check_hash(hashing.result())
-    architecture, exact = stored.config["architecture"], stored.provenance is not None
     check_complete(mismatch, model, stored.label, architecture, kwargs, exact=exact)
     return model
 

@@ -69,7 +69,9 @@ def fetch(ref: ModelRef, *, weights: bool, cache_dir: PathLike | None = None) ->
         folder, label, hub_id = path.parent, ref.timm_name, pinned(ref.location, path)
     config = read_config(folder, label)
     provenance = provenance_of(config, label)
-    hashes = frozenset(filter(None, (r and r.weights_hash for r in (provenance, ref.entry))))
+    if provenance and config.get("pretrained_cfg", {}).get("custom_load"):
+        raise InputError(f"{CONFIG} of {label} sets custom_load, which bypasses checks; remove it")
+    hashes = frozenset(r.weights_hash for r in (provenance, ref.entry) if r and r.weights_hash)
     if weights and hub_id:
         try:
             download(hub_id, WEIGHTS, cache_dir)

@@ -16,6 +16,8 @@ from trunkhub.errors import InputError
 _POOLING = ("fc_norm.", "norm.", "attn_pool.")
 """Layers that a transformer gains or loses with another `global_pool`."""
 
+_this_thread = threading.local()
+
 
 @dataclass
 class Mismatch:
@@ -30,23 +32,33 @@ def watch_loading() -> Iterator[Mismatch]:
     timm builds, renames keys, loads and wraps in one call and drops that report. Comparing names
     afterwards would miss the renaming, and loading twice would double the cost.
     """
-    mismatch, thread = Mismatch(), threading.get_ident()
+    mismatch = Mismatch()
     handles: dict[nn.Module, RemovableHandle] = {}
 
     def record(_: nn.Module, keys: Any) -> None:
         mismatch.missing.update(keys.missing_keys)
         mismatch.unexpected.update(keys.unexpected_keys)
 
-    def watch(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-        if threading.get_ident() == thread and parent not in handles:
-            handles[parent] = parent.register_load_state_dict_post_hook(record)
+    def watch(module: nn.Module) -> None:
+        if module not in handles:
+            handles[module] = module.register_load_state_dict_post_hook(record)
 
+    outer, _this_thread.watch = getattr(_this_thread, "watch", None), watch
     try:
-        with register_module_module_registration_hook(watch):
-            yield mismatch
+        yield mismatch
     finally:
+        _this_thread.watch = outer
         for handle in handles.values():
             handle.remove()
+
+
+def _on_new_child(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    if watch := getattr(_this_thread, "watch", None):
+        watch(parent)
+
+
+# Once and for good: adding or removing a hook would break a thread that is building a module.
+register_module_module_registration_hook(_on_new_child)
 
 
 def check_complete(
@@ -59,6 +71,8 @@ def check_complete(
     exact: bool,
 ) -> None:
     """Refuse a backbone with tensors that were not loaded or, if `exact`, with some left over."""
+    if not (mismatch.missing or mismatch.unexpected):
+        return
     head = _head_prefixes(model, architecture)
     if options.get("global_pool") is not None:
         head += _POOLING

@@ -26,8 +26,9 @@ def join_notes(local: Card, remote: Card) -> Card:
             metadata["tags"] += [tag for tag in ours["tags"] if tag not in theirs["tags"]]
         for key in (key for key in ours if key != "tags" and ours[key] != metadata[key]):
             log.warning("The card on the Hub has another '%s'; it stays", key)
-    if remote.block_was_edited:
-        log.warning("Edits between the card's markers stay only in the repository's history")
+    for card, place in ((local, "in the folder"), (remote, "on the Hub")):
+        if card.block_was_edited:
+            log.warning("Edits between the markers of the card %s are not carried over", place)
     if remote.stamps.get(_TEXT) == _text_digest(remote) and (local.before or local.after):
         return Card(metadata, before=local.before, after=local.after)
     known = {*_paragraphs(remote.before), *_paragraphs(remote.after)}

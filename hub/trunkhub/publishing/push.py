@@ -182,8 +182,10 @@ def _obsolete(repository: Repository, head: Revision, draft: _Draft) -> tuple[st
     stale = tuple(n for n in head.files if describes_weights(n) and n not in draft.uploads)
     if not stale or (path := repository.download(CONFIG, head.commit)) is None:
         return ()
-    where = f"hf-hub:{repository.name}"
-    earlier = provenance_of(read_config(path.parent, where), where)
+    try:
+        earlier = provenance_of(read_config(path.parent), repository.name)
+    except InputError:  # then nothing shows whose files they are
+        return ()
     return stale if earlier and earlier.weights_hash != draft.evidence.weights_hash else ()
 
 

@@ -92,7 +92,7 @@ class Repository:
 
         def ask() -> str | None:
             additions = [CommitOperationAdd(name, file.content) for name, file in files.items()]
-            operations = [*additions, *map(CommitOperationDelete, removed)]
+            operations = additions + [CommitOperationDelete(name) for name in removed]
             try:
                 return self._api.create_commit(
                     self.name, operations, commit_message=message, parent_commit=parent
