@@ -54,14 +54,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--page", type=Path, help="a Markdown page whose table to replace")
     options = parser.parse_args()
     show_logs()
-    extractors = {model: both_runtimes(model) for model in MODELS}
+    extractors = {model: both_runtimes(model) for model in options.models}
     titles = [title for _, metrics in PROTOCOLS for title in metrics.values()]
     rows, gaps = [["Data", "Model", *titles, "ONNX gap"], ["---"] * (len(titles) + 3)], []
     for name in options.sets:
-        for model in MODELS:
+        for model in options.models:
             eager, onnx = (measure(one, options.folder / name) for one in extractors[model])
             pairs = [
                 (a, b, m) for (a, m), (b, _) in zip(eager, onnx, strict=True) if m in a.intervals

@@ -53,7 +53,7 @@ def objective(weight: Floats, bias: Floats, data: Labelled, penalty: float) -> f
 def optimum(data: Labelled, penalty: float) -> float:
     """scikit-learn from zero to convergence in float64. Centring only helps it get there."""
     centred = (data[0] - data[0].mean(axis=0, dtype=np.float64), data[1])
-    peer = LogisticRegression(C=1 / penalty, tol=1e-6, max_iter=10_000).fit(*centred)
+    peer = LogisticRegression(C=1 / penalty, tol=1e-8, max_iter=10_000).fit(*centred)
     return objective(peer.coef_, peer.intercept_, centred, penalty)
 
 
@@ -72,6 +72,9 @@ def compare(model: str, train: ImageSet, test: ImageSet, gpu: bool) -> bool:
         "scikit-learn": (peer.coef_, peer.intercept_, 1 / peer.C),
     }
     print(f"{model}: {len(fit[1])} x {scored.shape[1]} to fit, {len(train.classes)} classes")
+    print(
+        f"  {seconds[0]:.2f} s against {seconds[1]:.2f} s; now solving to convergence", flush=True
+    )
     optima = {penalty: optimum(both, penalty) for penalty in {ours.penalty, 1 / peer.C}}
     accuracies, excesses = [], []
     for (name, (weight, bias, penalty)), took in zip(fits.items(), seconds, strict=True):

@@ -32,7 +32,9 @@ def test_the_papers_penalties():
 
 
 @pytest.mark.parametrize("backend", BACKENDS, ids=str)
-@pytest.mark.parametrize(("count", "width"), [(300, 12), (40, 48)], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    ("count", "width"), [(300, 12), (40, 48), (40, 34)], ids=["tall", "wide", "between"]
+)
 @pytest.mark.parametrize("penalty", [1e-4, 0.1, 1e3])
 def test_the_refit_reaches_the_optimum(blobs, backend, count, width, penalty):
     x, y = blobs(count, width, 4)

@@ -29,10 +29,11 @@ class Classifier:
 class Axes:
     """The principal axes of some features. With N < D only those N matter to a fit."""
 
-    def __init__(self, features: Floats, backend: Backend = NUMPY) -> None:
+    def __init__(self, features: Floats, backend: Backend = NUMPY, *, later: int = 0) -> None:
+        """If `later` more samples would fill the space, keep all D axes, to serve those too."""
         self.backend, xp = backend, backend.xp
         count, width = features.shape
-        self.complete = count > width
+        self.complete = count + later > width
         self._mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         if self.complete:
             scatter = sum(block.T @ block for _, block in self._centred(features))

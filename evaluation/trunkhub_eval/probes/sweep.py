@@ -40,7 +40,7 @@ def sweep(
     Penalties fall in equal ratios. Of equally accurate ones the strongest wins. A class without
     images to fit is never predicted.
     """
-    axes = Axes(train[0], backend)
+    axes = Axes(train[0], backend, later=len(val[0]))
     classes, labels = np.unique(train[1], return_inverse=True)
     coordinates, held_out = axes.project(train[0]), axes.project(val[0])
 
