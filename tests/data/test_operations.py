@@ -24,7 +24,7 @@ DRAWS = Draws(0, 0, 0, np.arange(SAMPLES))
 
 
 def alike(ours, theirs):
-    return stats.ks_2samp(ours, theirs).pvalue > 1e-3
+    return stats.ks_2samp(ours, theirs, method="asymp").pvalue > 1e-3
 
 
 def enhanced(kind):

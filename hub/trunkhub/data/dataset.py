@@ -149,7 +149,7 @@ class Dataset:
             found = f"only the class {self.classes[0]!r}" if self.classes else "no labels"
             raise InputError(
                 f"{self.name} has {found}, but two classes or more are needed; "
-                "keep each class's images in a folder of its own"
+                "keep each class in a folder of its own, or name a label column with ::label="
             )
         images = self.split(name)
         if len(missing := np.flatnonzero(images.labels == UNLABELLED)):

@@ -28,7 +28,7 @@ def list_by_folders(reader: Reader, paths: pa.Array, pattern: str | None = None)
                 place["split"] = NO_SPLIT
     stray = np.array([place.get("split") == NO_SPLIT for place in places])[encoded.indices]
     if stray.any():
-        message = "%d images outside the %s folders, such as %s, belong to no split"
+        message = "%d images outside the %s folders, such as %s, are in no split (see ::folders=)"
         log.warning(message, stray.sum(), "/".join(roles), paths[stray.argmax()].as_py())
 
     def column(role: str) -> pa.Array | None:
