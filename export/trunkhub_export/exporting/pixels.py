@@ -73,8 +73,9 @@ class Pixels(nn.Module):
         places = torch.arange(want, device=images.device) + start
         if not self.pads:
             return images.index_select(axis, places)
-        inside = ((places >= 0) & (places < have)).view([want] + [1] * (3 - axis))
-        return torch.where(inside, images.index_select(axis, places % have), self.fill)
+        inside = (places >= 0) & (places - have < 0)  # not every operator takes a symbolic size
+        taken = images.index_select(axis, places * inside.long())
+        return torch.where(inside.view([want] + [1] * (3 - axis)), taken, self.fill)
 
 
 def _rounded(numerator: int, denominator: int) -> int:
