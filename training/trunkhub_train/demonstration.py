@@ -12,12 +12,13 @@ from trunkhub_train.training import train
 
 _RECIPES = {"SupDCL": "supdcl-tiny", "CDL": "cdl-tiny"}
 # Clothes are centred and upright, so they want gentler crops and fewer epochs than photographs.
-_SHORTER = (
-    "epochs=8",
-    "augment.scale=[0.8, 1]",
-    "validation.every=2",
-    "schedule.warmup_epochs=0.5",
-)
+_SHORTER = {
+    "epochs": 6,
+    "batch_size": 64,
+    "augment": {"scale": [0.85, 1], "jitter": 0},
+    "schedule.warmup_epochs": 0.3,
+    "validation.every": 2,
+}
 
 
 @dataclass(frozen=True)
