@@ -162,6 +162,7 @@ def test_list_and_info(cli, model_folder, measure):
         ("format: 1\nmodels:\n\t- x", "line 3"),
         ("format: 1\nmodels: [{name: untagged, recipe: r}]", "architecture.tag"),
         ("format: 1\nmodels: [{name: a.b, wieghts: w}]", "wieghts"),
+        ("format: 1\nmodels: [{name: a.b, description: 2025-13-01}]", "month"),
         ("format: 1\nmodels: [{name: a.b}]", "give its 'weights'"),
         ("format: 1\nmodels: [{name: a.b, weights: 'hf-hub:b'}]", "owner/name"),
         ("format: 1\nmodels: [{name: a.b, recipe: r}, {name: a.b, recipe: s}]", "twice"),
@@ -189,6 +190,15 @@ def test_registering_keeps_comments_and_other_entries(tmp_path, indent, newline)
         Entry(name="a.three", weights="hf-hub:o/three@1"),
     ]
     assert all(f"# {words}" in path.read_text() for words in ("The", "to train", "stays", "short"))
+
+
+@pytest.mark.parametrize("models", ["models:", "models: []", "models: []  # none yet"])
+def test_the_first_entry_keeps_the_files_comments(tmp_path, models):
+    path, entry = tmp_path / "team.yaml", Entry(name="a.one", weights="hf-hub:o/one@1")
+    path.write_text(text := f"# The team's\nformat: 1\n{models}\n# Ask before removing one.\n")
+    register_entry(path, entry, "o/one")
+    assert read_entries(path) == [entry]
+    assert path.read_text().count("#") == text.count("#")
 
 
 def test_push_registers_a_pinned_entry(hub, client, model_folder, measure, tmp_path):
@@ -225,3 +235,11 @@ def test_a_namespace_is_a_catalog_offline_too(hub, client, model_folder):
         listed = client("list", "clothes", "--json", **environment)
         assert [row["license"] for row in json.loads(listed.out)["models"]] == ["mit"]
         assert ("last listing" if offline else "Left hf-hub:acme/broken out") in listed.err
+
+
+def test_a_name_that_two_repositories_would_share_means_neither(hub, client, model_folder):
+    for name in ("clothes", "resnet18.clothes", "shoes"):
+        client("push", model_folder, f"acme/{name}")
+    listed = client("list", "resnet18.*es", "--json", TRUNKHUB_CATALOG="hf-hub:acme")
+    assert [row["name"] for row in json.loads(listed.out)["models"]] == ["resnet18.shoes"]
+    assert listed.err.count("another is resnet18.clothes too") == 2

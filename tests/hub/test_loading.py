@@ -207,7 +207,10 @@ def test_a_repository_that_trunkhub_did_not_make(hub, client, model_folder):
     files = files_of(model_folder)
     hub.add("acme/old", {"config.json": files["config.json"], "pytorch_model.bin": files["w"]})
     code = "import trunkhub; print(trunkhub.create_model('hf-hub:acme/old', True).fc.bias.tolist())"
-    assert json.loads(client(code=code).out) == torch.load(model_folder / "w")["fc.bias"].tolist()
+    for offline in (0, 1):
+        outcome = client(code=code, HF_HUB_OFFLINE=offline)
+        assert outcome.code == 0, outcome.err
+        assert json.loads(outcome.out) == torch.load(model_folder / "w")["fc.bias"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -233,6 +233,22 @@ def test_a_plain_timm_folder_gets_its_hash_recorded(hub, push, model_folder):
     assert published["model_args"] == config["model_args"]
 
 
+def test_a_plain_config_forgets_where_its_weights_came_from(hub, client, push, model_folder):
+    stored = json.loads((model_folder / "config.json").read_text())["pretrained_cfg"]
+    source = {"custom_load": True, "hf_hub_filename": "w.npz", "file": str(model_folder / "w.npz")}
+    edit_config(model_folder, trunkhub=None, pretrained_cfg=stored | source)
+    assert push().code == 0
+    assert json.loads(hub.repos[REPO].files["config.json"])["pretrained_cfg"] == stored
+    loaded = client(code=f"import trunkhub; trunkhub.create_model('hf-hub:{REPO}', True)")
+    assert loaded.code == 0, loaded.err
+
+
+def test_a_config_that_a_hash_would_break_is_not_published(hub, push, model_folder):
+    (model_folder / "config.json").write_text('{"architecture": "resnet18", "num_classes": 4}')
+    assert_refused(push(), "old layout", "trunkhub import")
+    assert hub.requests == []
+
+
 def fresh(*command, environment, **options):
     return subprocess.run(
         [sys.executable, *map(str, command)],

@@ -43,12 +43,18 @@ def _with_entry(path: Path, entry: Entry) -> str:
     text = path.read_text(encoding="utf-8-sig").rstrip("\n") + "\n"
     root: Any = yaml.compose(text)
     models = next(node for key, node in root.value if key.value == "models")
-    if entries and not models.flow_style:
+    item = yaml.safe_dump([plain(entry)], sort_keys=False, allow_unicode=True, width=100)
+    if not entries:  # `models:` or `models: []`
+        before, after = text[: models.start_mark.index], text[models.end_mark.index :]
+        comment, _, rest = after.partition("\n")
+        spliced = f"{before.rstrip(' ')}{comment}\n{textwrap.indent(item, '  ')}{rest}"
+        if _holds(spliced, wanted):
+            return spliced
+    elif not models.flow_style:
         lines = text.splitlines(keepends=True)
         items = dict(zip(entries, models.value, strict=True))
         end = _end_line(items.get(entry.name, models.value[-1]))
         start = items[entry.name].start_mark.line if entry.name in items else end
-        item = yaml.safe_dump([plain(entry)], sort_keys=False, allow_unicode=True, width=100)
         lines[start:end] = [textwrap.indent(item, " " * models.start_mark.column)]
         if _holds("".join(lines), wanted):
             return "".join(lines)

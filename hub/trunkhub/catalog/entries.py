@@ -126,7 +126,7 @@ def read_entries(path: Path) -> list[Entry]:
     """Read a catalog file. Folders stay as they were written."""
     try:
         content = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, ValueError, yaml.YAMLError) as error:  # ValueError: an impossible date
         mark = getattr(error, "problem_mark", None)
         place = f" (line {mark.line + 1})" if mark else ""
         raise InputError(f"cannot read the catalog {path}{place}: {first_line(error)}") from error

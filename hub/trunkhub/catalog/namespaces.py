@@ -1,6 +1,7 @@
 """A Hub namespace as a catalog: every model that trunkhub pushed there."""
 
 import re
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
@@ -41,8 +42,12 @@ def _fetch(owner: str) -> list[Entry] | None:
             raise
         log.warning("Cannot list hf-hub:%s (%s); using its last listing", owner, first_line(error))
         return None
-    entries = {entry.name: entry for model in models if (entry := _entry_of(model))}
-    return list(entries.values())
+    found = {model.id: entry for model in models if (entry := _entry_of(model))}
+    uses = Counter(entry.name for entry in found.values())
+    for repo, entry in found.items():
+        if uses[entry.name] > 1:  # the order of a listing must not decide which weights load
+            log.warning("Left hf-hub:%s out of the catalog: another is %s too", repo, entry.name)
+    return [entry for entry in found.values() if uses[entry.name] == 1]
 
 
 def _entry_of(model: "ModelInfo") -> Entry | None:

@@ -9,7 +9,7 @@ from trunkhub.files import PathLike
 
 
 class MissingFileError(InputError):
-    """The repository exists, but lacks the file."""
+    """The repository lacks the file or, without a network, the cache does."""
 
 
 def download(location: str, filename: str, cache_dir: PathLike | None = None) -> Path:
@@ -38,7 +38,7 @@ def explained(name: str, filename: str) -> Iterator[None]:
     try:
         yield
     except errors.LocalEntryNotFoundError as error:
-        raise InputError(
+        raise MissingFileError(
             f"cannot get {name}: {filename} is not cached and the Hub did not provide it; "
             "check the name, the network and HF_HUB_OFFLINE"
         ) from error

@@ -21,6 +21,8 @@ from trunkhub.formats.model_folder import (
 from trunkhub.models.config import portable_args
 
 _TRAINING_FILES = (RECIPE, METRICS, CURVES)
+# These describe the file that the weights first came in, which is not the one that is published.
+_SOURCE_KEYS = ("custom_load", "file", "hf_hub_filename", "hf_hub_id", "source", "url")
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,13 @@ def published_config(evidence: Evidence) -> dict[str, object]:
     """Return the config, with a hash to verify even if trunkhub did not make the model."""
     config = dict(evidence.config)
     if config.get("trunkhub") is None:
+        if "pretrained_cfg" not in config:  # then timm refuses any key that it does not know
+            raise InputError(
+                f"{evidence.folder / CONFIG} has timm's old layout, with no place for a hash; "
+                f"make a new model of {WEIGHTS} with 'trunkhub import'"
+            )
+        stored = config["pretrained_cfg"].items()
+        config["pretrained_cfg"] = {key: value for key, value in stored if key not in _SOURCE_KEYS}
         config["trunkhub"] = evidence.provenance.model_dump(mode="json")
         config["model_args"] = portable_args(config.get("model_args") or {})
     return config
