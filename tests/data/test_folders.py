@@ -69,10 +69,20 @@ def test_stray_images_are_embedded_but_not_trained_on(tmp_path, caplog):
     assert "3 images outside" in caplog.text
 
 
-def test_an_unlabelled_test_folder_is_not_scored(tmp_path):
-    write(tmp_path, ["train/cat/1.png", "train/dog/2.png", "val/cat/3.png", "val/dog/4.png"])
-    dataset = open_data(write(tmp_path, ["test/5.png"]))
-    assert contents_of(dataset) == PETS
+@pytest.mark.parametrize(
+    ("train", "val", "test"),
+    [
+        ("train", "val", "test"),
+        ("train", "val", "test/test"),
+        ("train", "val", "test/unknown"),
+        ("train/train", "val/val", "test/test"),
+    ],
+)
+def test_an_unlabelled_test_folder_is_not_scored(train, val, test, tmp_path):
+    write(tmp_path, [f"{train}/cat/1.png", f"{train}/dog/2.png"])
+    write(tmp_path, [f"{val}/cat/3.png", f"{val}/dog/4.png"])
+    dataset = open_data(write(tmp_path, [f"{test}/5.png"]))
+    assert (contents_of(dataset), dataset.classes) == (PETS, ("cat", "dog"))
     assert "no labels" in dataset.notes[0]
 
 

@@ -98,6 +98,24 @@ def test_modes_and_depths(image, format, options, colour):
     assert difference(shown, colour).max() <= 1
 
 
+def grey_press_profile():
+    """A CMYK profile by which only black ink counts: with none, the grey of lightness 50."""
+    identity = struct.pack(">9i", *(65536 * np.eye(3, dtype=int)).flat)
+    line = bytes(range(256))
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + identity
+    table += line * 4 + bytes([128, 128, 128, 0, 128, 128] * 2**3) + line * 3
+    header = struct.pack(">I4xI12s12x4s", 144 + len(table), 2 << 24, b"prtrCMYKLab ", b"acsp")
+    return header.ljust(128, b"\0") + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+
+
+@pytest.mark.parametrize("format", ["JPEG", "TIFF"])
+def test_a_cmyk_profile_is_applied(format):
+    red = flat("CMYK", (0, 255, 255, 0))
+    assert difference(load_image(encoded(red, format)), (255, 0, 0)).max() <= 1
+    shown = load_image(encoded(red, format, icc_profile=grey_press_profile()))
+    assert difference(shown, 119).max() <= 2  # sRGB's level for a lightness of 50
+
+
 def profile_with_gamma(gamma):
     """sRGB's primaries with a plain power as the tone curve."""
     profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())

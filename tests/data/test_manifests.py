@@ -101,6 +101,13 @@ def test_a_folder_takes_its_labels_from_its_manifests(tmp_path):
     assert len(dataset.images) == 4
 
 
+def test_a_manifest_that_folders_override_is_named(tmp_path, caplog):
+    write(tmp_path, ["monday/1.png", "tuesday/2.png"])
+    write(tmp_path, {"labels.csv": "path,label\nmonday/1.png,a\ntuesday/2.png,b"})
+    assert open_data(tmp_path).classes == ("monday", "tuesday")
+    assert "labels.csv, give it as the data" in caplog.text
+
+
 def test_the_hubs_metadata_files(tmp_path):
     for split, name, label in (("train", "1.png", 7), ("test", "2.png", 8.0)):
         row = json.dumps({"file_name": name, "label": label, "boxes": [[1, 2]]})

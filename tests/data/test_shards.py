@@ -124,6 +124,32 @@ def test_a_tar_is_indexed_once(tmp_path, monkeypatch):
     assert contents_of(first) == contents_of(open_data(tmp_path / "a.tar")) == expected
 
 
+@pytest.mark.parametrize(
+    "shards",
+    [
+        {"a.tar": ["class_0/1.png", "class_1/2.png"]},
+        {"part-0.tar": ["class_0/1.png"], "part-1.tar": ["class_1/2.png"]},
+        {"sub/00.tar": ["class_0/1.png"], "sub/01.tar": ["class_1/2.png"]},
+        {"train-0-of-2.tar": ["class_0/1.png"], "train-1-of-2.tar": ["class_1/2.png"]},
+    ],
+)
+def test_class_folders_in_a_tar_may_be_numbered_and_so_may_its_shards(shards, tmp_path):
+    files = {name: tar({path: image_for(path) for path in paths}) for name, paths in shards.items()}
+    dataset = open_data(write(tmp_path, files))
+    assert contents_of(dataset) == {"train": {"1.png": "class_0", "2.png": "class_1"}}
+
+
+def test_two_classes_of_one_name_stay_two(tmp_path):
+    files = {"a.tar": webdataset({"1.png": 0, "2.png": 1}), "classes.txt": "crane\ncrane\n"}
+    assert open_data(write(tmp_path, files)).classes == ("crane (0)", "crane (1)")
+
+
+def test_a_repeated_key_does_not_lose_an_image(tmp_path):
+    samples = {"1.png": image_for("1.png"), "./1.png": image_for("2.png")}
+    with pytest.raises(InputError, match=r"a\.tar: it holds 1\.png twice"):
+        open_data(write(tmp_path, {"a.tar": tar(samples)}))
+
+
 def test_unlabelled_shards_are_not_classes(tmp_path):
     write(tmp_path, {f"{n:05d}.tar": tar({"1.png": image_for("1.png")}) for n in range(2)})
     assert open_data(tmp_path).images.labels.tolist() == [-1, -1]

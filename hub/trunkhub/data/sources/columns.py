@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from trunkhub.data.listing import NO_SPLIT, split_name
@@ -59,6 +60,12 @@ def as_name(value: object, where: object, names: Sequence[str] | None = None) ->
     if not 0 <= value < len(names):
         raise InputError(f"{where} has the label {value} but names only {len(names)} classes")
     return names[value]
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Number the classes that share a name: ImageNet has two cranes, which must stay two."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({at})" for at, name in enumerate(names)]
 
 
 def as_split(text: str | None, where: object) -> str | None:

@@ -109,7 +109,10 @@ def _list_beside_manifests(root: Path, tree: Tree, label: str | None) -> Listing
         if (file.parent == root or (file.parent.parent == root and split_name(file.parent.name)))
         and not re.search("submission|^LOC_", file.name)
     ]
-    if not files or (label is None and _has_class_folders(tree.images)):
+    if not files:
+        return None
+    if label is None and _has_class_folders(tree.images):
+        log.warning("taking the labels from the folders; to use %s, give it as the data", files[0])
         return None
     files = [file for file in files if split_within(file.relative_to(root).as_posix())] or files
     if len(files) > 1 and not split_within(files[0].relative_to(root).as_posix()):

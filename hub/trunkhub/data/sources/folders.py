@@ -14,6 +14,7 @@ from trunkhub.errors import InputError, suggest
 Folder = tuple[str, ...]
 
 _ROLES = ("split", "domain", "class", "group", "*")
+_PLACEHOLDERS = ("images", "unknown", "unlabeled", "unlabelled")
 
 
 def list_by_folders(reader: Reader, paths: pa.Array, pattern: str | None = None) -> Listing:
@@ -22,6 +23,8 @@ def list_by_folders(reader: Reader, paths: pa.Array, pattern: str | None = None)
     folders = [tuple(name.split("/")) if name else () for name in encoded.dictionary.to_pylist()]
     roles = _read_roles(pattern) if pattern else _guess_roles(folders)
     places = [_place(folder, roles) for folder in folders]
+    if not pattern:
+        _drop_placeholders(places)
     if any(place.get("class") for place in places):
         for place in places:
             if not place.get("class") and place.get("split", "train") == "train":
@@ -58,6 +61,18 @@ def _place(folder: Folder, roles: Sequence[str]) -> dict[str, str]:
     return place
 
 
+def _drop_placeholders(places: Sequence[dict[str, str]]) -> None:
+    """Unlabel a split kept whole in one folder such as `test/test` or `test/unknown`."""
+    trained = {place.get("class") for place in places if place.get("split") == "train"}
+    for split in ("val", "test"):
+        own = [place for place in places if place.get("split") == split and "class" in place]
+        if len(names := {place["class"] for place in own}) != 1 or names <= trained:
+            continue
+        if split_within(name := names.pop()) == split or name.lower() in _PLACEHOLDERS:
+            for place in own:
+                del place["class"]
+
+
 def _guess_roles(folders: Sequence[Folder]) -> list[str]:
     """Pass over wrapping folders, find the level of the splits, and tell domains from classes."""
     folders, roles = [folder for folder in folders if folder], []
@@ -79,7 +94,11 @@ def _guess_roles(folders: Sequence[Folder]) -> list[str]:
         levels = ["domain", "class"]
     else:
         # Archives often unpack as train/train/cat, a level that tells no images apart.
-        wrapped = folders and all(folder[1:] and split_within(folder[0]) for folder in folders)
+        # Beside it, test/test may hold bare images.
+        bare = () if level is None else ("val", "test")
+        wrapped = any(folder[1:] for folder in folders) and all(
+            split_within(top) if below else split_within(top) in bare for top, *below in folders
+        )
         levels = ["*", "class"] if wrapped else ["class"]
     if level is not None:
         levels += ["*"] * (level - len(levels))

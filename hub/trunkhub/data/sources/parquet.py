@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -16,7 +15,13 @@ from rich.filesize import decimal
 from trunkhub.console import log, progress
 from trunkhub.data.listing import COLUMNS, Listing, Reader, texts
 from trunkhub.data.sources.cache import derive, derived_path
-from trunkhub.data.sources.columns import as_name, as_split, check_label, find_columns
+from trunkhub.data.sources.columns import (
+    as_name,
+    as_split,
+    check_label,
+    distinct_names,
+    find_columns,
+)
 from trunkhub.data.sources.naming import splits_of_files
 from trunkhub.data.sources.readers import ColumnReader, SpanReader
 from trunkhub.data.sources.shards import read_shard, write_shard
@@ -110,8 +115,7 @@ def _feature_names(schema: pa.Schema, column: str | None) -> list[str] | None:
         names = [str(name) for name in feature["names"]]
     except (KeyError, TypeError, ValueError):
         return None
-    counts = Counter(names)  # ImageNet has two cranes, which must stay two classes
-    return [name if counts[name] == 1 else f"{name} ({at})" for at, name in enumerate(names)]
+    return distinct_names(names)
 
 
 def _image_batches(file: Path) -> Iterator[pa.RecordBatch]:

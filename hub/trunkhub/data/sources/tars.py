@@ -1,6 +1,7 @@
 """Tar shards, in the WebDataset convention or holding class folders, indexed for random access."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,12 +11,13 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from trunkhub.console import progress
 from trunkhub.data.images import IMAGE_SUFFIXES
 from trunkhub.data.listing import COLUMNS, Listing, texts
 from trunkhub.data.sources.cache import derive, derived_path
-from trunkhub.data.sources.columns import as_name, as_split, find_columns
+from trunkhub.data.sources.columns import as_name, as_split, distinct_names, find_columns
 from trunkhub.data.sources.folders import list_by_folders
 from trunkhub.data.sources.imagenet import imagenet_classes
 from trunkhub.data.sources.naming import splits_of_files
@@ -25,6 +27,7 @@ from trunkhub.data.sources.tar_members import members
 from trunkhub.data.sources.tree import is_hidden
 from trunkhub.errors import InputError, first_line
 
+_NUMBERING = re.compile(r"([-_]of|[-_/]?[0-9])+$")
 _INDEX = pa.schema(
     [
         *((name, pa.large_string()) for name in COLUMNS),
@@ -51,31 +54,40 @@ def list_tars(root: Path, files: Sequence[Path], label: str | None, folders: str
     shard = np.repeat(np.arange(len(files)), [len(table) for table in tables])
     listing = Listing.of(reader, joined)
     # Keys may repeat from shard to shard, and a shard's name may be its images' class or split.
-    stems = texts(name[: -len(".tar")] for name in names).take(shard)
-    paths = pc.binary_join_element_wise(stems, listing.paths, pa.scalar("/", pa.large_string()))
+    stems = [name[: -len(".tar")] for name in names]
+    paths = _within(texts(stems).take(shard), listing.paths)
     labelled = joined["label"].null_count < len(joined)
     if label is not None and not labelled:
         raise InputError(f"no sample of {files[0]} has {label!r} in its JSON file")
     if folders or not labelled:
-        return _by_folders(reader, listing.paths, paths, folders)
+        return replace(_by_folders(listing, stems, shard, folders), paths=paths)
     splits = pc.coalesce(listing.splits, texts(splits_of_files(names)).take(shard))
     return _named(replace(listing, paths=paths, splits=splits), root, files[0])
 
 
+def _within(folders: pa.Array, names: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(folders, names, pa.scalar("/", pa.large_string()))
+
+
 def _by_folders(
-    reader: SpanReader, inner: pa.Array, paths: pa.Array, folders: str | None
+    listing: Listing, stems: list[str], shard: NDArray[np.int64], folders: str | None
 ) -> Listing:
+    """Label images by the folders in their shards, and by what the shards' names say."""
+    reader, inner = listing.reader, listing.paths
     if folders:
-        return replace(list_by_folders(reader, inner, folders), paths=paths)
-    if pc.all(pc.match_substring_regex(paths, r"([-_][0-9]+|(^|/)0[0-9]+)/[^/]*$")).as_py():
-        return Listing(reader, paths, None)  # numbered shards of bare images are no classes
-    return list_by_folders(reader, paths)
+        return list_by_folders(reader, inner, folders)
+    if all(re.search(r"([-_]|(^|/)0)[0-9]+$", stem) for stem in stems):
+        # A shard's number is neither a class nor a domain.
+        if not pc.any(pc.match_substring(inner, "/")).as_py():
+            return Listing(reader, inner, None)
+        stems = [_NUMBERING.sub("", stem) or "shard" for stem in stems]
+    return list_by_folders(reader, _within(texts(stems).take(shard), inner))
 
 
 def _named(listing: Listing, root: Path, first: Path) -> Listing:
     """Give numbered classes their names, from `classes.txt` or else for timm's ImageNet."""
     if (file := root / "classes.txt").is_file():
-        classes = [line.strip() for line in read_text(file).strip().split("\n")]
+        classes = distinct_names([line.strip() for line in read_text(file).strip().split("\n")])
     elif first.name.startswith("imagenet1k-"):
         classes = imagenet_classes()
     else:
@@ -102,11 +114,14 @@ def _index(
     stream: BinaryIO, start: int, stop: int, prefix: str, label: str | None
 ) -> Iterator[pa.Table]:
     """Index an archive and those in it: ImageNet's training set is a tar of one tar a class."""
-    files = {
-        name: (offset, length)
-        for name, offset, length in members(stream, start, stop)
-        if not any(map(is_hidden, name.split("/")))
-    }
+    files: dict[str, tuple[int, int]] = {}
+    for name, offset, length in members(stream, start, stop):
+        if any(map(is_hidden, name.split("/"))):
+            continue
+        repeated = files.get(name, (offset, length)) != (offset, length)
+        if repeated and name.lower().endswith(IMAGE_SUFFIXES):
+            raise ValueError(f"it holds {name} twice; give each image its own name, or unpack it")
+        files[name] = offset, length
     rows = []
     for name, (offset, length) in files.items():
         if name.endswith(".tar") and not prefix:
