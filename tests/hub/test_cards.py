@@ -97,6 +97,12 @@ def test_what_a_person_wrote_is_kept(model_folder, measure, newline):
     assert not list(model_folder.glob("*.edited*"))
 
 
+def test_a_header_may_have_dates_for_keys(model_folder):
+    (model_folder / "README.md").write_text("---\nchanges:\n  2025-01-31: First.\n---\n")
+    assert "changes:\n  2025-01-31: First.\n" in trunkhub.write_card(model_folder).read_text()
+    assert "README.md" in trunkhub.push(model_folder, "acme/clothes", dry_run=True).files
+
+
 def test_an_edit_between_the_markers_is_saved_aside(cli, model_folder):
     path = trunkhub.write_card(model_folder)
     path.write_text(path.read_text().replace("## Limits", "## Limits\n\nPoor on hats."))

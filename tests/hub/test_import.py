@@ -238,6 +238,7 @@ def test_a_transformer_in_half_precision_safetensors(cli, tmp_path):
         (["--arch", "test_resnet", "--method", "dyno"], "did you mean 'dino'"),
         (["--arch", "test_resnet", "--model-args", "depth=2"], "JSON"),
         (["--arch", "test_resnet", "--model-args", '{"pretrained": true}'], "caller's"),
+        (["--arch", "test_vit", "--model-args", '{"patch_size": 0}'], "do not fit"),
         (["--arch", "test_resnet", "--std", 58, 57, 57], "from 0 to 1"),
         (["--arch", "test_resnet"], "neither a PyTorch nor a safetensors"),
     ],
@@ -245,6 +246,13 @@ def test_a_transformer_in_half_precision_safetensors(cli, tmp_path):
 def test_wrong_options(cli, tmp_path, options, words):
     (tmp_path / "page.pth").write_text("<html>Sign in</html>")
     assert_refused(cli("import", tmp_path / "page.pth", "--out", tmp_path / "out", *options), words)
+
+
+def test_names_that_only_look_like_home_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save(RIGHT, tmp_path / "~last.pth")
+    trunkhub.import_checkpoint("~last.pth", "~draft", arch="resnet18", model_args=ARGS)
+    assert_holds(trunkhub.create_model(tmp_path / "~draft", True), RIGHT)
 
 
 def test_nothing_is_overwritten(cli, model_folder, tmp_path):

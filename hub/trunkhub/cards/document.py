@@ -55,7 +55,11 @@ class Card:
 
 def digest(content: object) -> str:
     """Return a short fingerprint of text or plain data."""
-    return hashlib.sha256(json.dumps(content, default=str).encode()).hexdigest()[:12]
+    try:
+        text = json.dumps(content, default=str)
+    except (TypeError, ValueError):  # a header may hold what JSON cannot, such as dates for keys
+        text = yaml.safe_dump(content, sort_keys=False)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def read_card(path: Path, where: str | None = None) -> Card:

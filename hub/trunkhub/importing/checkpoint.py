@@ -32,9 +32,10 @@ from trunkhub.importing.downloads import download_checkpoint
 from trunkhub.importing.matching import Backbone, find_backbone, read_backbone
 from trunkhub.importing.methods import METHODS, Method, method_name
 from trunkhub.models.config import portable_args, timm_config
-from trunkhub.models.resolver import check_timm_name
+from trunkhub.models.resolver import check_timm_name, expanded
 
 _LARGEST_UNCROPPED = 96
+_BAD_ARGUMENTS = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def import_checkpoint(
@@ -76,7 +77,7 @@ def import_checkpoint(
     arch, arguments = arch.partition(".")[0], portable_args(model_args or {})
     model = _blank(arch, arguments, image_size)
     preprocessing = _preprocessing(model, METHODS.get(method or ""), image_size, mean, std)
-    path = download_checkpoint(download) if download else Path(checkpoint).expanduser()
+    path = download_checkpoint(download) if download else expanded(checkpoint)
     state, found_at = _read(path, model, method, prefix, head)
     given: dict[str, Any] = {"method": method, "prefix": prefix, "head": head}
     given |= {"model_args": arguments, "image_size": image_size, "mean": mean, "std": std}
@@ -103,7 +104,7 @@ def import_checkpoint(
 
 
 def _new_folder(out: PathLike) -> Path:
-    folder = Path(out).expanduser()
+    folder = expanded(out)
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already; choose a new folder for --out")
     if folder.resolve() == Path.cwd():
@@ -112,7 +113,7 @@ def _new_folder(out: PathLike) -> Path:
 
 
 def _catalog_entry(checkpoint: PathLike) -> Entry | None:
-    path = Path(checkpoint).expanduser()
+    path = expanded(checkpoint)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name the checkpoint file in it")
     if path.exists():
@@ -137,7 +138,7 @@ def _blank(arch: str, arguments: dict[str, Any], image_size: int | None) -> Any:
     try:
         json.dumps(check_model_args(arguments))
         return timm.create_model(arch, num_classes=0, **(size | arguments)).eval()
-    except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except _BAD_ARGUMENTS as error:
         raise InputError(f"--model-args do not fit {arch}: {first_line(error)}") from error
 
 

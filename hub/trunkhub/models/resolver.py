@@ -81,8 +81,8 @@ def resolve_model(model: PathLike, *, needs_weights: bool = True) -> ModelRef:
             raise InputError(f"{text!r} is not of the form hf-hub:owner/name[@revision]")
         return ModelRef("hub", rest, rest)
     if colon and isinstance(model, str) and scheme.lower() == "local-dir":
-        return _from_disk(_expanded(rest))
-    path = _expanded(text)
+        return _from_disk(expanded(rest))
+    path = expanded(text)
     is_bare_name = isinstance(model, str) and text == path.name and text != ".."
     if not is_bare_name or path.suffix.lower() in EXPORT_SUFFIXES or _model_folder(path):
         return _from_disk(path)
@@ -136,7 +136,8 @@ def _from_name(name: str, needs_weights: bool) -> ModelRef:
     return ModelRef("folder", name, str(folder), entry)
 
 
-def _expanded(text: str) -> Path:
+def expanded(text: PathLike) -> Path:
+    """Return a path with any home folder spelt out."""
     return Path(os.path.expanduser(text))  # noqa: PTH111  # Path's raises for a name like "~draft"
 
 
