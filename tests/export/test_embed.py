@@ -10,12 +10,13 @@ import tracemalloc
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 from filelock import FileLock
 
 import trunkhub
 from tests.export.reference import assert_close, in_timm
 from trunkhub import InputError
-from trunkhub_export import embed, load_extractor
+from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.embedding import parts
 
 
@@ -174,6 +175,37 @@ def test_mending_an_image_does_not_lose_the_work_before_it(counted, clothes, tmp
     file.write_bytes(contents)
     assert np.load(embed(counted, data, tmp_path / "e.npy")).shape == (128, 16)
     assert counted.computed == 128
+
+
+def test_a_skipped_image_is_not_left_out_for_good(counted, clothes, tmp_path, small_parts):
+    data, out = shutil.copytree(clothes, tmp_path / "data"), tmp_path / "e.npy"
+    file = data / trunkhub.open_data(data).images.path(13)
+    contents, counted.limit = file.read_bytes(), 29
+    file.write_bytes(b"")
+    with pytest.raises(KeyboardInterrupt):
+        embed(counted, data, out, batch_size=10, skip_unreadable=True)
+    counted.limit = np.inf
+    with pytest.raises(InputError, match="mend it"):
+        embed(counted, data, out)
+    file.write_bytes(contents)
+    assert np.load(embed(counted, data, out, skip_unreadable=True)).shape == (128, 16)
+    assert counted.computed == 128 + 9
+
+
+def test_a_unit_export_is_recorded_as_normalized(resnet, photos, tmp_path):
+    export(resnet, tmp_path / "unit.pt", returns="unit", data=photos[0].parent)
+    out = embed(tmp_path / "unit.pt", photos[0].parent, tmp_path / "e.parquet")
+    assert json.loads(pq.read_schema(out).metadata[b"trunkhub"])["normalized"]
+
+
+def test_a_full_gpu_is_one_line(resnet, photos, cli, tmp_path, monkeypatch):
+    def run_out(self, images):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
+
+    monkeypatch.setattr("trunkhub_export.extractors.eager.EagerExtractor._features", run_out)
+    outcome = cli("-q", "embed", resnet, photos[0].parent, "--out", tmp_path / "e.npy")
+    assert (outcome.code, len(outcome.err.splitlines())) == (1, 1)
+    assert "smaller batch size" in outcome.err
 
 
 def test_a_part_whose_images_changed_is_computed_again(counted, clothes, tmp_path, small_parts):

@@ -68,7 +68,7 @@ def embed(
     settings = Settings(normalize=normalize, batch_size=batch_size, skip_unreadable=skip_unreadable)
     log.info("Embedding %d images with %s on %s", len(images), extractor.name, extractor.provider)
     with open_parts(path, info, images, overwrite) as parts:
-        missing = parts.missing()
+        missing = parts.missing(allow_gaps=skip_unreadable)
         if done := len(images) - sum(len(parts.rows(start)) for start in missing):
             log.info("Resuming after %d images", done)
         processes = min(nproc or gpus, len(missing))
@@ -96,7 +96,7 @@ def _describe(
         variant=extractor.variant,
         preprocessing=extractor.preprocessing,
         num_features=extractor.num_features,
-        normalized=normalize,
+        normalized=normalize or "unit" in extractor.variant.split("+"),
         data=dataset.record(images=images),
     )
 

@@ -41,13 +41,16 @@ class Parts:
     def rows(self, start: int) -> NDArray[np.int64]:
         return np.arange(start, min(start + self.size, len(self.images)))
 
-    def missing(self) -> list[int]:
-        """Return the parts that are absent, damaged, or made from images that have changed."""
-        return [start for start in self.starts() if not self._is_done(start)]
+    def missing(self, *, allow_gaps: bool = False) -> list[int]:
+        """Return the parts that are absent, damaged, or made from images that have changed.
+
+        Unless `allow_gaps`, so are those that left an unreadable image out.
+        """
+        return [start for start in self.starts() if not self._is_done(start, allow_gaps)]
 
     def write(self, start: int, rows: NDArray[np.int64], features: Floats) -> None:
         with staged(self._file(start)) as draft:
-            np.savez(draft, rows=rows, features=features, sample=self._sample(start))
+            np.savez(draft, rows=rows, features=features, sample=self._sample(start, rows))
 
     def count(self) -> int:
         """Count the rows of the finished job, which leave out skipped images."""
@@ -65,16 +68,21 @@ class Parts:
         with self._file(start).open("rb") as stream:
             return np.load(stream)[name]
 
-    def _is_done(self, start: int) -> bool:
+    def _is_done(self, start: int, allow_gaps: bool) -> bool:
         try:
             self._read(start, "features")  # which checks its CRC
-            return self._read(start, "sample").item() == self._sample(start)
+            kept = self._read(start, "rows")
+            if len(kept) < len(self.rows(start)) and not allow_gaps:
+                return False
+            return self._read(start, "sample").item() == self._sample(start, kept)
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             return False
 
-    def _sample(self, start: int) -> str:
-        """Hash some of a part's files: enough to notice data that was made anew under old names."""
-        return self.images.subset(self.rows(start)[::_SAMPLE_EVERY]).fingerprint
+    def _sample(self, start: int, kept: NDArray[np.int64]) -> str:
+        """Hash enough of a part's files to notice data made anew, or a skipped image mended."""
+        rows = self.rows(start)
+        watched = np.union1d(rows[::_SAMPLE_EVERY], np.setdiff1d(rows, kept))
+        return self.images.subset(watched).fingerprint
 
     def _file(self, start: int) -> Path:
         return self.folder / f"{start:012}.npz"

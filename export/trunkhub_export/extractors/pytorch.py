@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trunkhub.errors import first_line
+from trunkhub.errors import TrunkhubError, first_line
 from trunkhub.hardware import Device, torch_device_type
 from trunkhub_export.extractors.base import FileExtractor
 from trunkhub_export.metadata import Floats, damaged, format_of, read_entries
@@ -49,9 +49,16 @@ def forward(
     module: Callable[[Tensor], Any], batch: NDArray[Any], device: torch.device
 ) -> list[Floats]:
     """Run a module that returns one tensor or several on an array."""
-    images = torch.from_numpy(np.require(batch, requirements=["C", "W"])).to(device)
-    with torch.no_grad(), _without_tf32(device):
-        outputs = module(images)
+    images = torch.from_numpy(np.require(batch, requirements=["C", "W"]))
+    try:
+        with torch.no_grad(), _without_tf32(device):
+            outputs = module(images.to(device))
+    except (RuntimeError, AssertionError) as error:
+        # TorchScript puts its own traceback before the cause, even when memory runs out.
+        cause = str(error).strip().rpartition("\nRuntimeError: ")[2].partition("\n")[0]
+        if "out of memory" in cause:
+            cause = "out of memory; use a smaller batch size"
+        raise TrunkhubError(f"PyTorch failed on a batch of shape {batch.shape}: {cause}") from error
     listed = [outputs] if isinstance(outputs, Tensor) else outputs
     return [output.float().cpu().numpy() for output in listed]
 
