@@ -1,5 +1,6 @@
 """Drawn splits, and narrowing to classes and domains."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -134,3 +135,15 @@ def test_any_names_survive_a_spec(names, data):
     chosen = data.draw(st.lists(st.sampled_from(names), min_size=1))
     spec = Spec.parse(str(Spec("x", (("classes", write_choice(chosen, "classes")),))))
     assert set(read_choice(spec.last("classes"), names, "class")) == set(chosen)
+
+
+def test_a_folder_called_sample_is_not_taken_for_the_bundled_one(clothes, tmp_path):
+    assert open_data(shutil.copytree(clothes, tmp_path / "sample")).name == "local-sample"
+    assert open_data("sample").name == "sample"
+
+
+def test_trainval_beside_val_is_warned_of(clothes, tmp_path, caplog):
+    for name in ("trainval", "val", "test"):
+        shutil.copytree(clothes / "test", tmp_path / name)
+    open_data(tmp_path)
+    assert "trainval usually holds the val images" in caplog.text

@@ -75,7 +75,7 @@ def focal(p, c, positive, negative, easy=0.0):
 
 def teacher_free(z, p, c, i):
     t = softmax(np.where(np.arange(K) == c, 0.99, 0.01 / (K - 1)) / 20)
-    return -0.9 * np.log(p[c]) + 0.1 * 100 * (t * np.log(t / p)).sum() / K
+    return -0.9 * np.log(p[c]) + 0.1 * (t * np.log(t / p)).sum()
 
 
 def one_against_rest(z, p, c, i):
@@ -218,7 +218,7 @@ def test_against_lightly(name, size, monkeypatch):
     from lightly import loss
 
     theirs = {
-        "barlow": loss.BarlowTwinsLoss(0.0051),
+        "barlow": loss.BarlowTwinsLoss(0.04),
         "vicreg": loss.VICRegLoss(),
         "simclr": loss.NTXentLoss(0.1),
     }[name]

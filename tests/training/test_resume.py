@@ -132,6 +132,8 @@ def test_another_recipe_or_data_set_is_refused_with_the_difference(stopped, clot
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     with pytest.raises(InputError, match=r"epochs was 3, now 4; optimizer\.lr was .*, now 0\.5"):
         train("ce-tiny", OPTIONS | {"epochs": 4, "optimizer.lr": 0.5}, data=clothes, out=run)
+    with pytest.raises(InputError, match=r"optimizer\.clip was null"):
+        train("ce-tiny", OPTIONS | {"optimizer.clip": 1}, data=clothes, out=run)
     moved = shutil.copytree(clothes, tmp_path / "moved")
     lost = next((moved / "train" / "bag").iterdir()).rename(tmp_path / "lost")
     with pytest.raises(InputError, match=r"clothes with 96 train images.*moved with 95"):
@@ -251,6 +253,17 @@ def test_a_streak_of_bad_steps_stops_with_its_cause(kind, cause, clothes, run, f
     assert not (run / "model").exists()
     state = torch.load(list_checkpoints(run / "checkpoints")[0])["trainer"]["model"]
     assert all(tensor.isfinite().all() for tensor in state.values())
+    fault()
+    with pytest.raises(InputError, match="epochs was 3"):
+        train("ce-tiny", OPTIONS | {"optimizer.clip": 1, "epochs": 4}, data=clothes, out=run)
+    assert train("ce-tiny", OPTIONS | {"optimizer.clip": 1}, data=clothes, out=run).is_dir()
+
+
+def test_a_short_run_that_diverges_releases_nothing(clothes, run, fault):
+    fault(steps=list(range(3, 13)), times=math.nan)
+    with pytest.raises(TrunkhubError, match="not finite for 10 steps in a row"):
+        train("ce-tiny", OPTIONS, data=clothes, out=run)
+    assert not (run / "model").exists()
 
 
 def test_a_bad_step_on_one_rank_is_skipped_by_all(clothes, run, fault, tmp_path):

@@ -132,8 +132,11 @@ def test_order_differs_by_epoch_and_repeats_by_seed(clothes):
 def test_domains_take_turns_however_small(styles):
     images = trunkhub.open_data(styles).split("train")
     images = images.subset((images.domain_labels != 0) | (np.arange(len(images)) < 12))
-    domains = images.domain_labels[epoch_order(images, 0, 0, True)]
-    assert domains.tolist() == [place % 3 for place in range(len(images))]
+    epochs = [images.domain_labels[epoch_order(images, 0, e, True)].tolist() for e in range(6)]
+    for domains in epochs:
+        assert sorted(domains[:3]) == [0, 1, 2]
+        assert domains[3:] == domains[:-3]
+    assert len({tuple(domains[:3]) for domains in epochs}) > 1
 
 
 def test_lars_follows_the_reference_and_moves_a_zero_weight():
@@ -233,6 +236,15 @@ def test_float16_lowers_its_scale_until_gradients_fit(clothes):
         trainer.train_step(batches[0])
     assert 0 < trainer.guard.skipped < 20
     assert trainer.guard.scale == 2.0 ** (22 - trainer.guard.skipped)
+
+
+def test_a_float16_runs_loss_scale_does_not_follow_it_into_another_precision(clothes):
+    half, _ = make_trainer("ce-tiny", toy(precision="fp16"), clothes)
+    (resumed, batches), (fresh, _) = (make_trainer("ce-tiny", toy(), clothes) for _ in range(2))
+    resumed.load_state_dict(half.state_dict())
+    for trainer in (resumed, fresh):
+        trainer.train_step(batches[0])
+    assert_identical(gradients(resumed.encoder), gradients(fresh.encoder))
 
 
 def test_the_average_trails_the_weights_and_is_what_gets_released(clothes):

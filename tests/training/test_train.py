@@ -160,12 +160,24 @@ def test_few_directions_are_a_collapse_only_beside_many_classes():
 
 
 def test_a_dry_run_estimates_and_writes_nothing(cli, clothes, tmp_path):
-    outcome = cli(*command("supdcl-tiny", toy(epochs=500), clothes, tmp_path / "run", "--dry-run"))
+    outcome = cli(
+        *command("supdcl-tiny", toy(epochs=500, workers=1), clothes, tmp_path / "run", "--dry-run")
+    )
     assert outcome.code == 0
     assert "2000 of 24 images" in outcome.out
     assert "GiB" in outcome.out
     assert "Expected duration" in outcome.out
     assert not (tmp_path / "run").exists()
+
+
+def test_a_full_device_is_reported_with_its_remedy(cli, clothes, tmp_path, monkeypatch):
+    def run_out(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("trunkhub_train.engine.backbone.Encoder.forward", run_out)
+    outcome = cli(*command("ce-tiny", toy(), clothes, tmp_path))
+    assert outcome.code == 1
+    assert "lower micro_batch_size" in outcome.err
 
 
 @pytest.mark.parametrize(
@@ -184,6 +196,7 @@ def test_a_dry_run_estimates_and_writes_nothing(cli, clothes, tmp_path):
         (["ce-tiny", "--nproc", "0"], "nproc must be at least 1"),
         (["ce-tiny", "--data", "absent/photos"], "does not exist"),
         (["ce-tiny", "--out", ""], "name one with --out"),
+        (["ce-tiny", "model_args.drop_path_rate=2"], "probability below 1"),
         (["mmd"], "two domains or more"),
     ],
 )

@@ -35,6 +35,8 @@ def open_data(
     spec = replace(spec, options=(*spec.options, *options))
     seed, share = _split_options(spec)
     listing, name, source = locate(spec.source, spec.last("label"), spec.last("folders"))
+    if name.lower() == "sample" and source != "sample":
+        name = "local-sample"  # or its card would give it the bundled sample's credit and terms
     dataset = assemble(listing, name, str(replace(spec, source=source)))
     del listing  # its columns of text are the larger part of a large source
     dataset = narrow(_completed(dataset, seed, share), spec)

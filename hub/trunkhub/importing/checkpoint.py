@@ -81,7 +81,7 @@ def import_checkpoint(
     state, found_at = _read(path, model, method, prefix, head)
     given: dict[str, Any] = {"method": method, "prefix": prefix, "head": head}
     given |= {"model_args": arguments, "image_size": image_size, "mean": mean, "std": std}
-    url = download.url if download else None
+    url = download.url.partition("?")[0] if download else None  # a query may hold a signature
     provenance = Provenance(
         name=entry.name if entry else f"{arch}.{method or _tag(path)}",
         weights_hash=weights_hash(state),

@@ -95,12 +95,14 @@ def epoch_order(images: ImageSet, seed: int, epoch: int, balanced: bool) -> NDAr
     if not balanced:
         return shuffled(np.arange(len(images)), 0)
     domains = [np.flatnonzero(images.domain_labels == d) for d in np.unique(images.domain_labels)]
+    # Neighbours get mixed, so each epoch seats the domains anew.
+    seats = np.argsort(random_bits("domains", seed, epoch, np.arange(len(domains))))
     turns = math.ceil(len(images) / len(domains))
     columns = [
         np.concatenate([shuffled(rows, lap) for lap in range(math.ceil(turns / len(rows)))])[:turns]
         for rows in domains
     ]
-    return np.stack(columns, axis=1).ravel()[: len(images)]
+    return np.stack(columns, axis=1)[:, seats].ravel()[: len(images)]
 
 
 def load(batches: Batches, steps: range, workers: int | None, world: World) -> Generator[Inputs]:
@@ -113,18 +115,23 @@ def load(batches: Batches, steps: range, workers: int | None, world: World) -> G
 
 
 def loader(items: Dataset[T], keys: range, workers: int | None, world: World) -> DataLoader[T]:
-    on_gpu = world.device.type == "cuda"
-    if workers is None:
-        workers = min(16, max(1, usable_cores() // world.local_size - 1)) if on_gpu else 0
+    workers = count_workers(workers, world)
     return DataLoader(
         items,
         batch_size=None,
         sampler=keys,
         num_workers=workers,
-        pin_memory=on_gpu,
+        prefetch_factor=1 if workers > 4 else None,  # each holds a whole batch in shared memory
+        pin_memory=world.device.type == "cuda",
         worker_init_fn=_ignore_stop_signals,
         generator=torch.Generator(),  # or starting it would draw from the global one
     )
+
+
+def count_workers(wanted: int | None, world: World) -> int:
+    if wanted is not None or world.device.type == "cpu":
+        return wanted or 0
+    return min(16, max(1, usable_cores() // world.local_size - 1))
 
 
 def _ignore_stop_signals(worker: int) -> None:

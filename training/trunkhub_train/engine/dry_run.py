@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from trunkhub_train.engine.batches import Batches, load
+from trunkhub_train.engine.batches import Batches, count_workers, load
 from trunkhub_train.engine.trainer import Trainer
 
 _WARM_UP, _TIMED, _ENOUGH_SECONDS = 2, 12, 20
@@ -45,6 +45,11 @@ def estimate(trainer: Trainer) -> Estimate:
             if world.any(sum(durations[_WARM_UP:]) > _ENOUGH_SECONDS)[0]:
                 break
     seconds = statistics.mean(durations[_WARM_UP:] or durations[-1:])
+    if workers := count_workers(plan.recipe.workers, world):
+        # Workers load ahead, so a few steps cannot show whether they keep up.
+        start = time.perf_counter()
+        batches[steps[-1]]
+        seconds = max(seconds, (time.perf_counter() - start) / workers)
     peaks = [peak for peak in world.collect(_peak_memory(world.device)) if peak is not None]
     return Estimate(
         plan.steps, plan.batch_size, seconds, max(peaks, default=None), world.device.type

@@ -40,6 +40,12 @@ class Guard(nn.Module):
         optimizer.step()
         return bad
 
+    def resume(self) -> None:
+        """Fit a loaded state to this attempt, which may run in another precision."""
+        self.longest_streak.zero_()
+        if not self.scales:
+            self.scale.fill_(1)
+
     def end_step(self, bad: Tensor) -> None:
         self.skipped += bad
         self.streak.add_(1).mul_(bad)

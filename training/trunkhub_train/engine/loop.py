@@ -59,7 +59,7 @@ class Loop:
                 stop, save = self._world.any(requested.is_set(), self._checkpoint_is_due())
                 epoch_ends = trainer.step % plan.steps_per_epoch == 0
                 if stop or save or epoch_ends or trainer.step % recipe.log_every == 0:
-                    self._report(advance)
+                    self._report(advance, stopping=stop)
                     if stop or save:
                         self._save()
                     self._meter.restart_clock()
@@ -69,7 +69,7 @@ class Loop:
                         "run the same command to resume"
                     )
 
-    def _report(self, advance: Advance) -> None:
+    def _report(self, advance: Advance, *, stopping: bool) -> None:
         trainer, plan = self._trainer, self._plan
         epoch = trainer.step / plan.steps_per_epoch
         values = self._meter.read() | {"lr": trainer.rate}
@@ -77,6 +77,8 @@ class Loop:
         advance(0, f"epoch {epoch:.1f}/{plan.epochs}  loss {values['loss']:.4g}")
         every = plan.steps_per_epoch * (self._recipe.validation.every or 1)
         if trainer.step % every == 0 or trainer.step == plan.steps:
+            if stopping:  # whoever sent the signal may not wait for the validation
+                self._save()
             values |= self._monitor.measure()
             log.info("Epoch %d/%d: %s", epoch, plan.epochs, _summary(values))
         self._record(lambda journal: journal.write(trainer.step, epoch, values))
@@ -89,10 +91,13 @@ class Loop:
             return skipped
         terms = " and ".join(self._meter.not_finite)
         cause = f"{terms} was not finite" if terms else "the gradient was not finite"
-        if streak >= min(self._recipe.max_bad_steps, self._plan.steps):
+        spoilt = trainer.step == self._plan.steps and 2 * int(guard.streak) >= trainer.step
+        if streak >= self._recipe.max_bad_steps or spoilt:
+            self._world.on_leader(self._run.diverged.touch)
             raise TrunkhubError(
                 f"{cause} for {streak} steps in a row by step {trainer.step}; "
-                "lower optimizer.lr, set optimizer.clip, or use precision=fp32"
+                "resume with optimizer.clip=1 or precision=fp32, "
+                "or start a new run with a lower optimizer.lr"
             )
         if terms or not guard.scales:  # float16 finds its scale by overflowing now and then
             log.warning("skipped %d steps because %s", skipped - self._skipped, cause)

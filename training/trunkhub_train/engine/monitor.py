@@ -66,14 +66,16 @@ class Monitor:
         recipe = trainer.plan.recipe
         size = min(_BATCH, recipe.micro_batch_size or _BATCH)
         batches = _Preprocessed(own, trainer.backbone.preprocessing, size)
+        unreadable: list[str] = []
         steps = range(math.ceil(len(own) / size))
         for pixels, labels, faults in loader(batches, steps, recipe.workers, world):
-            for fault in faults:
-                self._warn_once(fault, f"{fault}; it is left out of the validation metrics")
+            unreadable += faults
             if len(labels):
                 features = PooledFeatures(model)(pixels.to(world.device, head.weight.dtype))
                 found = features.float(), head(features).argmax(dim=1), labels
                 parts.append([part.cpu().numpy() for part in found])
+        for fault in (fault for rank in world.collect(unreadable) for fault in rank):
+            self._warn_once(fault, f"{fault}; it is left out of the validation metrics")
         parts = [part for rank in world.collect(parts) for part in rank]
         if not parts:
             raise UnreadableImageError("no image to validate on can be read; check the data")

@@ -77,6 +77,13 @@ def _check_model(recipe: Recipe) -> None:
         check_timm_name(recipe.arch)
     for key in {"num_classes", "pretrained", "in_chans", "features_only"} & set(recipe.model_args):
         raise InputError(f"model_args.{key} cannot be set: the data and init decide it")
+    for key, value in recipe.model_args.items():
+        if (
+            "drop" in key
+            and key.endswith("rate")
+            and not (isinstance(value, int | float) and 0 <= value < 1)
+        ):
+            raise InputError(f"model_args.{key} is a probability below 1, not {value!r}")
 
 
 def _divide(data: Dataset, share: float | None) -> tuple[ImageSet, ImageSet | None, float]:

@@ -127,6 +127,7 @@ class Trainer:
         self.step = state["step"]
         for key, part in self._parts().items():
             part.load_state_dict(state[key])
+        self.guard.resume()
 
     def _parts(self) -> dict[str, Any]:
         parts = {"model": self.backbone.model, "objective": self.objective, "guard": self.guard}

@@ -107,16 +107,18 @@ def join(device: Device) -> Iterator[World]:
     if place.type == "cuda":
         place = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
         torch.cuda.set_device(place)
-    if size == 1:
-        yield World(place)
-        return
-    ours = not dist.is_initialized()
+    ours = size > 1 and not dist.is_initialized()
     if ours:
         patience = timedelta(seconds=float(os.environ.get("TRUNKHUB_RANK_TIMEOUT", 1800)))
         backend = "cpu:gloo,cuda:nccl" if place.type == "cuda" else "gloo"
         dist.init_process_group(backend, timeout=patience)
     try:
-        yield World(place, dist.get_rank(), size, local_size)
+        yield World(place, dist.get_rank() if size > 1 else 0, size, local_size)
+    except torch.OutOfMemoryError as error:
+        raise TrunkhubError(
+            "the device is out of memory; set or lower micro_batch_size, which keeps the whole "
+            "batch's loss, and run the command again"
+        ) from error
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo/transport" in str(error):
             raise LostRankError(

@@ -9,8 +9,8 @@ from trunkhub_train.methods.projected import ProjectedMethod
 
 class BarlowTwins(ProjectedMethod):
     class Options(ProjectedMethod.Options):
-        decorr: NonNegativeFloat = 0.0051
-        """The weight of the decorrelation loss. This is the authors', for 8192 dimensions."""
+        decorr: NonNegativeFloat = 0.04
+        """The weight of the decorrelation loss. The authors take 0.0051 at 8192 dimensions."""
 
     def forward(self, batch: Batch) -> Terms:
         invariance, decorrelation = invariance_and_decorrelation(*self.embeddings(batch))

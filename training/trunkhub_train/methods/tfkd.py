@@ -16,8 +16,8 @@ class TeacherFree(Method):
         """The teacher's share of the loss."""
         temperature: PositiveFloat = 20.0
         """Divides the teacher's probabilities, which serve as its logits."""
-        multiplier: NonNegativeFloat = 100.0
-        """Offsets the mean over classes. The authors take 100 for ResNet-18 on CIFAR-100."""
+        multiplier: NonNegativeFloat | None = None
+        """Offsets the mean over classes. Null is their number, as the authors take on CIFAR-100."""
 
     per_sample = True
 
@@ -27,7 +27,8 @@ class TeacherFree(Method):
         teacher.scatter_(1, batch.labels[:, None], _CONFIDENCE)
         target = (teacher / options.temperature).softmax(dim=1)
         divergence = kl_div(logits.log_softmax(dim=1), target, reduction="batchmean")
+        scale = 1.0 if options.multiplier is None else options.multiplier / classes
         return {
             "ce": (1 - options.alpha) * cross_entropy(logits, batch.labels),
-            "tfkd": options.alpha * options.multiplier * divergence / classes,
+            "tfkd": options.alpha * scale * divergence,
         }

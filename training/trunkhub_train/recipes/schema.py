@@ -22,6 +22,8 @@ from trunkhub_train.methods.cdl import CdlOptions
 FORMAT = 1
 RESUMABLE_KEYS = ("workers", "micro_batch_size", "device", "max_unreadable")
 """The only options that may change when a run is resumed."""
+RESCUE_KEYS = ("precision", "optimizer.clip", "max_bad_steps")
+"""These may too, after non-finite steps have stopped it: the same steps would fail again."""
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 

@@ -15,7 +15,7 @@ from trunkhub.formats.results import DataRecord
 from trunkhub.formats.versions import check_format, read_json
 from trunkhub_train.engine.plan import Plan
 from trunkhub_train.recipes.loading import load_recipe
-from trunkhub_train.recipes.schema import RESUMABLE_KEYS
+from trunkhub_train.recipes.schema import RESCUE_KEYS, RESUMABLE_KEYS
 from trunkhub_train.recipes.writing import to_yaml
 from trunkhub_train.runs.checkpoints import list_checkpoints
 
@@ -30,6 +30,8 @@ class RunFolder:
         self.path = path
         self.checkpoints = path / "checkpoints"
         self.model = path / "model"
+        self.diverged = path / ".diverged"
+        """Exists if the last attempt was stopped by non-finite steps."""
         self._lock: FileLock | None = None
 
     @property
@@ -79,6 +81,7 @@ class RunFolder:
             record = {"format": FORMAT, "id": secrets.token_hex(6), "data": data}
             write_text(self.path / _RECORD, json.dumps(record, indent=2) + "\n")
         write_text(self.path / RECIPE, to_yaml(plan.recipe))
+        self.diverged.unlink(missing_ok=True)
 
     def release(self) -> None:
         if self._lock is not None:
@@ -92,10 +95,11 @@ class RunFolder:
     def _changes(self, plan: Plan) -> list[str]:
         old_data = DataRecord.model_validate(self._record()["data"])
         old, new = load_recipe(self.path / RECIPE).flat(), plan.recipe.flat()
+        free = ("description", *RESUMABLE_KEYS, *(RESCUE_KEYS if self.diverged.exists() else ()))
         changes = [
             f"{key} was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}"
             for key in old | new
-            if old.get(key) != new.get(key) and key not in (*RESUMABLE_KEYS, "description")
+            if old.get(key) != new.get(key) and key not in free
         ]
         if old_data.fingerprint != plan.record.fingerprint:
             before, now = _in_words(old_data), _in_words(plan.record)

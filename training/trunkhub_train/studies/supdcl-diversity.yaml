@@ -7,7 +7,7 @@ rows:
     paper: {PC-ID: 0.22, spectral entropy: 5.53, log-determinant: -20300, TwoNN: 12.81}
   barlow:
     recipe: supdcl2048-in1k
-    overrides: {method: {name: barlow, embedding_size: 8192}}
+    overrides: {method: {name: barlow, embedding_size: 8192, decorr: 0.0051}}
     paper: {PC-ID: 0.75, spectral entropy: 6.72, log-determinant: -17100, TwoNN: 13.79}
   supdcl:
     recipe: supdcl2048-in1k

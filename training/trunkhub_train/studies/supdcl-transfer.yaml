@@ -14,7 +14,7 @@ rows:
     paper: {in domain: 77.5, transfer: 80.8}
   barlow:
     recipe: supdcl2048-in1k
-    overrides: {method: {name: barlow, embedding_size: 8192}}
+    overrides: {method: {name: barlow, embedding_size: 8192, decorr: 0.0051}}
     paper: {in domain: 73.2, transfer: 79.0}
 measures:
   in domain: {protocol: linear, options: {solver: sgd}}

@@ -83,6 +83,11 @@ def _guess_roles(folders: Sequence[Folder]) -> list[str]:
         roles.append("*")
     level = next((level for level in range(3) if _holds_splits(folders, level)), None)
     if level is not None:
+        splits = {name.lower(): split_name(name) for name in _names(folders, level)}
+        if "trainval" in splits and "val" in splits.values():
+            log.warning(
+                "trainval usually holds the val images, which then train too; move one away"
+            )
         folders = [
             folder[:level] + folder[level + 1 :]
             for folder in folders
