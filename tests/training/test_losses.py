@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 from torch.autograd import gradcheck
@@ -42,6 +42,7 @@ def gradient(loss, tensor):
     return value, torch.autograd.grad(value, tensor)[0]
 
 
+@example(201, 300, 0)
 @given(st.integers(2, 24), st.integers(2, 24), st.integers(0, 99))
 def test_view_losses_follow_the_equations_at_any_shape(batch, dimension, seed):
     z1 = random(batch, dimension, seed=seed)

@@ -109,8 +109,9 @@ class Trainer:
 
     @property
     def rate(self) -> float:
-        """The highest learning rate of the last step."""
-        return max(group["lr"] for group in self.optimizers[0].param_groups)
+        """The last step's learning rate for the backbone's weights."""
+        groups = self.optimizers[0].param_groups
+        return next(group["lr"] for group in groups if group["params"][0].ndim > 1)
 
     def finished_model(self) -> tuple[Any, Any]:
         """Return the model as it would be released now, with its head, and that head alone."""

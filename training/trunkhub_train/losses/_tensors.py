@@ -30,11 +30,24 @@ def check_target(scores: Tensor, target: Tensor) -> None:
         )
 
 
+def symmetric_product(rows: Tensor) -> Tensor:
+    """Return `rows @ rows.T` without gradient. On a CPU, a large one's lower blocks are copied."""
+    count = len(rows)
+    if not rows.is_cpu or count < 192:
+        return rows @ rows.T
+    product, block = rows.new_empty(count, count), count // 4
+    for start in range(0, count, block):
+        strip = rows[start : start + block] @ rows[start:].T
+        product[start:, start : start + block] = strip.T
+        product[start : start + block, start:] = strip
+    return product
+
+
 class _Gram(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> Tensor:
         ctx.save_for_backward(rows)
-        return rows @ rows.T
+        return symmetric_product(rows)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
