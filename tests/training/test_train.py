@@ -95,6 +95,8 @@ def test_refining_starts_from_the_models_weights_and_publishes_no_path(run, clot
         ("test_vit", {"patch_size": 8}),
         ("deit_tiny_distilled_patch16_224", {"depth": 1}),
         ("test_convnext", {}),
+        pytest.param("convformer_s18", {}, marks=pytest.mark.slow),  # has an MLP head by default
+        pytest.param("volo_d1_224", {}, marks=pytest.mark.slow),  # adds a second head's output
         ("mobilenetv3_small_050", {}),
         ("dla46_c", {}),  # classifies with a 1 x 1 convolution
         ("efficientvit_m0", {}),  # with a BatchNorm and a linear layer

@@ -48,6 +48,10 @@ def build_backbone(recipe: Recipe, classes: tuple[str, ...], stages: int) -> Bac
         else:
             architecture, model_args = architecture_of(ref := resolve_model(recipe.init))
             model = load_pretrained(ref, **arguments)
+        if getattr(model, "use_mlp_head", False) and "use_mlp_head" not in recipe.model_args:
+            # MetaFormers classify with an MLP unless told otherwise, and our head is linear.
+            linear = {"model_args": recipe.model_args | {"use_mlp_head": False}}
+            return build_backbone(recipe.model_copy(update=linear), classes, stages)
         preprocessing = _preprocessing(model, recipe)
         features, *maps = _try_out(model, preprocessing.input_size, stages)
     except InputError:

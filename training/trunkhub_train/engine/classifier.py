@@ -17,6 +17,9 @@ def install_head(model: Any, weight: Tensor, bias: Tensor | None) -> None:
         norm.reset_parameters()
         assert norm.running_var is not None
         norm.running_var -= norm.eps  # now the identity
+    if isinstance(auxiliary := getattr(model, "aux_head", None), nn.Linear):
+        for parameter in auxiliary.parameters():  # VOLO adds this head's output to its own
+            parameter.zero_()
     layers = _layers(model)
     # A model averages its classifiers, which read the same features or consecutive parts of them.
     widths = [layer.weight.shape[1] for layer in layers]
