@@ -13,7 +13,7 @@ import timm
 import torch
 import torchvision
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 from torch import nn
@@ -191,6 +191,7 @@ def test_tensors_are_read_as_torch_reads_them(tmp_path, zipped):
 
 
 @FORMATS
+@example(place=0.9765625, byte=1)  # an offset in the zip directory
 @given(place=st.floats(0, 0.999), byte=st.none() | st.integers(0, 255))
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 def test_damage_is_an_input_error(tmp_path, zipped, place, byte):

@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,12 +37,14 @@ _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 _DAMAGE = (
     pickle.UnpicklingError,
     zipfile.BadZipFile,
+    zlib.error,
     SafetensorError,
     ArithmeticError,
     AttributeError,
     EOFError,
     LookupError,
     MemoryError,
+    OSError,  # from seeking to a damaged offset
     RuntimeError,
     TypeError,
     ValueError,
