@@ -74,9 +74,10 @@ class Monitor:
                 features = PooledFeatures(model)(pixels.to(world.device, head.weight.dtype))
                 found = features.float(), head(features).argmax(dim=1), labels
                 parts.append([part.cpu().numpy() for part in found])
-        for fault in (fault for rank in world.collect(unreadable) for fault in rank):
+        ranks = world.collect((parts, unreadable))
+        for fault in (fault for _, faults in ranks for fault in faults):
             self._warn_once(fault, f"{fault}; it is left out of the validation metrics")
-        parts = [part for rank in world.collect(parts) for part in rank]
+        parts = [part for encoded, _ in ranks for part in encoded]
         if not parts:
             raise UnreadableImageError("no image to validate on can be read; check the data")
         return Encoded(*(np.concatenate(column) for column in zip(*parts, strict=True)))
