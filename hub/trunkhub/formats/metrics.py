@@ -1,8 +1,7 @@
 """`metrics.jsonl`: what a run measured while it trained, one JSON object a line.
 
-A line has `step` and `epoch`, and any of `loss`, `loss/TERM`, `lr`, `images_per_second`,
-`data_wait` (a share of the time), `train/top1` and `val/METRIC`. The first line holds the
-`format`. A resume adds a line with `resumed_from`, the step that training went back to.
+A line has `step` and `epoch`, and any of the keys that docs/training.md lists. The first line holds
+the `format`. A resume adds a line with `resumed_from`, the step that training went back to.
 """
 
 import json
