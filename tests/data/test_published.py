@@ -1,5 +1,6 @@
 """Small copies of the layouts in which data sets are published, opened by name and by path."""
 
+import gzip
 import io
 import pickle
 import struct
@@ -257,6 +258,38 @@ def test_arrays_equal_torchvisions(name, home, monkeypatch):
         for index, (image, label) in enumerate(expected):
             assert np.array_equal(ours.image(index), image)
             assert ours.labels[index] == label
+
+
+def write_fashion_mnist(folder):
+    rng = np.random.default_rng(0)
+    for prefix in ("train", "t10k"):
+        arrays = {
+            "images-idx3": rng.integers(0, 256, (10, 28, 28), np.uint8),
+            "labels-idx1": rng.permutation(10).astype(np.uint8),
+        }
+        for kind, array in arrays.items():
+            header = struct.pack(f">2x2B{array.ndim}I", 8, array.ndim, *array.shape)
+            raw, name = header + array.tobytes(), f"{prefix}-{kind}-ubyte"
+            write(folder, {name: raw, f"{name}.gz": gzip.compress(raw)})
+
+
+def test_fashion_mnist_equals_torchvisions(home):
+    write_fashion_mnist(home / "FashionMNIST" / "raw")
+    for split in ("train", "test"):
+        ours = open_data("fashion-mnist").split(split)
+        expected = datasets.FashionMNIST(str(home), train=split == "train")
+        assert list(ours.classes) == expected.classes == list(open_data("sample").classes)
+        assert ours.labels.tolist() == expected.targets.tolist()
+        for index, (image, _) in enumerate(expected):
+            assert np.array_equal(ours.image(index), image.convert("RGB"))
+
+
+def test_a_cut_idx_file_is_named(home):
+    write_fashion_mnist(home / "fashion-mnist")
+    file = home / "fashion-mnist" / "t10k-images-idx3-ubyte.gz"
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(InputError, match=f"{file.name} is damaged"):
+        open_data("fashion-mnist")
 
 
 def test_a_pickles_code_is_not_run(home):

@@ -17,7 +17,7 @@ from trunkhub.models.resolver import resolve_model
 from trunkhub_train.recipes.schema import Recipe
 
 # timm reports an argument or an image size that does not suit an architecture with any of these.
-_MISFITS = (TypeError, ValueError, AssertionError, RuntimeError, KeyError, IndexError)
+_MISFITS = (TypeError, ValueError, AssertionError, RuntimeError, LookupError, ArithmeticError)
 
 
 @dataclass(frozen=True)

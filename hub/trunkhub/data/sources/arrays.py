@@ -1,6 +1,8 @@
-"""CIFAR and SVHN, which are published as arrays of pixels."""
+"""CIFAR, SVHN and Fashion-MNIST, which are published as arrays of pixels."""
 
+import gzip
 import pickle
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from trunkhub.data.sources.matlab import read_mat
 from trunkhub.data.sources.readers import PixelReader
 
 Part = tuple[str, NDArray[np.uint8], list[int]]
-"""A split's name, its (N, 32, 32, 3) pixels and its labels."""
+"""A split's name, its (N, H, W, 3) pixels and its labels."""
 
 
 def list_cifar10(root: Path) -> Listing:
@@ -35,6 +37,26 @@ def list_svhn(root: Path) -> Listing:
     return _listing(parts, [str(digit) for digit in range(10)])
 
 
+def list_idx(root: Path) -> Listing:
+    """List MNIST's four files. They name no classes, so each goes by its number."""
+    parts: list[Part] = []
+    for split, prefix in (("train", "train"), ("test", "t10k")):
+        grey = _read_idx(root / f"{prefix}-images-idx3-ubyte.gz", axes=3)
+        labels = _read_idx(root / f"{prefix}-labels-idx1-ubyte.gz", axes=1)
+        parts.append((split, np.broadcast_to(grey[..., None], (*grey.shape, 3)), labels.tolist()))
+    highest = max(max(labels) for _, _, labels in parts)
+    return _listing(parts, [str(number) for number in range(highest + 1)])
+
+
+def _read_idx(file: Path, axes: int) -> NDArray[np.uint8]:
+    try:
+        contents = gzip.decompress(file.read_bytes())
+        shape = np.frombuffer(contents, ">u4", axes, offset=4)
+        return np.frombuffer(contents, np.uint8, offset=4 + 4 * axes).reshape(shape)
+    except (gzip.BadGzipFile, EOFError, ValueError, zlib.error) as error:
+        raise ValueError(f"{file.name} is damaged") from error
+
+
 def _cifar_part(split: str, file: Path, key: str) -> Part:
     batch = _unpickle(file)
     return split, batch["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), batch[key]
@@ -43,7 +65,7 @@ def _cifar_part(split: str, file: Path, key: str) -> Part:
 def _listing(parts: list[Part], classes: list[str]) -> Listing:
     splits = [split for split, _, labels in parts for _ in labels]
     firsts = {split: splits.index(split) for split in set(splits)}
-    pixels = np.empty((len(splits), 32, 32, 3), np.uint8)
+    pixels = np.empty((len(splits), *parts[0][1].shape[1:]), np.uint8)
     return Listing(
         PixelReader(np.concatenate([part for _, part, _ in parts], out=pixels)),
         texts(f"{split}/{row - firsts[split]:05d}" for row, split in enumerate(splits)),

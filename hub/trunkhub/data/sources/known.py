@@ -34,6 +34,9 @@ KNOWN = {
     "cifar10": Known("the unpacked cifar-10-python.tar.gz", ("cifar-10-batches-py",), "CIFAR10"),
     "cifar100": Known("the unpacked cifar-100-python.tar.gz", ("cifar-100-python",), "CIFAR100"),
     "svhn": Known("train_32x32.mat and test_32x32.mat", (), "SVHN"),
+    "fashion-mnist": Known(
+        "the four idx-ubyte.gz files", ("FashionMNIST",), "FashionMNIST", finish=standard.as_clothes
+    ),
     "tinyimagenet": Known(
         "the unpacked tiny-imagenet-200.zip",
         ("tiny-imagenet-200",),

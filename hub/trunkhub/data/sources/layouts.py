@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trunkhub.data.listing import Listing, texts
-from trunkhub.data.sources.arrays import list_cifar10, list_cifar100, list_svhn
+from trunkhub.data.sources.arrays import list_cifar10, list_cifar100, list_idx, list_svhn
 from trunkhub.data.sources.matlab import read_mat
 from trunkhub.data.sources.readers import FileReader
 from trunkhub.data.sources.standard_splits import caltech_split, cub_class_sets
@@ -159,6 +159,7 @@ _LAYOUTS: tuple[tuple[str, tuple[str, ...], Callable[[Path], Listing]], ...] = (
     ("CIFAR-10", ("batches.meta",), list_cifar10),
     ("CIFAR-100", ("meta", "train"), list_cifar100),
     ("SVHN", ("train_32x32.mat",), list_svhn),
+    ("MNIST", ("train-images-idx3-ubyte.gz",), list_idx),
     ("CUB", ("images.txt", "train_test_split.txt"), _cub),
     ("Tiny ImageNet", ("val/val_annotations.txt",), _tiny_imagenet),
     ("Food-101", ("meta/train.txt", "meta/classes.txt"), _food),

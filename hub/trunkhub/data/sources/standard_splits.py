@@ -1,4 +1,4 @@
-"""Splits that are customary for a data set, but that its files do not state."""
+"""Splits and names that are customary for a data set, but that its files do not state."""
 
 from dataclasses import replace
 
@@ -21,6 +21,19 @@ _MINI_NOVEL = (
     *("n02219486", "n02443484", "n02871525", "n03127925", "n03146219", "n03272010", "n03544143"),
     *("n03775546", "n04146614", "n04149813", "n04418357", "n04522168", "n07613480"),
 )
+_CLOTHES = (
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+)
+
+
+def as_clothes(listing: Listing) -> Listing:
+    """Name Fashion-MNIST's classes, if the source only numbers them."""
+    numbers = tuple(map(str, range(len(_CLOTHES))))
+    if listing.class_order != numbers:
+        return listing
+    labels = texts(_CLOTHES).take(pc.index_in(listing.labels, texts(numbers)))
+    return replace(listing, labels=labels, class_order=_CLOTHES)
 
 
 def caltech_split(listing: Listing) -> Listing:
