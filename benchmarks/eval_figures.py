@@ -2,8 +2,9 @@
 
     python benchmarks/eval_figures.py FOLDER --page docs/evaluation-figures.md
 
-FOLDER holds `pacs`, `flowers102`, `caltech101` and `cifar100`. Features are cached, so a second run
-goes on where the first stopped. Exits with 1 if the runtimes differ by more than 0.3 points.
+FOLDER holds `pacs`, `flowers102`, `caltech101` and `cifar100`. `SET@64` feeds the models 64 px in
+place of their own size. Features are cached, so a second run goes on where the first stopped.
+Exits with 1 if the runtimes differ by more than 0.3 points.
 """
 
 import argparse
@@ -16,11 +17,12 @@ import trunkhub_eval
 from trunkhub import Result
 from trunkhub.console import show_logs
 from trunkhub.files import cache_dir, write_text
+from trunkhub.models.resizing import at_size
 from trunkhub_eval.tables import format_value
 from trunkhub_export import Extractor, export, load_extractor
 
 MODELS = ("resnet18.a1_in1k", "resnet50.a1_in1k")
-SETS = ("pacs", "flowers102", "caltech101", "cifar100")
+SETS = ("pacs", "flowers102", "caltech101", "cifar100@64")
 # Four test images a class leave three queries beside one example.
 PROTOCOLS = (
     (trunkhub_eval.linear, {"top1": "linear"}),
@@ -33,10 +35,12 @@ PROTOCOLS = (
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 
-def both_runtimes(model: str) -> list[Extractor]:
-    if not (path := cache_dir() / "benchmarks" / f"{model}.onnx").exists():
-        export(model, path)
-    return [load_extractor(model), load_extractor(path)]
+def both_runtimes(model: str, size: str) -> list[Extractor]:
+    store = cache_dir() / "benchmarks"
+    source = at_size(model, int(size), store) if size else model
+    if not (path := store / f"{Path(source).name}.onnx").exists():
+        export(source, path)
+    return [load_extractor(source), load_extractor(path)]
 
 
 def measure(extractor: Extractor, data: Path) -> list[tuple[Result, str]]:
@@ -58,17 +62,18 @@ def main() -> None:
     parser.add_argument("--page", type=Path, help="a Markdown page whose table to replace")
     options = parser.parse_args()
     show_logs()
-    extractors = {model: both_runtimes(model) for model in options.models}
     titles = [title for _, metrics in PROTOCOLS for title in metrics.values()]
     rows, gaps = [["Data", "Model", *titles, "ONNX gap"], ["---"] * (len(titles) + 3)], []
-    for name in options.sets:
+    for name, _, size in (one.partition("@") for one in options.sets):
         for model in options.models:
-            eager, onnx = (measure(one, options.folder / name) for one in extractors[model])
+            runtimes = both_runtimes(model, size)
+            eager, onnx = (measure(one, options.folder / name) for one in runtimes)
             pairs = [
                 (a, b, m) for (a, m), (b, _) in zip(eager, onnx, strict=True) if m in a.intervals
             ]
             gaps.append(max(abs(a.metrics[m] - b.metrics[m]) for a, b, m in pairs))
-            rows.append([name, f"`{model}`", *(cell(*found) for found in eager), f"{gaps[-1]:.2f}"])
+            title = f"{name} at {size} px" if size else name
+            rows.append([title, f"`{model}`", *(cell(*one) for one in eager), f"{gaps[-1]:.2f}"])
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     print(table)
     if options.page:

@@ -19,6 +19,8 @@ from sklearn.linear_model import LogisticRegression
 from trunkhub import ImageSet, open_data
 from trunkhub.console import show_logs
 from trunkhub.data import hold_out
+from trunkhub.files import cache_dir
+from trunkhub.models.resizing import at_size
 from trunkhub_eval.arrays import Floats, Ints
 from trunkhub_eval.features import extract
 from trunkhub_eval.probes.backend import CUDA, NUMPY
@@ -57,8 +59,9 @@ def optimum(data: Labelled, penalty: float) -> float:
     return objective(peer.coef_, peer.intercept_, centred, penalty)
 
 
-def compare(model: str, train: ImageSet, test: ImageSet, gpu: bool) -> bool:
-    extractor, held = load_extractor(model), hold_out(train, "val")
+def compare(model: str, size: int | None, train: ImageSet, test: ImageSet, gpu: bool) -> bool:
+    source = at_size(model, size, cache_dir() / "benchmarks") if size else model
+    extractor, held = load_extractor(source), hold_out(train, "val")
     both = (extract(extractor, train).values, train.labels)
     fit, val = ((both[0][mask], both[1][mask]) for mask in (~held, held))
     scored = extract(extractor, test).values
@@ -71,7 +74,7 @@ def compare(model: str, train: ImageSet, test: ImageSet, gpu: bool) -> bool:
         "trunkhub": (ours.classifier.weight, ours.classifier.bias, ours.penalty),
         "scikit-learn": (peer.coef_, peer.intercept_, 1 / peer.C),
     }
-    print(f"{model}: {len(fit[1])} x {scored.shape[1]} to fit, {len(train.classes)} classes")
+    print(f"{model}: {fit[0].shape} to fit, {len(train.classes)} classes")
     print(
         f"  {seconds[0]:.2f} s against {seconds[1]:.2f} s; now solving to convergence", flush=True
     )
@@ -96,6 +99,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+")
     parser.add_argument("--train-per-class", type=int, default=50)
     parser.add_argument("--test-per-class", type=int, default=10)
+    parser.add_argument("--size", type=int, help="the images' side, if not the model's own")
     parser.add_argument("--gpu", action="store_true", help="run our sweep on the GPU")
     options = parser.parse_args()
     show_logs()
@@ -103,7 +107,7 @@ def main() -> None:
     dataset = open_data(options.data)
     train = first_of_each_class(dataset.labelled("train"), options.train_per_class)
     test = first_of_each_class(dataset.labelled("test"), options.test_per_class)
-    met = [compare(model, train, test, options.gpu) for model in options.models]
+    met = [compare(model, options.size, train, test, options.gpu) for model in options.models]
     sys.exit(0 if all(met) else 1)
 
 

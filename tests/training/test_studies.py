@@ -9,9 +9,9 @@ from scipy import stats
 
 import trunkhub
 import trunkhub_eval
-from tests.training.toys import TOY, toy
+from tests.training.toys import TOY, assert_identical, toy
 from trunkhub import InputError
-from trunkhub_train import list_studies, load_recipe, study
+from trunkhub_train import list_studies, load_recipe, study, train
 from trunkhub_train.studies.schema import combinations, load_study
 from trunkhub_train.studies.summary import make_cell
 
@@ -66,6 +66,19 @@ def test_a_study_tunes_on_validation_images_pairs_seeds_and_resumes(cli, clothes
     assert str(tmp_path) not in (out / "summary.json").read_text()
 
 
+def test_a_model_is_measured_at_the_size_that_its_row_names(clothes, tmp_path):
+    model = train("ce-tiny", TOY, data=clothes, out=tmp_path / "run")
+    rows = {"own": {"model": str(model)}, "larger": {"model": str(model), "image_size": 48}}
+    measures = {"top-1": {"protocol": "classify", "data": "{data}"}}
+    measures["NC1"] = {"protocol": "geometry", "metric": "nc1"}
+    file = write(tmp_path, rows=rows, measures=measures, seeds=[0], curves=[])
+    own, larger = study(file, data=clothes, out=tmp_path / "out").rows.values()
+    copy = trunkhub.create_model(tmp_path / "out" / larger.models[0][0], pretrained=True)
+    assert tuple(copy.pretrained_cfg["input_size"]) == (3, 48, 48)
+    assert_identical(copy.state_dict(), trunkhub.create_model(model, pretrained=True).state_dict())
+    assert larger.cells["NC1"].mean.value != own.cells["NC1"].mean.value
+
+
 def test_intervals_are_students_and_paired():
     ours, base = (
         np.array([[71.0, 60], [74, 62], [70, 65]]),
@@ -84,6 +97,7 @@ def test_intervals_are_students_and_paired():
     ("changes", "message"),
     [
         ({"rows": {"a": {}, "b": {"vary": {"epocs": [1]}}}}, "did you mean 'epochs'"),
+        ({"rows": {"a": {"image_size": 48}}}, "among its overrides"),
         ({"recipe": None}, "needs a recipe or a model"),
         ({"measures": {"a": {"protocol": "knn", "options": {"kk": 1}}}}, "knn has no option 'kk'"),
         ({"measures": {"a": {"protocol": "knn", "data": "absent/data"}}}, "does not exist"),

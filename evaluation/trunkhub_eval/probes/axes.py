@@ -37,7 +37,7 @@ class Axes:
         self._mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         if self.complete:
             scatter = sum(block.T @ block for _, block in self._centred(features))
-            self._axes = xp.linalg.eigh(scatter)[1]
+            self._axes = backend.eigenvectors(scatter)
         else:
             centred = backend.put((features - self._mean).astype(np.float64))
             values, vectors = xp.linalg.eigh(centred @ centred.T)

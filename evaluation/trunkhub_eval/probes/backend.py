@@ -4,6 +4,7 @@ import importlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import scipy.linalg
 from numpy.typing import NDArray
 
 Array = Any
@@ -26,6 +27,11 @@ class Backend:
 
     def get(self, array: Array) -> NDArray[Any]:
         return array if self.library == "numpy" else array.cpu().numpy()
+
+    def eigenvectors(self, symmetric: Array) -> Array:
+        if self.library == "numpy":  # its own would work in float64, and take twice as long
+            return scipy.linalg.eigh(symmetric, driver="evd")[1]
+        return self.xp.linalg.eigh(symmetric)[1]
 
 
 NUMPY = Backend()

@@ -13,7 +13,7 @@ from trunkhub_eval.probes.logistic import Problem
 
 PAPER_PENALTIES = tuple(np.logspace(5, -6, 45).tolist())
 # A looser path saves nothing: the extrapolation passes its errors on, and they grow.
-_LOOSE, _TIGHT, _FINAL = 1e-5, 1e-6, 1e-8
+_LOOSE, _TIGHT = 1e-5, 1e-6
 _CONTENDERS = 5
 _NEVER = -1e30
 
@@ -59,7 +59,7 @@ def sweep(
         coordinates, start = axes.project(features), axes.weights(chosen)
     present, labels = np.unique(np.concatenate([train[1], val[1]]), return_inverse=True)
     problem = Problem(coordinates, labels, backend)
-    weights = problem.solve(start if len(present) == len(classes) else problem.origin, best, _FINAL)
+    weights = problem.solve(start if len(present) == len(classes) else problem.origin, best, _TIGHT)
     return Sweep(_widen(axes.classifier(weights), present, num_classes), best, accuracies)
 
 

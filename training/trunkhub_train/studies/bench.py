@@ -11,6 +11,8 @@ from trunkhub.data.dataset import Dataset
 from trunkhub.data.resolver import open_data
 from trunkhub.errors import InputError, suggest
 from trunkhub.formats.results import read_result
+from trunkhub.models.resizing import at_size
+from trunkhub_eval.features import extractor_key
 from trunkhub_export import load_extractor
 from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
@@ -43,12 +45,15 @@ class Bench:
         data, out = self.dataset("{train}", fold), self.run_folder(recipe, fold)
         return train(recipe, data=data, out=out, nproc=self._nproc)
 
+    def ready_made(self, model: str, size: int | None) -> str | Path:
+        return at_size(model, size, self._out / "models") if size else model
+
     def measure(self, model: str | Path, measure: Measure, fold: str) -> float | None:
         extractor = load_extractor(model)
         data = None if measure.data is None else self.dataset(measure.data, fold)
         options = dict(measure.options)
         splits = {name: images.fingerprint for name, images in data.splits.items()} if data else {}
-        digest = _digest(extractor.weights_hash, extractor.variant, splits, options)
+        digest = _digest(extractor_key(extractor), splits, options)
         file = self._out / "results" / f"{measure.protocol}-{digest}.json"
         # The suite skips its finished sets by itself, and may by now have those that were missing.
         if file.is_file() and not options.get("suite"):

@@ -105,9 +105,10 @@ class _Runner:
     def run(self, row: Row, baseline: RowSummary | None, paper: dict[str, float]) -> RowSummary:
         trials = {name: self._try_settings(row, fold) for name, fold in self.folds.items()}
         tuned = {name: _best(tried) for name, tried in trials.items() if tried}
+        given = row.model and self.bench.ready_made(row.model, row.image_size)
         models = [
             [
-                row.model or self.bench.train(self._recipe(row, tuned.get(name, {}), seed), fold)
+                given or self.bench.train(self._recipe(row, tuned.get(name, {}), seed), fold)
                 for name, fold in self.folds.items()
             ]
             for seed in self.seeds

@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeInt, ValidationError, model_validator
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 import trunkhub_eval
 from trunkhub.errors import InputError
@@ -49,6 +49,8 @@ class Row(Options):
 
     recipe: str | None = None
     model: str | None = None
+    image_size: PositiveInt | None = None
+    """For a model: the size to measure it at, in place of its own."""
     overrides: Values
     tune: Grid
     """Options to choose by `tune_by`, with the first seed, before the seeds are run."""
@@ -61,6 +63,8 @@ class Row(Options):
     def _has_one_source(self) -> Self:
         if self.model and (self.recipe or self.overrides or self.tune or self.vary):
             raise ValueError("a row with a model trains nothing, so it takes no recipe options")
+        if self.image_size and not self.model:
+            raise ValueError("a row that trains takes image_size among its overrides")
         return self
 
 
