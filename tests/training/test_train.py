@@ -207,3 +207,19 @@ def test_bad_input_exits_with_2_and_a_one_line_cause(arguments, message, cli, cl
     assert (outcome.code, outcome.out, outcome.err.count("\n")) == (2, "", 1)
     assert message in outcome.err
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("method", ["ce", "supdcl", "uskd"])
+def test_frozen_blocks_keep_their_weights(method, run, clothes, tmp_path):
+    changes = {"init": run, "freeze": 0.8, "method": method, "epochs": 1, "batch_size": 24}
+    folder = train("ce-finetune", changes, data=clothes, out=tmp_path / "refined")
+    before, after = (trunkhub.create_model(one, pretrained=True) for one in (run, folder))
+    pairs = zip(before.named_parameters(), after.parameters(), strict=True)
+    moved = {name.split(".")[0] for (name, old), new in pairs if not torch.equal(old, new)}
+    assert moved == {"layer4", "fc"}  # four of the stem and the four blocks stay
+
+
+def test_only_pretrained_weights_can_be_frozen(clothes, tmp_path):
+    assert load_recipe(load_recipe("ce-finetune", ["freeze=0.5"]), ["arch=resnet18"]).freeze == 0
+    with pytest.raises(InputError, match="freeze would keep random weights"):
+        train("ce-tiny", ["freeze=0.5"], data=clothes, out=tmp_path)

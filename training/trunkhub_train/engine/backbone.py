@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models import group_parameters
 from torch import Tensor, nn
 
 from trunkhub.data.normalise import normalise
@@ -61,6 +62,8 @@ def build_backbone(recipe: Recipe, classes: tuple[str, ...], stages: int) -> Bac
             f"cannot run {recipe.arch or recipe.init} with image_size={size} and "
             f"model_args={recipe.model_args}: {first_line(error)}"
         ) from error
+    if recipe.freeze:
+        _freeze(model, recipe.freeze)
     config = timm_config(
         model,
         architecture=architecture,
@@ -97,6 +100,17 @@ def _try_out(model: nn.Module, input_size: tuple[int, ...], stages: int) -> list
         parameter.requires_grad_(parameter.grad is not None)
     model.zero_grad()
     return outputs
+
+
+def _freeze(model: Any, share: float) -> None:
+    """Freeze the first blocks, as timm groups them for layer-wise decay."""
+    if not hasattr(model, "group_matcher"):
+        raise InputError(f"timm does not divide {type(model).__name__} into blocks; set freeze=0")
+    groups = group_parameters(model, model.group_matcher(), return_values=True)
+    blocks = [group for _, group in sorted(groups.items()) if any(p.requires_grad for p in group)]
+    for block in blocks[: int(share * len(blocks))]:
+        for parameter in block:
+            parameter.requires_grad_(False)
 
 
 def encode(model: Any, images: Tensor, stages: int) -> list[Tensor]:

@@ -8,7 +8,7 @@ and each is encoded again with the same random state.
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -77,14 +77,14 @@ class Gradients:
         grads = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
         grads = [grad[own] * world.size for grad in grads]
         if not replay:
-            torch.autograd.backward(outputs[0], grads)
+            _carry_back(outputs[0], grads)
             return figures
         statistics = self._statistics.save()
         for index, part in enumerate(
             zip(*(g.tensor_split(len(pieces)) for g in grads), strict=True)
         ):
             with self._reducing(index == len(pieces) - 1):
-                torch.autograd.backward(self._encode(pieces, index, keys), part)
+                _carry_back(self._encode(pieces, index, keys), part)
         self._statistics.restore(statistics)
         return figures
 
@@ -98,6 +98,12 @@ class Gradients:
         if isinstance(self._encoder, DistributedDataParallel) and not reduce:
             return self._encoder.no_sync()
         return nullcontext()
+
+
+def _carry_back(outputs: Sequence[Tensor], grads: Sequence[Tensor]) -> None:
+    """The map of a frozen stage has no graph to carry its gradient into."""
+    live = [index for index, output in enumerate(outputs) if output.requires_grad]
+    torch.autograd.backward([outputs[i] for i in live], [grads[i] for i in live])
 
 
 def _data_parallel(encoder: nn.Module) -> DistributedDataParallel:

@@ -113,6 +113,8 @@ def _merge(base: Tree, layer: Tree) -> Tree:
     if any(layer.get(key) is not None for key in ("arch", "init")):
         for key in ("arch", "init", "model_args"):
             base.pop(key, None)
+    if layer.get("arch") is not None:
+        base.pop("freeze", None)
     if (name := layer.get("method", {}).get("name")) and name != base.get("method", {}).get("name"):
         base.pop("method", None)
     for key, value in layer.items():

@@ -108,6 +108,9 @@ class Recipe(Options):
     """Arguments for `timm.create_model`, such as `drop_path_rate`."""
     init: str | None = None
     """A MODEL to start from, in place of `arch`."""
+    freeze: BelowOne = 0.0
+    """The share of `init`'s blocks, from the input on, whose weights stay as they are. The stem
+    counts as a block. BatchNorm's statistics still follow the data."""
     image_size: PositiveInt | None = None
     """The side of a training image; null is the model's own."""
     crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None
