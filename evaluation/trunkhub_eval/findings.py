@@ -14,7 +14,7 @@ from trunkhub_eval.metrics.accuracy import (
     mean_per_class,
     per_class,
 )
-from trunkhub_eval.metrics.intervals import Estimate, proportion
+from trunkhub_eval.metrics.intervals import Estimate, proportion, wilson
 
 _MISTAKES_KEPT = 12
 
@@ -38,13 +38,15 @@ def classification(
     metrics["mean_per_class"] = mean_per_class(correct, images.labels)
     if ranked:
         metrics["ece"] = calibration_error(predictions.confidence, correct)
-    classes, shares, _ = per_class(correct, images.labels)
+    classes, shares, sizes = per_class(correct, images.labels)
+    names = [images.classes[label] for label in classes.tolist()]
+    each = dict(zip(names, map(wilson, shares.tolist(), sizes.tolist()), strict=True))
     wrong = np.flatnonzero(~correct)
     worst = wrong[np.argsort(-predictions.confidence[wrong], kind="stable")[:_MISTAKES_KEPT]]
     details = {
-        "per_class": {
-            images.classes[label]: round(100 * share, 2)
-            for label, share in zip(classes.tolist(), shares.tolist(), strict=True)
+        "per_class": {name: round(one.value, 2) for name, one in each.items()},
+        "per_class_intervals": {
+            name: [round(one.low, 2), round(one.high, 2)] for name, one in each.items()
         },
         "mistakes": [_mistake(predictions, answers, index) for index in worst.tolist()],
     }

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from trunkhub import Result
+from trunkhub.data.splits import HELD_OUT_SHARE
 from trunkhub.files import cache_dir, write_text
 
 FORMAT = 1
@@ -16,10 +17,11 @@ FORMAT = 1
 class Origin(BaseModel):
     data: str
     extractor_key: str
+    hold_out: float = HELD_OUT_SHARE
 
 
-def remember(result: Result, data: str, extractor_key: str) -> None:
-    write_text(_path(result), Origin(data=data, extractor_key=extractor_key).model_dump_json())
+def remember(result: Result, origin: Origin) -> None:
+    write_text(_path(result), origin.model_dump_json())
 
 
 def recall(result: Result) -> Origin | None:

@@ -2,12 +2,9 @@
 
 from typing import Literal
 
-import yaml
-
 from trunkhub import Dataset, ImageSet, InputError
 from trunkhub.data.dataset import UNLABELLED
 from trunkhub.data.splits import HELD_OUT_SHARE, hold_out
-from trunkhub.formats.model_folder import RECIPE
 from trunkhub_export import Extractor
 
 Split = Literal["test", "val", "train", "all"]
@@ -33,10 +30,10 @@ def divide(
     return images.subset(~held), images.subset(held)
 
 
-def images_of(dataset: Dataset, split: Split) -> ImageSet:
+def images_of(dataset: Dataset, split: Split, share: float = HELD_OUT_SHARE) -> ImageSet:
     """Return the labelled images that a protocol's `split` option names."""
     if split == "val":
-        return validation_split(dataset)[1]
+        return validation_split(dataset, share)[1]
     if split != "all":
         if split not in dataset.splits and len(dataset.classes) > 1:
             raise InputError(
@@ -58,12 +55,4 @@ def own_share(extractor: Extractor, dataset: Dataset) -> float | None:
     learnt = extractor.head.classes if extractor.head else None
     if "val" in dataset.splits or not set(learnt or ()) & set(dataset.classes):
         return None
-    if extractor.folder is None:
-        return 0.0
-    try:
-        share = float(
-            yaml.safe_load((extractor.folder / RECIPE).read_bytes())["validation"]["hold_out"]
-        )
-    except (OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
-        return 0.0
-    return share if 0 < share < 1 else 0.0
+    return extractor.hold_out

@@ -48,6 +48,11 @@ def check_at_least(least: int, **options: int) -> None:
             raise InputError(f"{option} must be {least} or more, not {value}")
 
 
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"seed must be 0 or more, and below 2**63, not {seed}")
+
+
 class Trial:
     """One measurement in the making."""
 
@@ -138,7 +143,10 @@ class Trial:
         result = self._question(protocol, settings, used).model_copy(update=answers)
         result = Result.model_validate_json(result.to_json())  # just as a reader will see it
         store_result(result, self.extractor.folder, self.out)
-        origins.remember(result, self.dataset.spec, extractor_key(self.extractor))
+        share = own_share(self.extractor, self.dataset) or HELD_OUT_SHARE
+        key = extractor_key(self.extractor)
+        origin = origins.Origin(data=self.dataset.spec, extractor_key=key, hold_out=share)
+        origins.remember(result, origin)
         return result
 
     def earlier(

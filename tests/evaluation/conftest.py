@@ -18,7 +18,7 @@ CLOTHES = ["bag", "dress", "sneaker", "trouser"]
 def make_model(tmp_path_factory):
     """Write a small random ResNet with the given head."""
 
-    def make(labels=CLOTHES, *, num_classes=None, seed=0, name="tiny", scoring="max_softmax"):
+    def make(labels=CLOTHES, *, num_classes=None, seed=0, name="tiny", **provenance):
         torch.manual_seed(seed)
         outputs = len(labels) if num_classes is None else num_classes
         model_args = {"channels": [8, 8, 16, 24], "layers": [1, 1, 1, 1], "zero_init_last": False}
@@ -38,8 +38,8 @@ def make_model(tmp_path_factory):
             },
         }
         folder = tmp_path_factory.mktemp("model") / "model"
-        provenance = Provenance(name=name, weights_hash=weights_hash(state), scoring=scoring)
-        write_model(folder, state, config, provenance)
+        record = Provenance(name=name, weights_hash=weights_hash(state), **provenance)
+        write_model(folder, state, config, record)
         return folder
 
     return make

@@ -21,7 +21,7 @@ from trunkhub.data import hold_out
 from trunkhub_cli.commands import evaluate
 from trunkhub_eval.heads import match_head
 from trunkhub_eval.metrics.geometry import icda, nc1, nc2
-from trunkhub_export import Head, load_extractor
+from trunkhub_export import Head, export, load_extractor
 
 PROTOCOLS = {
     "classify": {},
@@ -195,8 +195,10 @@ def test_fewshot_is_seeded_and_pairs_across_methods(extractor, clothes):
     assert run(method="simpleshot") == first
     assert run().outcomes.cases == first.outcomes.cases != run(seed=1).outcomes.cases
     assert centred.metrics != first.metrics
-    assert (centred.data.notes, centred.data.sizes["base"]) == ((), 96)
-    assert "L2N" in first.data.notes[0]
+    assert centred.data.sizes["base"] == 96
+    assert ["not new to it" in note for note in centred.data.notes] == [True]
+    assert "L2N" in first.data.notes[1]
+    assert describe_result(first) != describe_result(centred)
 
 
 def test_finetune_runs_eagerly_and_leaves_the_model_as_it_was(extractor, clothes, arrays):
@@ -235,20 +237,23 @@ def test_openset_scores_by_each_rule_and_tunes_its_threshold_on_validation(make_
     assert "optimistic" in ev.openset(model, data, split="val").data.notes[-1]
 
 
-def test_validation_images_are_those_that_the_model_was_kept_from(make_model, clothes):
+def test_validation_images_are_those_that_the_model_was_kept_from(make_model, clothes, tmp_path):
     folder, train = make_model(["sneaker", "bag"]), open_data(clothes).split("train")
     assert "may have trained" in ev.openset(folder, clothes).data.notes[0]
-    (folder / "recipe.yaml").write_text("validation: {hold_out: 0.1}")
-    result = ev.openset(folder, clothes)
-    assert (result.data.notes, result.details["threshold_images"]) == ((), 4)
+    export(folder := make_model(["sneaker", "bag"], hold_out=0.1), file := tmp_path / "far.onnx")
     held = train.subset(hold_out(train, "val", 0.1))
-    assert ev.knn(folder, clothes, split="val").outcomes.cases == held.fingerprint
+    for model in (folder, file):
+        result = ev.openset(model, clothes)
+        assert (result.data.notes, result.details["threshold_images"]) == ((), 4)
+        assert ev.knn(model, clothes, split="val").outcomes.cases == held.fingerprint
 
 
-def test_geometry_uses_the_heads_rows_for_the_classes_at_hand(extractor, clothes, arrays):
+def test_geometry_does_not_take_part_of_a_head_for_the_whole(extractor, clothes, arrays):
     found, (x, y) = ev.geometry(extractor, f"{clothes}::classes=1:4").metrics, arrays["test"]
     assert found["nc1"] == pytest.approx(nc1(x[y > 0], y[y > 0]), rel=1e-4)
-    assert found["nc2"] == pytest.approx(nc2(extractor.head.weight[1:]))
+    assert found["nc2"] == pytest.approx(nc2(extractor.head.weight))
+    assert found["nc3"] is found["nc4"] is None
+    assert ev.geometry(extractor, clothes).metrics["nc4"] > 0
     assert (found["log_det"], found["rank"] < 24, "icda" in found) == (None, True, False)
 
 

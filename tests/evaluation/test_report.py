@@ -14,6 +14,7 @@ from trunkhub.formats.results import Outcomes
 from trunkhub_eval.arrays import unit_length
 from trunkhub_eval.reporting.comparison import compare, generalisation
 from trunkhub_eval.reporting.entries import gather
+from trunkhub_eval.reporting.exhibits import exhibits
 from trunkhub_eval.reporting.tsne import tsne
 
 AWKWARD = ["<script>alert(1)<b>", '" onload="x', "$\\frac{$ {{ 7*7 }} &amp;", "猫 🐈 עברית"]
@@ -55,7 +56,7 @@ def test_a_whole_page_is_self_contained_and_names_stay_text(make_model, own_clot
                 file.rename(folder / f'"><i>{file.name}')
             folder.rename(folder.with_name(name))
     data = own_clothes.rename(own_clothes.with_name("<u>$data$"))
-    models = [make_model(seed=seed, name=f"<s>$model_{seed}") for seed in (0, 1)]
+    models = [make_model(AWKWARD, seed=seed, name=f"<s>$model_{seed}") for seed in (0, 1)]
     rows = [{"format": 1}, *({"step": step, "loss": 1 / step} for step in (1, 2, 3))]
     (models[0] / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
     for model in models:
@@ -155,3 +156,25 @@ def test_the_map_takes_any_few_points(features):
     places = tsne(features)
     assert places.shape == (len(features), 2)
     assert np.isfinite(places).all()
+
+
+def test_classes_that_the_head_lacks_are_never_in_domain(make_model, clothes):
+    model, known, new = make_model(["sneaker", "trouser"]), "classes=2:4", "classes=0:2"
+    results = [
+        protocol(model, f"{clothes}::{part}")
+        for part in (new, known)
+        for protocol in (ev.linear, ev.transfer)
+    ]
+    results.append(ev.transfer(model, f"{clothes}::{new}", full_crop=True))
+    entries = gather(results, None, "cpu")
+    found = generalisation(entries, compare(entries))
+    assert found.in_domain.first == results[2]
+    assert found.out_of_domain == [results[0].data.name]
+    entries = gather([results[0], results[3]], None, "cpu")
+    assert generalisation(entries, compare(entries)) is None
+
+
+def test_mistakes_on_the_models_own_validation_images_are_shown(make_model, clothes):
+    entries = gather([ev.classify(make_model(hold_out=0.1), clothes, split="val")], None, "cpu")
+    (shown,) = exhibits(entries, compare(entries), prefer=None, images=True)
+    assert shown.mistakes

@@ -63,6 +63,13 @@ def test_an_interrupted_probe_resumes_to_the_same_weights(extractor, clothes, mo
     assert not list(cache_dir().rglob("*.safetensors"))
 
 
+def test_an_unreadable_test_image_is_found_before_any_epoch(extractor, own_clothes, monkeypatch):
+    (broken := next((own_clothes / "test/bag").iterdir())).write_bytes(b"")
+    monkeypatch.setattr(sgd, "_epoch", lambda *_: pytest.fail("an epoch began"))
+    with pytest.raises(InputError, match=broken.name):
+        linear(extractor, own_clothes, solver="sgd")
+
+
 def test_an_unreadable_training_image_is_never_replaced(extractor, own_clothes):
     (broken := next((own_clothes / "train/bag").iterdir())).write_bytes(b"")
     with pytest.raises(InputError, match=broken.name):

@@ -46,3 +46,11 @@ def test_a_missing_set_is_shown_and_the_suite_resumes(extractor, sets, own_cloth
 def test_without_a_folder_the_sets_are_opened_by_name(extractor, sets, monkeypatch):
     monkeypatch.setenv("TRUNKHUB_DATA", str(sets))
     assert "pets" in transfer(extractor, suite=True).details["missing"]
+
+
+def test_a_damaged_set_is_missing_and_the_later_ones_still_run(extractor, sets, own_clothes):
+    next((own_clothes / "test/bag").iterdir()).write_bytes(b"")
+    (sets / "pets").symlink_to(own_clothes)
+    result = transfer(extractor, sets, suite=True)
+    assert result.details["missing"] == ["pets"]
+    assert result.metrics["sun397/top1"] == result.metrics["cifar10/top1"] > 0

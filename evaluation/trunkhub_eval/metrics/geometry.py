@@ -31,10 +31,13 @@ def class_means(features: Floats, labels: Ints) -> tuple[Ints, Floats]:
 
 
 def nc1(features: Floats, labels: Ints) -> float:
-    """Within-class against between-class variability: trace(Sigma_W pinv(Sigma_B)) / K."""
+    """Within-class against between-class variability: trace(Sigma_W pinv(Sigma_B)) / K.
+
+    One image shows no spread, so Sigma_W is the mean over the classes that have more.
+    """
     _, members, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     _, means = class_means(features, members)
-    if not np.isfinite(means).all():
+    if not np.isfinite(means).all() or not (spread := np.count_nonzero(sizes > 1)):
         return math.nan
     _, lengths, axes = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
     floor = _LEAST_EIGENVALUE * max(lengths[0] ** 2, _LEAST_EIGENVALUE * np.square(means).sum())
@@ -46,7 +49,7 @@ def nc1(features: Floats, labels: Ints) -> float:
     for part, block in _float64_blocks(features):
         deviations = (block - means[members[part]]) @ whiten
         total += float(np.square(deviations).sum(axis=1) @ (1 / sizes[members[part]]))
-    return total / len(means)
+    return total / int(spread)
 
 
 def nc2(weight: Floats) -> float:

@@ -29,7 +29,10 @@ def proportion(hits: Mask) -> Estimate:
     return wilson(float(hits.mean()), len(hits))
 
 
-def normal(share: float, standard_error: float) -> Estimate:
+def normal(share: float, standard_error: float, count: int) -> Estimate:
+    """Cases that all agree show no spread, so their `count` sets the interval."""
+    if standard_error == 0:
+        return wilson(share, count)
     radius = Z * standard_error
     return Estimate(100 * share, 100 * max(0.0, share - radius), 100 * min(1.0, share + radius))
 
@@ -37,7 +40,7 @@ def normal(share: float, standard_error: float) -> Estimate:
 def mean_share(shares: Floats) -> Estimate:
     """The mean of values between 0 and 1. One value alone says nothing of the spread."""
     error = shares.std(dtype=np.float64) / math.sqrt(len(shares)) if len(shares) > 1 else math.inf
-    return normal(float(shares.mean(dtype=np.float64)), float(error))
+    return normal(float(shares.mean(dtype=np.float64)), float(error), len(shares))
 
 
 def mean_of_estimates(estimates: list[Estimate]) -> Estimate:

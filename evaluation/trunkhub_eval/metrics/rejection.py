@@ -38,7 +38,7 @@ def oscr(known: Floats, correct: Mask, unknown: Floats) -> Estimate:
         float(shares.var(ddof=1)) / len(shares) if len(shares) > 1 else math.inf
         for shares in (of_known, of_unknown)
     )
-    return normal(float(of_known.mean()), math.sqrt(variance))
+    return normal(float(of_known.mean()), math.sqrt(variance), min(len(known), len(unknown)))
 
 
 def threshold_at(known: Floats, rate: float) -> float:

@@ -15,7 +15,7 @@ from trunkhub_eval.findings import Findings
 from trunkhub_eval.metrics.episodes import Episodes, draw_episodes, solve_episodes
 from trunkhub_eval.metrics.intervals import mean_share
 from trunkhub_eval.splits import Split
-from trunkhub_eval.trial import Data, Model, Trial, check_at_least, check_choice
+from trunkhub_eval.trial import Data, Model, Trial, check_at_least, check_choice, check_seed
 
 Method = Literal["protonet", "matchingnet", "simpleshot", "finetune", "finetune-frozen"]
 
@@ -47,7 +47,7 @@ def fewshot(
     _check(method, base, inductive)
     check_at_least(2, ways=ways)
     check_at_least(1, shots=shots, queries=queries, episodes=episodes)
-    check_at_least(0, seed=seed)
+    check_seed(seed)
     trial = Trial(
         model,
         data,
@@ -66,6 +66,9 @@ def fewshot(
     scored = trial.features(trial.scored)
     if small := _count_small_classes(trial, scored.images, ways, shots + queries):
         trial.note(f"Classes left out, with fewer than {shots + queries} images: {small}.")
+    learnt = trial.extractor.head.classes if trial.extractor.head else None
+    if set(learnt or ()) & {trial.dataset.classes[label] for label in np.unique(scored.labels)}:
+        trial.note("The model trained on some of these classes, so they are not new to it.")
     shape = {"ways": ways, "shots": shots, "queries": queries, "seed": seed}
     drawn = draw_episodes(scored.labels, count=episodes, **shape)
     settings: dict[str, Any] = {"method": method, **shape, "episodes": episodes}
@@ -99,10 +102,11 @@ def _check(method: Method, base: Data | None, inductive: bool) -> None:
 def _count_small_classes(trial: Trial, images: ImageSet, ways: int, needed: int) -> int:
     _, sizes = np.unique(images.labels, return_counts=True)
     if (enough := int(np.count_nonzero(sizes >= needed))) < ways:
+        wider = "" if trial.split == "all" else ", or use --split all"
         raise InputError(
             f"an episode needs {ways} classes of {needed} images (shots + queries), but "
-            f"{trial.dataset.name} has {enough} such in its {trial.split} images (the largest has "
-            f"{sizes.max()}); lower --ways, --shots or --queries, or use --split all"
+            f"{trial.dataset.name} has {enough} such with --split {trial.split} (the largest has "
+            f"{sizes.max()}); lower --ways, --shots or --queries{wider}"
         )
     return len(sizes) - enough
 

@@ -27,8 +27,8 @@ def geometry(
 ) -> Result:
     """Measure neural collapse, the covariance's spectrum and the intrinsic dimension.
 
-    NC2 to NC4 are null unless the model's head knows the classes of `data`, and `log_det` is null
-    if the covariance is singular. `icda` is there if `data` has domains.
+    NC2 is null unless the model's head knows the classes of `data`, NC3 and NC4 unless those are
+    all that it knows, and `log_det` if the covariance is singular. `icda` needs domains.
     """
     trial = Trial(
         model,
@@ -48,6 +48,8 @@ def geometry(
             f"{count} images cannot span {width} dimensions, so the spectral measures read low; "
             "compare them only between models on the same images."
         )
+    if lone := np.count_nonzero(np.bincount(scored.labels) == 1):
+        trial.note(f"Classes of one image, whose spread NC1 cannot count: {lone}.")
     findings = Findings(
         {
             "nc1": measure.nc1(scored.values, scored.labels),
@@ -76,6 +78,9 @@ def _head_collapse(trial: Trial, scored: Features) -> dict[str, float]:
         classes, means = measure.class_means(scored.values, scored.labels)
         outputs = match_head(head, trial.dataset.classes).outputs[classes]
         if (outputs != UNKNOWN).all():
+            if len(set(outputs)) < len(head.weight):
+                trial.note("NC3 and NC4 need images of all the head's classes.")
+                return {"nc2": measure.nc2(head.weight), "nc3": math.nan, "nc4": math.nan}
             weight, bias = head.weight[outputs], head.bias[outputs]
             return {
                 "nc2": measure.nc2(weight),

@@ -95,7 +95,7 @@ def retrieval(
     )
     if not len(found.queries):
         raise InputError(
-            f"no {split} image of {trial.dataset.name} has another of its class in the gallery; "
+            f"no scored image of {trial.dataset.name} has another of its class in the gallery; "
             "add images, or choose another gallery or split"
         )
     if alone := len(queries) - len(found.queries):

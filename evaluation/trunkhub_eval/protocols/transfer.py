@@ -99,15 +99,15 @@ def _run_suite(
     for name in SUITE:
         try:
             trial = begin(name if root is None else Path(root).expanduser() / name)
+            used = name_parts(trial, *trial.tuning_split(), trial.scored)
+            results[name] = trial.earlier("transfer", settings, **used) or _measure(trial, settings)
         except TrunkhubError as error:
             log.warning("%s is missing: %s", name, error)
             missing.append(name)
-            continue
-        used = name_parts(trial, *trial.tuning_split(), trial.scored)
-        results[name] = trial.earlier("transfer", settings, **used) or _measure(trial, settings)
-        log.info("%s: top-1 %.1f", name, results[name].metrics["top1"])
+        else:
+            log.info("%s: top-1 %.1f", name, results[name].metrics["top1"])
     if not results:
-        raise InputError(f"none of the suite's sets could be opened; it needs {', '.join(SUITE)}")
+        raise InputError(f"none of the suite's sets could be measured; it needs {', '.join(SUITE)}")
     return results, missing
 
 

@@ -96,15 +96,21 @@ class Generalisation:
 
 def generalisation(entries: list[Entry], groups: list[Group]) -> Generalisation | None:
     """As in SupDCL's figure 1: the probe (or else the head) against the mean of the transfers."""
-    inside = [g for g in groups if g.first.protocol in ("linear", "classify")]
+    inside = [
+        group
+        for group in groups
+        if group.first.protocol in ("linear", "classify")
+        and all(result.details.get("in_domain", True) for result in group.present)
+    ]
     for home in sorted(inside, key=lambda g: (-len(g.present), g.first.protocol != "linear")):
-        away = [
-            group
-            for group in groups
+        by_images = {  # a set counts once, however many ways it was cropped
+            _scored_images(group): group
+            for group in sorted(groups, key=lambda g: len(g.present))
             if group.first.protocol == "transfer"
             and _scored_images(group) != _scored_images(home)
             and group.first.settings.get("split") == home.first.settings.get("split")
-        ]
+        }
+        away = sorted(by_images.values(), key=lambda g: g.first.data.name)
         covered = Counter(i for g in away for i, r in enumerate(g.results) if r and home.results[i])
         if shared := [g for g in away if covered and all(g.results[i] for i in covered)]:
             points = [

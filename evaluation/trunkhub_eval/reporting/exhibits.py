@@ -68,7 +68,7 @@ def _features(result: Result) -> Features | None:
     if (origin := origins.recall(result)) is None:
         return None
     try:
-        images = images_of(open_data(origin.data), result.settings["split"])
+        images = images_of(open_data(origin.data), result.settings["split"], origin.hold_out)
         return cached(origin.extractor_key, images)
     except TrunkhubError as error:
         log.warning("No pictures of %s: %s", result.data.name, error)

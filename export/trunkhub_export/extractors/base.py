@@ -67,6 +67,11 @@ class Extractor(ABC):
         return self._info.preprocessing
 
     @property
+    def hold_out(self) -> float:
+        """The share of its data's training split that the model is known not to have trained on."""
+        return self._info.provenance.hold_out if self._info.provenance else 0.0
+
+    @property
     def on_cpu(self) -> bool:
         return self.provider.lower().startswith("cpu")
 

@@ -69,6 +69,8 @@ class Provenance(Record):
     init: str | None = None
     """The model that training started from; none means random weights."""
     data: DataRecord | None = None
+    hold_out: float = Field(0.0, ge=0, lt=1)
+    """The share of the training split that was set aside for validation."""
     scoring: Scoring = "max_softmax"
     command: str | None = None
     """The command that reproduces the model, free of local paths."""

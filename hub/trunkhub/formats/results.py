@@ -125,10 +125,15 @@ def describe_result(result: Result) -> str:
         words += [
             f"{settings.get('method')}, {settings.get('ways')}-way {settings.get('shots')}-shot"
         ]
+        usual = {"queries": 15, "episodes": 2000, "seed": 0}
+        words += [f"{k}={settings[k]}" for k, v in usual.items() if settings.get(k, v) != v]
+        words += ["inductive"] if settings.get("inductive") else []
+        words += ["centred"] if "base" in result.data.sizes else []
     elif result.protocol == "knn":
         words += [f"k={settings.get('k')}"]
     elif result.protocol == "openset":
         words += [str(settings.get("scoring"))]
+        words += [f"tpr={tpr}"] if (tpr := settings.get("tpr", 0.95)) != 0.95 else []
     elif settings.get("solver") == "sgd":
         words += [f"SGD, {settings.get('epochs')} epochs"]
     elif settings.get("full_crop"):

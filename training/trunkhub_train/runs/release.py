@@ -39,6 +39,7 @@ def release(trainer: Trainer, state: dict[str, Tensor], run: RunFolder) -> None:
         cdl=cdl,
         init=recipe.init,
         data=plan.record,
+        hold_out=recipe.validation.hold_out or 0.0,
         scoring=trainer.method.scoring,
         command=shlex.join(["trunkhub", "train", RECIPE, "--data", _data(trainer), "--out", "run"]),
     )
