@@ -101,7 +101,5 @@ def test_degenerate_features_give_nan_without_warnings():
 
 def test_a_class_of_one_image_does_not_pass_for_collapsed():
     features, labels = np.array([[-1.0], [1.0], [4.0]]), np.array([0, 0, 1])
-    assert geometry.nc1(features, labels) == pytest.approx(
-        1 / 4 / 2
-    )  # variances 1 and 4, two classes
+    assert geometry.nc1(features, labels) == pytest.approx(1 / 4 / 2)
     assert np.isnan(geometry.nc1(features, np.arange(3)))

@@ -18,6 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 import trunkhub_eval as ev
 from trunkhub import open_data, read_result
 from trunkhub.data import hold_out
+from trunkhub.formats.results import describe_result
 from trunkhub_cli.commands import evaluate
 from trunkhub_eval.heads import match_head
 from trunkhub_eval.metrics.geometry import icda, nc1, nc2
