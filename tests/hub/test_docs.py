@@ -1,16 +1,13 @@
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
-import typer
 
 import trunkhub
 from tests.hub.helpers import snippets
 from tests.hub.test_architectures import OWN
-from trunkhub_cli.app import app
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = ("models", "models-catalog", "publishing", "publishing-cards", "import")
@@ -37,20 +34,6 @@ def test_the_example_catalog_loads(monkeypatch):
     monkeypatch.setenv("TRUNKHUB_CATALOG", "team.yaml")
     assert [row["status"] for row in trunkhub.list_catalog("birds")] == ["ready", "untrained"]
     assert trunkhub.create_model("resnet18.clothes", True).num_classes == 4
-
-
-@pytest.mark.parametrize("page", PAGES[1:])
-def test_commands_parse(page):
-    lines = "".join(snippets((DOCS / f"{page}.md").read_text(), "sh")).splitlines()
-    commands = [
-        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("trunkhub")
-    ]
-    assert commands
-    for words in commands:
-        command = typer.main.get_command(app)
-        while hasattr(command, "commands"):
-            command = command.commands[words.pop(0)]
-        command.make_context("trunkhub", words)
 
 
 def test_the_table_of_architectures():

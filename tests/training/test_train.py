@@ -219,7 +219,16 @@ def test_frozen_blocks_keep_their_weights(method, run, clothes, tmp_path):
     assert moved == {"layer4", "fc"}  # four of the stem and the four blocks stay
 
 
+@pytest.mark.parametrize("frozen", [True, False])
+def test_frozen_norms_keep_their_statistics_past_a_validation(frozen, run, clothes, tmp_path):
+    changes = {"init": run, "freeze_norms": frozen, "epochs": 2, "batch_size": 24}
+    changes["validation"] = {"hold_out": 0.25, "every": 1, "release": "last"}
+    folder = train("ce-finetune", changes, data=clothes, out=tmp_path / "refined")
+    before, after = (trunkhub.create_model(one, pretrained=True) for one in (run, folder))
+    assert set(map(torch.equal, before.buffers(), after.buffers())) == {frozen}
+
+
 def test_only_pretrained_weights_can_be_frozen(clothes, tmp_path):
     assert load_recipe(load_recipe("ce-finetune", ["freeze=0.5"]), ["arch=resnet18"]).freeze == 0
-    with pytest.raises(InputError, match="freeze would keep random weights"):
+    with pytest.raises(InputError, match="keep what init brings"):
         train("ce-tiny", ["freeze=0.5"], data=clothes, out=tmp_path)

@@ -41,10 +41,12 @@ class Monitor:
         """Measure a sample of the training images, and all validation images."""
         trainer = self._trainer
         model, head = trainer.finished_model()
+        modes = {module: module.training for module in model.modules()}
         gallery = self._encode(model.eval(), head, self._gallery)
         images = trainer.plan.validation
         held_out = None if images is None else self._encode(model, head, images)
-        model.train()
+        for module, mode in modes.items():
+            module.training = mode
         values = trainer.world.on_leader(lambda: self._score(head, gallery, held_out))
         if (top1 := values.get("val/top1")) and (not self.best or top1 >= self.best["top1"]):
             self.best = {"step": trainer.step, "top1": top1, "model": _snapshot(model)}

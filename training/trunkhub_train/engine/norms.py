@@ -23,6 +23,12 @@ def synchronise_norms(model: nn.Module, world: World) -> nn.Module:
     return model
 
 
+def freeze_norms(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, _BatchNorm):
+            module.training = False  # not eval(), which would reach the dropout that timm fuses in
+
+
 class RunningStatistics:
     """The running means, variances and counts of some modules' BatchNorms."""
 

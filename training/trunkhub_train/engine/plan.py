@@ -73,8 +73,8 @@ def _check_model(recipe: Recipe) -> None:
         raise InputError(
             f"arch trains from random weights; to start from these: init={recipe.arch}"
         )
-    elif recipe.freeze:
-        raise InputError("freeze would keep random weights; set init=MODEL, or freeze=0")
+    elif recipe.freeze or recipe.freeze_norms:
+        raise InputError("freeze and freeze_norms keep what init brings; set init=MODEL, not arch")
     else:
         check_timm_name(recipe.arch)
     for key in {"num_classes", "pretrained", "in_chans", "features_only"} & set(recipe.model_args):

@@ -15,7 +15,7 @@ from trunkhub_train.engine.batches import Inputs
 from trunkhub_train.engine.classifier import check_head_fits, has_bias, install_head
 from trunkhub_train.engine.gradients import Gradients, seed_generators
 from trunkhub_train.engine.guard import Guard
-from trunkhub_train.engine.norms import RunningStatistics, synchronise_norms
+from trunkhub_train.engine.norms import RunningStatistics, freeze_norms, synchronise_norms
 from trunkhub_train.engine.objective import Objective
 from trunkhub_train.engine.optimizers import make_optimizer, rate_factor, set_rates
 from trunkhub_train.engine.plan import Plan
@@ -36,11 +36,14 @@ class Trainer:
         self.backbone = build_backbone(recipe, plan.data.classes, kind.stages)
         model = self.backbone.model
         check_head_fits(model, self.backbone.preprocessing.input_size, self.backbone.num_features)
-        _check_pieces(model, plan, world)
         autocast = _autocast(recipe.precision, world.device)
         self.encoder = Encoder(self.backbone, kind.stages, autocast, compiled=recipe.compile)
         self.encoder.to(world.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        synchronise_norms(self.encoder, world)
+        if recipe.freeze_norms:
+            freeze_norms(self.encoder)
+        else:
+            _check_pieces(model, plan, world)
+            synchronise_norms(self.encoder, world)
         self.method = self._build_method(kind)
         self.objective = Objective(self.method, recipe.cdl, plan.epochs).to(world.device)
         self.guard = Guard(recipe.optimizer.clip, scales=autocast == torch.float16).to(world.device)

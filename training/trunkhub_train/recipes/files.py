@@ -10,6 +10,7 @@ import yaml
 
 from trunkhub.errors import InputError, first_line, suggest
 from trunkhub.files import PathLike
+from trunkhub.formats.versions import check_format
 
 BUNDLED = Path(__file__).parent
 
@@ -77,6 +78,21 @@ def find_file(name: PathLike, kind: str, folder: Path, beside: Path = Path()) ->
     if path.is_dir() or Path(text).suffix or os.sep in text:
         raise InputError(f"no such {kind}: {path} is not a file")
     raise InputError(f"unknown {kind} {text!r}; {suggest(text, bundled_names(folder))}")
+
+
+def read_lineage(
+    path: Path, kind: str, folder: Path, format: int
+) -> list[tuple[Path, dict[str, Any]]]:
+    """Read a file and all that it says it will `extend`, the most remote first."""
+    lineage: list[tuple[Path, dict[str, Any]]] = []
+    while not any(path.samefile(seen) for seen, _ in lineage):
+        content = read_yaml(path)
+        check_format(content.get("format", format), format, f"the {kind} {path}")
+        lineage.insert(0, (path, content))
+        if (parent := content.pop("extend", None)) is None:
+            return lineage
+        path = find_file(str(parent), kind, folder, path.parent)
+    raise InputError(f"the {kind} {path} extends itself")
 
 
 def list_recipes() -> dict[str, str]:

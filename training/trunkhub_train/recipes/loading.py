@@ -12,7 +12,7 @@ from trunkhub.files import PathLike
 from trunkhub.formats.versions import check_format
 from trunkhub.options import Options, describe
 from trunkhub_train.methods.registry import method_class
-from trunkhub_train.recipes.files import BUNDLED, find_file, parse_yaml, read_yaml
+from trunkhub_train.recipes.files import BUNDLED, find_file, parse_yaml, read_lineage
 from trunkhub_train.recipes.schema import FORMAT, Recipe
 
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -34,7 +34,7 @@ def load_recipe(recipe: PathLike | Recipe, overrides: Overrides = ()) -> Recipe:
     if isinstance(recipe, Recipe):
         tree = recipe.model_dump(mode="json")
     else:
-        tree = _read(find_file(recipe, "recipe", BUNDLED), ())
+        tree = _read(find_file(recipe, "recipe", BUNDLED))
     return validate(_merge(tree, _layer(parse_overrides(overrides), Path())))
 
 
@@ -70,17 +70,12 @@ def validate(tree: Tree) -> Recipe:
         raise InputError(f"bad recipe option {describe(error)}") from error
 
 
-def _read(path: Path, extenders: tuple[Path, ...]) -> Tree:
-    if path.resolve() in extenders:
-        raise InputError(f"the recipe {path} extends itself")
-    content = read_yaml(path)
-    check_format(content.get("format", FORMAT), FORMAT, f"the recipe {path}")
-    base: Tree = {}
-    if (parent := content.pop("extend", None)) is not None:
-        parent_path = find_file(str(parent), "recipe", BUNDLED, path.parent)
-        base = _read(parent_path, (*extenders, path.resolve()))
-        base.pop("description", None)
-    return _merge(base, _layer(content.items(), path.parent))
+def _read(path: Path) -> Tree:
+    tree: Tree = {}
+    for file, content in read_lineage(path, "recipe", BUNDLED, FORMAT):
+        tree.pop("description", None)
+        tree = _merge(tree, _layer(content.items(), file.parent))
+    return tree
 
 
 def _layer(pairs: Iterable[tuple[str, Any]], beside: Path) -> Tree:
@@ -114,7 +109,8 @@ def _merge(base: Tree, layer: Tree) -> Tree:
         for key in ("arch", "init", "model_args"):
             base.pop(key, None)
     if layer.get("arch") is not None:
-        base.pop("freeze", None)
+        for key in ("freeze", "freeze_norms"):
+            base.pop(key, None)
     if (name := layer.get("method", {}).get("name")) and name != base.get("method", {}).get("name"):
         base.pop("method", None)
     for key, value in layer.items():

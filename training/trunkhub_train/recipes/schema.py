@@ -110,7 +110,9 @@ class Recipe(Options):
     """A MODEL to start from, in place of `arch`."""
     freeze: BelowOne = 0.0
     """The share of `init`'s blocks, from the input on, whose weights stay as they are. The stem
-    counts as a block. BatchNorm's statistics still follow the data."""
+    counts as a block."""
+    freeze_norms: bool = False
+    """Normalise by the statistics that `init`'s BatchNorms bring, not by those of the batch."""
     image_size: PositiveInt | None = None
     """The side of a training image; null is the model's own."""
     crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None

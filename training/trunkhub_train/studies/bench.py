@@ -35,7 +35,10 @@ class Bench:
     def run_folder(self, recipe: Recipe, fold: str) -> Path:
         """Check that a recipe suits the data, and return where its run goes."""
         plan = make_plan(recipe, self.dataset("{train}", fold), self._nproc)
-        options = plan.recipe.model_dump(mode="json", exclude={*RESUMABLE_KEYS, "description"})
+        # Without the defaults, so that an option added in a later release renames no run.
+        options = plan.recipe.model_dump(
+            mode="json", exclude={*RESUMABLE_KEYS, "description"}, exclude_defaults=True
+        )
         cdl = "" if recipe.cdl.name == "none" else f"-cdl-{recipe.cdl.name}"
         method = re.sub(r"\W+", "-", recipe.method.name.rpartition(":")[2])
         digest = _digest(options, plan.record.fingerprint)

@@ -10,9 +10,8 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, ValidationEr
 import trunkhub_eval
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
-from trunkhub.formats.versions import check_format
 from trunkhub.options import Options, describe
-from trunkhub_train.recipes.files import bundled_names, find_file, read_yaml
+from trunkhub_train.recipes.files import bundled_names, find_file, read_lineage, read_yaml
 
 FORMAT = 1
 BUNDLED = Path(__file__).parent
@@ -111,26 +110,15 @@ def combinations(grid: dict[str, list[Any]]) -> list[dict[str, Any]]:
 def load_study(name: PathLike) -> tuple[Study, Path]:
     """Return a bundled study or a file's, and its path."""
     path = find_file(name, "study", BUNDLED)
-    try:
-        study = Study.model_validate(_read(path, ()))
+    lineage = read_lineage(path, "study", BUNDLED, FORMAT)
+    try:  # a study takes from those that it extends each top-level key that it lacks
+        study = Study.model_validate({k: v for _, content in lineage for k, v in content.items()})
     except ValidationError as error:
         raise InputError(f"{path} is not a valid study: {describe(error)}") from error
     for label, row in study.expanded_rows().items():
         if not (row.recipe or row.model):
             raise InputError(f"the row {label} of {path} needs a recipe or a model")
     return study, path
-
-
-def _read(path: Path, extenders: tuple[Path, ...]) -> dict[str, Any]:
-    """A study that says `extend: OTHER` takes from it each top-level key that it lacks."""
-    if path.resolve() in extenders:
-        raise InputError(f"the study {path} extends itself")
-    content = read_yaml(path)
-    check_format(content.get("format", FORMAT), FORMAT, f"the study {path}")
-    if (parent := content.pop("extend", None)) is None:
-        return content
-    parent_path = find_file(str(parent), "study", BUNDLED, path.parent)
-    return _read(parent_path, (*extenders, path.resolve())) | content
 
 
 def list_studies() -> dict[str, str]:
