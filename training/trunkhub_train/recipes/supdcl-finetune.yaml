@@ -1,10 +1,12 @@
 description: Refine a pretrained model on your images with SupDCL
 extend: ce-finetune
-# Our choices, as in supdcl-tiny.
+# Our choices. Heads shallower than the paper's catch up with the backbone in a short run.
 method:
   name: supdcl
   embedding_size: 128
   projector_width: 512
+  projector_layers: 2
+  aggregator_layers: 1
   ortho: 0.001
   decorr: 0.04
   corr: 10
