@@ -5,6 +5,7 @@ import pytest
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
+from trunkhub_eval import linear
 from trunkhub_eval.probes.backend import CUDA, NUMPY, Backend
 from trunkhub_eval.probes.sweep import PAPER_PENALTIES, sweep
 
@@ -81,3 +82,13 @@ def test_constant_features_predict_the_largest_class(width):
     x, y = np.ones((20, width), np.float32), np.arange(20) % 4 % 3
     found = sweep((x[:16], y[:16]), (x[16:], y[16:]), num_classes=3)
     assert set(predictions(found, x)) == {0}
+
+
+def test_images_that_the_model_learnt_do_not_choose_a_strong_penalty(make_model, clothes):
+    data = f"{clothes}::classes=sneaker,trouser"
+    for classes, choose in ((["sneaker", "trouser"], min), (["cat", "dog"], max)):
+        details = linear(make_model(classes), data).details
+        best = max(accuracy for _, accuracy in details["validation"])
+        equals = [penalty for penalty, accuracy in details["validation"] if accuracy == best]
+        assert len(equals) > 1
+        assert details["penalty"] == choose(equals)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -34,10 +35,11 @@ def sweep(
     num_classes: int,
     penalties: Sequence[float] = PAPER_PENALTIES,
     backend: Backend = NUMPY,
+    ties: Literal["strongest", "weakest"] = "strongest",
 ) -> Sweep:
     """Fit (features, labels) at every penalty, and refit at the most accurate on `val`.
 
-    Penalties fall in equal ratios. Of equally accurate ones the strongest wins. A class without
+    Penalties fall in equal ratios. `ties` says which of equally accurate ones wins. A class without
     images to fit is never predicted.
     """
     axes = Axes(train[0], backend, later=len(val[0]))
@@ -48,8 +50,11 @@ def sweep(
         predicted = backend.get((held_out @ weights.T).argmax(axis=1))
         return 100 * float((classes[predicted] == val[1]).mean())
 
-    fits, accuracies = _fit_all(Problem(coordinates, labels, backend), penalties, accuracy)
-    best = max(accuracies, key=accuracies.__getitem__)
+    def ranked(accuracies: dict[float, float]) -> list[float]:
+        return sorted(accuracies, key=lambda p: (-accuracies[p], p if ties == "weakest" else -p))
+
+    fits, accuracies = _fit_all(Problem(coordinates, labels, backend), penalties, accuracy, ranked)
+    best = ranked(accuracies)[0]
     start = fits[best]
     if axes.complete:
         coordinates = backend.xp.concat([coordinates, held_out])
@@ -64,7 +69,10 @@ def sweep(
 
 
 def _fit_all(
-    problem: Problem, penalties: Sequence[float], accuracy: Callable[[Array], float]
+    problem: Problem,
+    penalties: Sequence[float],
+    accuracy: Callable[[Array], float],
+    ranked: Callable[[dict[float, float]], list[float]],
 ) -> tuple[dict[float, Array], dict[float, float]]:
     """Solve every penalty loosely, and go on until the most accurate few are solved tightly."""
     fits, accuracies = {}, {}
@@ -76,7 +84,7 @@ def _fit_all(
             fits[penalty], accuracies[penalty] = last, accuracy(last)
             advance()
     tight: set[float] = set()
-    while loose := set(sorted(accuracies, key=lambda p: -accuracies[p])[:_CONTENDERS]) - tight:
+    while loose := set(ranked(accuracies)[:_CONTENDERS]) - tight:
         for penalty in loose:
             fits[penalty] = problem.solve(fits[penalty], penalty, _TIGHT)
             accuracies[penalty] = accuracy(fits[penalty])

@@ -11,6 +11,7 @@ from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.probes.axes import Classifier
 from trunkhub_eval.probes.backend import CUDA, NUMPY
 from trunkhub_eval.probes.sweep import sweep
+from trunkhub_eval.splits import own_share
 from trunkhub_eval.trial import Trial
 
 
@@ -26,6 +27,8 @@ def probe(
         num_classes=len(trial.dataset.classes),
         penalties=penalties(fit),
         backend=CUDA if trial.device == "cuda" else NUMPY,
+        # Images that the model has learnt are right under any penalty, however harmful.
+        ties="strongest" if own_share(trial.extractor, trial.dataset) is None else "weakest",
     )
     note_unseen_classes(trial, scored.images, fit.images, tune.images)
     findings = score(found.classifier, scored)

@@ -13,6 +13,7 @@ from trunkhub.errors import InputError, suggest
 from trunkhub.formats.results import read_result
 from trunkhub.models.resizing import at_size
 from trunkhub_eval.features import extractor_key
+from trunkhub_eval.trial import VERSIONS
 from trunkhub_export import load_extractor
 from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
@@ -59,9 +60,8 @@ class Bench:
         digest = _digest(extractor_key(extractor), splits, options)
         file = self._out / "results" / f"{measure.protocol}-{digest}.json"
         # The suite skips its finished sets by itself, and may by now have those that were missing.
-        if file.is_file() and not options.get("suite"):
-            result = read_result(file)
-        else:
+        result = read_result(file) if file.is_file() and not options.get("suite") else None
+        if result is None or result.protocol_version != VERSIONS[result.protocol]:
             if isinstance(base := options.get("base"), str):
                 options["base"] = self.dataset(base, fold).spec
             result = getattr(trunkhub_eval, measure.protocol)(extractor, data, out=file, **options)
