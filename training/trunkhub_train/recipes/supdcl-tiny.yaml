@@ -1,6 +1,5 @@
 description: SupDCL on small images, in minutes on a CPU
 extend: ce-tiny
-epochs: 15  # with two views, as many images pass the backbone as in ce-tiny
 method:
   name: supdcl
   embedding_size: 128  # the paper's, on CIFAR-100
