@@ -228,6 +228,13 @@ def test_frozen_norms_keep_their_statistics_past_a_validation(frozen, run, cloth
     assert set(map(torch.equal, before.buffers(), after.buffers())) == {frozen}
 
 
+def test_a_model_without_blocks_trains_whole(run, clothes, monkeypatch, caplog):
+    monkeypatch.delattr(timm.models.ResNet, "group_matcher")
+    trainer, _ = make_trainer("ce-finetune", {"init": run}, clothes)
+    assert trainer.backbone.model.layer1[0].conv1.weight.requires_grad
+    assert "all of it trains" in caplog.text
+
+
 def test_only_pretrained_weights_can_be_frozen(clothes, tmp_path):
     assert load_recipe(load_recipe("ce-finetune", ["freeze=0.5"]), ["arch=resnet18"]).freeze == 0
     with pytest.raises(InputError, match="keep what init brings"):

@@ -13,11 +13,11 @@ from trunkhub_train.training import train
 _RECIPES = {"SupDCL": "supdcl-tiny", "CDL": "cdl-tiny"}
 # Clothes are centred and upright, so they want gentler crops and fewer epochs than photographs.
 _SHORTER = {
-    "epochs": 6,
+    "epochs": 10,
     "batch_size": 64,
     "augment": {"scale": [0.85, 1], "jitter": 0},
     "schedule.warmup_epochs": 0.3,
-    "validation.every": 2,
+    "validation.every": 5,
 }
 
 

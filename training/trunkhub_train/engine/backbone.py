@@ -8,6 +8,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import group_parameters
 from torch import Tensor, nn
 
+from trunkhub.console import log
 from trunkhub.data.normalise import normalise
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError, first_line
@@ -105,7 +106,10 @@ def _try_out(model: nn.Module, input_size: tuple[int, ...], stages: int) -> list
 def _freeze(model: Any, share: float) -> None:
     """Freeze the first blocks, as timm groups them for layer-wise decay."""
     if not hasattr(model, "group_matcher"):
-        raise InputError(f"timm does not divide {type(model).__name__} into blocks; set freeze=0")
+        log.warning(
+            "timm does not divide %s into blocks, so all of it trains", type(model).__name__
+        )
+        return
     groups = group_parameters(model, model.group_matcher(), return_values=True)
     blocks = [group for _, group in sorted(groups.items()) if any(p.requires_grad for p in group)]
     for block in blocks[: int(share * len(blocks))]:

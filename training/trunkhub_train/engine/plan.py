@@ -47,7 +47,7 @@ def make_plan(recipe: Recipe, data: Dataset, ranks: int) -> Plan:
     _check_model(recipe)
     train, validation, share = _divide(data, recipe.validation.hold_out)
     batch_size = _batch_size(recipe.batch_size, len(train))
-    epochs = recipe.epochs or min(50, max(10, round(500 / (len(train) // batch_size))))
+    epochs = recipe.epochs or min(50, max(10, round(100 / (len(train) // batch_size))))
     every = recipe.validation.every or min(10, math.ceil(epochs / 10))
     settled: dict[str, Any] = {
         "epochs": epochs,

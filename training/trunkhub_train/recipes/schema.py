@@ -118,7 +118,7 @@ class Recipe(Options):
     crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None
     """The centre crop's share at evaluation. Null is `init`'s, else 1 up to 96 px, else 0.875."""
     epochs: PositiveInt | None = None
-    """Null chooses about 500 steps, in 10 to 50 epochs."""
+    """Null chooses 10, or up to 50 for so few images that those make fewer than 100 steps."""
     batch_size: Annotated[int, Field(ge=2)] | None = None
     """Images in a step, over all ranks. Null chooses 16 to 128 by the size of the data."""
     micro_batch_size: PositiveInt | None = None

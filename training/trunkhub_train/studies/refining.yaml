@@ -1,6 +1,6 @@
 description: Refine a pretrained ResNet-18 on half of the classes, and search among the other half
 train_on: "{data}::classes=0::2"
-overrides: {image_size: 96, epochs: 10, validation.every: 10}  # a minute or two a run on one core
+overrides: {image_size: 96, validation.every: 10}  # a minute or two a run on one core
 rows:
   ce: {recipe: ce-finetune}
   frozen: {model: resnet18.a1_in1k, image_size: 96}
