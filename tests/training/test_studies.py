@@ -90,7 +90,8 @@ def test_intervals_are_students_and_paired():
     alone = stats.ttest_1samp(ours.mean(axis=1), 0).confidence_interval()
     assert cell.mean.interval == pytest.approx(alone)
     assert make_cell([[1.0], [None]], None, None).mean is None
-    assert make_cell([[1.0]], None, None).mean.interval is None
+    for same in ([[1.0]], [[1.0], [1.0]]):
+        assert make_cell(same, None, None).mean.interval is None
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ Nproc = Annotated[int, typer.Option(help="Processes on this machine; one for eac
 
 _NEXT_STEPS = """
 For your own images, with each class in a folder under photos/:
-  {trunkhub} train supdcl-finetune init=resnet18.a1_in1k --data photos --out runs/mine
+  {trunkhub} train cdl-finetune init=resnet18.a1_in1k --data photos --out runs/mine
   {trunkhub} export runs/mine --out runs/mine/model/exports/model.onnx --data photos
   {trunkhub} eval linear runs/mine/model/exports/model.onnx --data photos
   {trunkhub} embed runs/mine/model/exports/model.onnx photos --out embeddings.parquet

@@ -72,7 +72,7 @@ def _mean(values: Any) -> Mean | None:
     units = values.mean(axis=1) if len(values) > 1 else values[0]
     if not math.isfinite(mean := float(units.mean())):
         return None
-    if len(units) == 1:
+    if np.ptp(units) == 0:  # one run, or a ready-made model that no seed changes
         return Mean(value=mean, interval=None)
     half = float(student.ppf(0.975, len(units) - 1) * units.std(ddof=1) / math.sqrt(len(units)))
     return Mean(value=mean, interval=(mean - half, mean + half))
