@@ -40,6 +40,7 @@ def test_a_missing_split_is_drawn_evenly_seeded_and_announced(root, caplog):
     assert paths(open_data(root), "test") == set(test.paths())
     assert paths(open_data(f"{root}::split_seed=1"), "test") != set(test.paths())
     assert len(open_data(f"{root}::test_share=0.4").split("test")) == 24
+    assert len(open_data(f"{root}::test_share=0").split("train")) == 60
 
 
 def test_a_class_of_one_image_stays_in_training(tmp_path):

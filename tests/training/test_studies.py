@@ -79,6 +79,22 @@ def test_a_model_is_measured_at_the_size_that_its_row_names(clothes, tmp_path):
     assert larger.cells["NC1"].mean.value != own.cells["NC1"].mean.value
 
 
+def test_rows_pair_as_told_and_one_that_diverges_is_missing(clothes, tmp_path):
+    lengths = {"vary": {"epochs": [1, 2]}}
+    rows = {
+        "plain": lengths,
+        "wild": {"overrides": {"optimizer.lr": 1e30, "max_bad_steps": 1}},
+        "cdl": lengths | {"against": "plain", "overrides": {"cdl": "uni"}},
+    }
+    file = write(tmp_path, rows=rows, seeds=[0], measures={"top-1": {"protocol": "classify"}})
+    for _ in range(2):
+        summary = study(file, data=clothes, out=tmp_path / "out")
+        assert "| wild | missing |" in summary.to_markdown()
+    plain, cdl = (summary.rows[f"{name} epochs=2"].cells["top-1"] for name in ("plain", "cdl"))
+    assert cdl.difference.value == pytest.approx(cdl.mean.value - plain.mean.value)
+    assert "| cdl epochs=2 (against plain epochs=2) |" in summary.to_markdown()
+
+
 def test_intervals_are_students_and_paired():
     ours, base = (
         np.array([[71.0, 60], [74, 62], [70, 65]]),
@@ -99,6 +115,7 @@ def test_intervals_are_students_and_paired():
     [
         ({"rows": {"a": {}, "b": {"vary": {"epocs": [1]}}}}, "did you mean 'epochs'"),
         ({"rows": {"a": {"image_size": 48}}}, "among its overrides"),
+        ({"rows": {"a": {"against": "b"}, "b": {}}}, "no earlier row"),
         ({"recipe": None}, "needs a recipe or a model"),
         ({"measures": {"a": {"protocol": "knn", "options": {"kk": 1}}}}, "knn has no option 'kk'"),
         ({"measures": {"a": {"protocol": "knn", "data": "absent/data"}}}, "does not exist"),
@@ -142,7 +159,7 @@ def test_a_bundled_study_runs_at_toy_size(name, clothes, tmp_path, monkeypatch):
     declared, _ = load_study(name)
     small = declared.model_dump(mode="json") | {"folds": dict([*declared.folds.items()][:1])}
     text = json.dumps(small).replace('"solver": "sgd"', '"solver": "sgd", "epochs": 1')
-    text = text.replace('"shots"', '"episodes": 2, "shots"')
+    text = text.replace('"shots"', '"episodes": 2, "shots"').replace("0.02, 0.05, 0.1, ", "")
     for part, classes in (("base", "0:5"), ("val", "5:10"), ("novel", "10:15")):
         text = text.replace(f"classes={part}", f"classes={classes}")
     (tmp_path / "small.yaml").write_text(re.sub(r'"data": "cifar10"', '"data": "{data}"', text))
@@ -152,7 +169,7 @@ def test_a_bundled_study_runs_at_toy_size(name, clothes, tmp_path, monkeypatch):
     last = [*declared.expanded_rows()][-1]
     summary = study(
         tmp_path / "small.yaml",
-        toy(epochs=1, cdl__gamma=0.1),
+        toy(epochs=1) if name == "fewshot" else toy(epochs=1, cdl__gamma=0.1),
         data=toy_data(name, tmp_path / "data"),
         out=tmp_path / "out",
         seeds=[0],

@@ -59,7 +59,7 @@ def _split_options(spec: Spec) -> tuple[int, float]:
     if not (seed.isascii() and seed.isdigit()):
         raise InputError(f"split_seed={seed} must be a whole number, such as 1")
     try:
-        if 0 < float(share) < 1:
+        if 0 <= float(share) < 1:
             return int(seed), float(share)
     except ValueError:
         pass

@@ -95,7 +95,7 @@ def complete_splits(
     if "test" not in splits and "val" in splits:
         splits["test"] = splits.pop("val")
         notes.append("The validation split serves as the test split.")
-    elif "test" not in splits and "train" in splits and _has_labels(train := splits["train"]):
+    elif share and splits.keys() == {"train"} and _has_labels(train := splits["train"]):
         held = hold_out(train, f"test {seed}" if seed else "test", share)
         grouped = (train.groups >= 0).any()
         if held.any():

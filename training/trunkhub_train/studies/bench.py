@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import trunkhub_eval
+from trunkhub.console import log
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.resolver import open_data
-from trunkhub.errors import InputError, suggest
+from trunkhub.errors import InputError, TrunkhubError, suggest
 from trunkhub.formats.results import read_result
 from trunkhub.models.resizing import at_size
 from trunkhub_eval.features import extractor_key
@@ -17,6 +18,7 @@ from trunkhub_eval.trial import VERSIONS
 from trunkhub_export import load_extractor
 from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
+from trunkhub_train.runs.folder import RunFolder
 from trunkhub_train.studies.schema import Measure
 from trunkhub_train.training import train
 
@@ -46,13 +48,24 @@ class Bench:
         return self._out / "runs" / f"{method}{cdl}-seed{recipe.seed}-{digest}"
 
     def train(self, recipe: Recipe, fold: str) -> Path:
-        data, out = self.dataset("{train}", fold), self.run_folder(recipe, fold)
-        return train(recipe, data=data, out=out, nproc=self._nproc)
+        """Return the model's folder. A run that diverges leaves none, and the study goes on."""
+        run = RunFolder(self.run_folder(recipe, fold))
+        try:
+            if not run.diverged.exists():
+                train(recipe, data=self.dataset("{train}", fold), out=run.path, nproc=self._nproc)
+        except TrunkhubError:
+            if not run.diverged.exists():
+                raise
+        if run.diverged.exists():
+            log.warning("%s has diverged, so its figures are missing", run.path)
+        return run.model
 
     def ready_made(self, model: str, size: int | None) -> str | Path:
         return at_size(model, size, self._out / "models") if size else model
 
     def measure(self, model: str | Path, measure: Measure, fold: str) -> float | None:
+        if isinstance(model, Path) and not model.exists():
+            return None
         extractor = load_extractor(model)
         data = None if measure.data is None else self.dataset(measure.data, fold)
         options = dict(measure.options)
@@ -64,7 +77,10 @@ class Bench:
         if result is None or result.protocol_version != VERSIONS[result.protocol]:
             if isinstance(base := options.get("base"), str):
                 options["base"] = self.dataset(base, fold).spec
-            result = getattr(trunkhub_eval, measure.protocol)(extractor, data, out=file, **options)
+            if on_ranks := options.get("solver") == "sgd":
+                options.setdefault("nproc", self._nproc)
+            protocol = getattr(trunkhub_eval, measure.protocol)
+            result = protocol(model if on_ranks else extractor, data, out=file, **options)
         if measure.metric not in result.metrics:
             remedy = suggest(measure.metric, result.metrics)
             raise InputError(f"{measure.protocol} gave no metric {measure.metric!r}; {remedy}")

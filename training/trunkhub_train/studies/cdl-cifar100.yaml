@@ -5,13 +5,24 @@ rows:
   ce: {paper: {top-1: 75.02}}
   ce+cdl: {overrides: {cdl: uni}, paper: {top-1: 76.08}}
   cot: {overrides: {method: cot}, paper: {top-1: 75.48}}
-  cot+cdl: {overrides: {method: cot, cdl: uni}, paper: {top-1: 76.79}}
+  cot+cdl: {against: cot, overrides: {method: cot, cdl: uni}, paper: {top-1: 76.79}}
   variant: {vary: &variants {method: [ls, nl, cce, focal, asl, cfl, maxsup]}}
-  variant+cdl: {overrides: {cdl: uni}, vary: *variants, tune: {cdl.gamma: [0.1, 0.5, 1]}}
+  variant+cdl:
+    against: variant
+    overrides: {cdl: uni}
+    vary: *variants
+    tune: {cdl.gamma: [0.1, 0.5, 1]}
   densenet-ce: {overrides: {arch: densenet121_small}, paper: {top-1: 74.94}}
-  densenet-ce+cdl: {overrides: {arch: densenet121_small, cdl: uni}, paper: {top-1: 75.81}}
-  densenet-cot: {overrides: {arch: densenet121_small, method: cot}, paper: {top-1: 76.30}}
+  densenet-ce+cdl:
+    against: densenet-ce
+    overrides: {arch: densenet121_small, cdl: uni}
+    paper: {top-1: 75.81}
+  densenet-cot:
+    against: densenet-ce
+    overrides: {arch: densenet121_small, method: cot}
+    paper: {top-1: 76.30}
   densenet-cot+cdl:
+    against: densenet-cot
     overrides: {arch: densenet121_small, method: cot, cdl: uni}
     paper: {top-1: 77.73}
 measures:

@@ -7,6 +7,7 @@ rows:
   uni: {overrides: {cdl: uni}, vary: {cdl.gamma: [0.1, 0.2, 0.5, 1, 2]}}
   alpha: {overrides: {cdl: self}, vary: {cdl.alpha: [0.25, 0.5, 0.75, 1]}}
   tau: {overrides: {cdl: self}, vary: {cdl.tau: [0.5, 2, 4]}}
-  size: {vary: {arch: [resnet34_small, resnet50_small, resnet101_small], cdl: [none, uni]}}
+  size: {vary: &sizes {arch: [resnet18_small, resnet34_small, resnet50_small, resnet101_small]}}
+  size+cdl: {against: size, overrides: {cdl: uni}, vary: *sizes}
 measures:
   top-1: {protocol: classify}

@@ -4,13 +4,24 @@ rows:
   ce: {paper: {top-1: 63.20}}
   ce+cdl: {overrides: {cdl: uni}, paper: {top-1: 64.39}}
   cot: {overrides: {method: cot}, paper: {top-1: 64.60}}
-  cot+cdl: {overrides: {method: cot, cdl: uni}, paper: {top-1: 65.26}}
+  cot+cdl: {against: cot, overrides: {method: cot, cdl: uni}, paper: {top-1: 65.26}}
   variant: {vary: &variants {method: [ls, nl, cce, focal, asl, cfl, maxsup]}}
-  variant+cdl: {overrides: {cdl: uni}, vary: *variants, tune: {cdl.gamma: [0.1, 0.5, 1]}}
+  variant+cdl:
+    against: variant
+    overrides: {cdl: uni}
+    vary: *variants
+    tune: {cdl.gamma: [0.1, 0.5, 1]}
   densenet-ce: {overrides: {arch: densenet121_small}, paper: {top-1: 61.29}}
-  densenet-ce+cdl: {overrides: {arch: densenet121_small, cdl: uni}, paper: {top-1: 63.51}}
-  densenet-cot: {overrides: {arch: densenet121_small, method: cot}, paper: {top-1: 62.40}}
+  densenet-ce+cdl:
+    against: densenet-ce
+    overrides: {arch: densenet121_small, cdl: uni}
+    paper: {top-1: 63.51}
+  densenet-cot:
+    against: densenet-ce
+    overrides: {arch: densenet121_small, method: cot}
+    paper: {top-1: 62.40}
   densenet-cot+cdl:
+    against: densenet-cot
     overrides: {arch: densenet121_small, method: cot, cdl: uni}
     paper: {top-1: 64.89}
 measures:

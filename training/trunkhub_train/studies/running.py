@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trunkhub.console import log, muted
+from trunkhub.data.dataset import UNLABELLED, Dataset
 from trunkhub.data.splits import HELD_OUT_SHARE
 from trunkhub.errors import InputError, suggest
 from trunkhub.files import PathLike, make_folder, write_text
 from trunkhub.models.resolver import resolve_model
 from trunkhub_train.recipes.files import BUNDLED, find_file
 from trunkhub_train.recipes.loading import Overrides, load_recipe, parse_overrides
-from trunkhub_train.recipes.schema import Recipe
+from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
 from trunkhub_train.studies.bench import Bench
 from trunkhub_train.studies.plots import draw_means, draw_training
 from trunkhub_train.studies.schema import Row, Study, combinations, load_study
@@ -52,9 +55,7 @@ def study(
     runner.check(chosen)
     make_folder(folder)
     whole = bench.dataset("{data}", "")
-    size = len(whole.classes), len(whole.images) - len(whole.splits.get("test", ()))
-    sizes = size, (len(whole.classes), len(whole.images))  # a source without splits counts whole
-    as_published = not changes and declared.paper_data in sizes
+    as_published = changes.keys() <= set(RESUMABLE_KEYS) and declared.paper_data in _sizes(whole)
     summary = StudySummary(
         name=path.stem,
         data=whole.name,
@@ -65,8 +66,10 @@ def study(
     )
     for label, row in chosen.items():
         log.info("Row %d of %d: %s", len(summary.rows) + 1, len(chosen), label)
-        baseline = next(iter(summary.rows.values()), None)
-        summary.rows[label] = runner.run(row, baseline, row.paper if as_published else {})
+        against = row.against or next(iter(summary.rows), "")
+        found = runner.run(row, summary.rows.get(against), row.paper if as_published else {})
+        paired = {"against": against if against in summary.rows else None}
+        summary.rows[label] = found.model_copy(update=paired)
         write_text(folder / "summary.json", summary.model_dump_json(indent=2) + "\n")
         write_text(folder / "table.md", summary.to_markdown())
     draw_means(summary, folder / "means.png")
@@ -91,7 +94,7 @@ class _Runner:
     def check(self, rows: dict[str, Row]) -> None:
         """Find a wrong option or missing data now, not after days of training."""
         for fold in self.folds.values():
-            for measure in self.study.measures.values():
+            for measure in (*self.study.measures.values(), self.study.tune_by):
                 if measure.data is not None:
                     self.bench.dataset(measure.data, fold)
             for row in rows.values():
@@ -141,7 +144,7 @@ class _Runner:
         tried = []
         for choice in combinations(grid) if grid else []:
             model = self.bench.train(
-                load_recipe(self._recipe(row, choice, self.seeds[0]), extra), fold
+                load_recipe(self._recipe(row, choice, self.study.seeds[0]), extra), fold
             )
             tried.append((choice, self.bench.measure(model, measure, fold)))
         return tried
@@ -156,6 +159,12 @@ class _Runner:
         if isinstance(model, Path):
             return model.relative_to(self.folder).as_posix()
         return resolve_model(model).name
+
+
+def _sizes(data: Dataset) -> list[tuple[int, int]]:
+    """Count labelled images without the test split, and with it, in case it was drawn here."""
+    labelled = int(np.count_nonzero(data.images.labels != UNLABELLED))
+    return [(len(data.classes), labelled - n) for n in (len(data.splits.get("test", ())), 0)]
 
 
 def _best(tried: list[tuple[dict[str, Any], float | None]]) -> dict[str, Any]:

@@ -55,6 +55,8 @@ class Row(Options):
     """Options to choose by `tune_by`, with the first seed, before the seeds are run."""
     vary: Grid
     """Options whose every combination becomes a row of its own."""
+    against: str | None = None
+    """The earlier row to pair with, in place of the first. If it varies, it must vary alike."""
     paper: dict[str, float] = Field(default_factory=dict)
     """The published figure of each measure that has one."""
 
@@ -79,7 +81,7 @@ class Study(Options):
     folds: dict[str, str] = Field(default_factory=dict)
     """Names and values of {fold}. Every row is run on each, and the table holds the means."""
     rows: Annotated[dict[str, Row], Field(min_length=1)]
-    """The first is the baseline that the others are paired with."""
+    """The first is the baseline of all that name no other."""
     measures: Annotated[dict[str, Measure], Field(min_length=1)]
     tune_by: Measure = Measure(protocol="classify", options={})
     """What tuning maximises, on validation images."""
@@ -90,16 +92,18 @@ class Study(Options):
     only beside such data, and only if no recipe option is overridden."""
 
     def expanded_rows(self) -> dict[str, Row]:
-        rows = {}
+        rows: dict[str, Row] = {}
         for name, row in self.rows.items():
             for choice in combinations(row.vary):
-                label = " ".join(
-                    [name, *(f"{k.rpartition('.')[2]}={v}" for k, v in choice.items())]
-                )
-                changes = {"overrides": self.overrides | row.overrides | choice, "vary": {}}
-                rows[label] = row.model_copy(
-                    update={**changes, "recipe": row.recipe or self.recipe}
-                )
+                ending = "".join(f" {k.rpartition('.')[2]}={v}" for k, v in choice.items())
+                alike = row.against and f"{row.against}{ending}"
+                changes = {
+                    "recipe": row.recipe or self.recipe,
+                    "overrides": self.overrides | row.overrides | choice,
+                    "vary": {},
+                    "against": alike if alike in rows else row.against,
+                }
+                rows[name + ending] = row.model_copy(update=changes)
         return rows
 
 
@@ -115,9 +119,13 @@ def load_study(name: PathLike) -> tuple[Study, Path]:
         study = Study.model_validate({k: v for _, content in lineage for k, v in content.items()})
     except ValidationError as error:
         raise InputError(f"{path} is not a valid study: {describe(error)}") from error
+    earlier: list[str] = []
     for label, row in study.expanded_rows().items():
         if not (row.recipe or row.model):
             raise InputError(f"the row {label} of {path} needs a recipe or a model")
+        if row.against not in (None, *earlier):
+            raise InputError(f"the row {label} of {path} is against {row.against}, no earlier row")
+        earlier.append(label)
     return study, path
 
 

@@ -24,12 +24,13 @@ class Cell(Record):
     mean: Mean | None
     """None if any value is."""
     difference: Mean | None
-    """From the first row, paired by seed and fold."""
+    """From the row that this one is against, paired by seed and fold."""
     paper: float | None
 
 
 class RowSummary(Record):
     cells: dict[str, Cell]
+    against: str | None = None
     tuned: dict[str, dict[str, Any]]
     """The options that tuning chose, by fold."""
     trials: dict[str, list[tuple[dict[str, Any], float | None]]]
@@ -55,7 +56,9 @@ class StudySummary(Record):
         measures = list(next(iter(self.rows.values())).cells)
         lines = [["", *measures], ["---", *["---:"] * len(measures)]]
         for name, row in self.rows.items():
-            lines.append([name, *(_in_words(row.cells[measure]) for measure in measures)])
+            usual = row.against in (None, next(iter(self.rows)))
+            title = name if usual else f"{name} (against {row.against})"
+            lines.append([title, *(_in_words(row.cells[measure]) for measure in measures)])
         escaped = ([" ".join(cell.replace("|", r"\|").split()) for cell in line] for line in lines)
         return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
 
@@ -79,8 +82,9 @@ def _mean(values: Any) -> Mean | None:
 
 
 def _in_words(cell: Cell) -> str:
+    paper = "" if cell.paper is None else f", paper {cell.paper:g}"
     if cell.mean is None:
-        return "missing"
+        return f"missing{paper}"
     digits = 1 if abs(cell.mean.value) >= 10 else 2 if abs(cell.mean.value) >= 1 else 3
 
     def number(mean: Mean, sign: str = "") -> str:
@@ -88,6 +92,4 @@ def _in_words(cell: Cell) -> str:
         return f"{mean.value:{sign}.{digits}f}{spread}"
 
     difference = f" ({number(cell.difference, '+')})" if cell.difference else ""
-    return (
-        number(cell.mean) + difference + ("" if cell.paper is None else f", paper {cell.paper:g}")
-    )
+    return number(cell.mean) + difference + paper

@@ -1,9 +1,9 @@
 description: "SupDCL, figure 2 and tables A1 and A2: the diversity of ImageNet features"
-# Give this the folder of supdcl-transfer, and it measures the same runs.
+# Give this the folder of supdcl-transfer, and it measures the same runs. It writes its own table there.
 extend: supdcl-transfer
 rows:
   supervised:
-    recipe: ce-resnet50-in1k
+    model: resnet50.tv_in1k
     paper: {PC-ID: 0.22, spectral entropy: 5.53, log-determinant: -20300, TwoNN: 12.81}
   barlow:
     recipe: supdcl2048-in1k
@@ -16,4 +16,6 @@ measures:
   PC-ID: {protocol: geometry, metric: pc_id}
   spectral entropy: {protocol: geometry, metric: spectral_entropy}
   log-determinant: {protocol: geometry, metric: log_det}
+  without dead features: {protocol: geometry, metric: pseudo_log_det}
   TwoNN: {protocol: geometry, metric: twonn}
+  transfer: {protocol: transfer, data: null, options: {suite: true, full_crop: true}}

@@ -43,6 +43,8 @@ def list_idx(root: Path) -> Listing:
     for split, prefix in (("train", "train"), ("test", "t10k")):
         grey = _read_idx(root / f"{prefix}-images-idx3-ubyte.gz", axes=3)
         labels = _read_idx(root / f"{prefix}-labels-idx1-ubyte.gz", axes=1)
+        if len(grey) != len(labels):
+            raise ValueError(f"the {prefix} files hold {len(grey)} images but {len(labels)} labels")
         parts.append((split, np.broadcast_to(grey[..., None], (*grey.shape, 3)), labels.tolist()))
     highest = max(max(labels) for _, _, labels in parts)
     return _listing(parts, [str(number) for number in range(highest + 1)])
