@@ -46,6 +46,11 @@ def test_the_wheel_runs_the_demo_offline_and_plain_timm_reaches_80(tmp_path):
 
     installed = {"PYTHONPATH": str(tmp_path / "site"), "HF_HUB_OFFLINE": "1"}
     assert str(tmp_path) in python("-c", "import trunkhub; print(trunkhub.__file__)", **installed)
+    python(
+        "-c",
+        "import trunkhub; trunkhub.create_model('resnet18.ce_fashion_mnist', True)",
+        **installed,
+    )
     printed = python("-m", "trunkhub_cli", "demo", **installed)
     for top1 in map(float, python("-c", WITH_PLAIN_TIMM).split()):
         assert top1 >= 80

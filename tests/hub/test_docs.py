@@ -10,7 +10,7 @@ from tests.hub.helpers import snippets
 from tests.hub.test_architectures import OWN
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ("models", "models-catalog", "publishing", "publishing-cards", "import")
+PAGES = ("models", "weights", "models-catalog", "publishing", "publishing-cards", "import")
 
 
 @pytest.fixture
