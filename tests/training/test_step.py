@@ -99,7 +99,8 @@ def test_mixed_images_train_on_the_soft_labels_of_their_pixels(kind, clothes):
         outputs = trainer.encoder(inputs.pixels)
         terms, _ = trainer.objective(trainer.phases[0], outputs, inputs.targets, inputs.mixed, 0)
         logits = trainer.method.head(outputs[0])
-        expected = {"ce": cross_entropy(logits, soft), "cdl": cdl_loss(logits, soft)}
+        cdl = trainer.plan.recipe.cdl.gamma * cdl_loss(logits, soft)
+        expected = {"ce": cross_entropy(logits, soft), "cdl": cdl}
         torch.testing.assert_close(terms, expected)
 
 
