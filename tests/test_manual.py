@@ -2,17 +2,21 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 import typer
 
+import trunkhub
 from tests.hub.helpers import snippets
 from tests.training.toys import toy
 from trunkhub_cli.app import app
 from trunkhub_train import load_recipe, study
 from trunkhub_train.studies.schema import load_study
+from trunkhub_train.studies.summary import StudySummary
 
+BUNDLED = "resnet18.ce_fashion_mnist"
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
@@ -65,3 +69,28 @@ def test_the_example_study_runs(clothes, model_folder, tmp_path):
     summary = study(tmp_path / "mine.yaml", toy(epochs=1), data=clothes, out=out, seeds=[0])
     assert len(summary.rows) == 5
     assert all(cell.mean for row in summary.rows.values() for cell in row.cells.values())
+
+
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("evidence/*/summary.json")), ids=lambda file: file.parent.name
+)
+def test_the_evidence_is_shown_as_it_was_measured(file):
+    table = StudySummary.model_validate_json(file.read_bytes()).to_markdown()
+    pages = text_of("evidence.md") + text_of("evidence-trials.md")
+    assert f"<!-- {file.parent.name} -->\n{table}\n" in pages
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_take_photos_to_a_model_that_is_ready_to_publish(
+    cli, clothes, tmp_path, monkeypatch
+):
+    """From the bundled weights, and up to the upload, so that it needs no network."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    shutil.copytree(clothes / "train", tmp_path / "photos")
+    monkeypatch.chdir(tmp_path)
+    for words in commands_in(text_of("README.md").replace("resnet18.a1_in1k", BUNDLED)):
+        done = cli(*words, *["--dry-run"] * (words[0] == "push"))
+        assert done.code == 0, done.err
+    assert "exports/model.onnx" in done.out
+    (result,) = Path("runs/mine/model/results").glob("linear-*.json")
+    assert trunkhub.read_result(result).metrics["top1"] > 85

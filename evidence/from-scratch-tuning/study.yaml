@@ -18,6 +18,13 @@ rows:
   ce, batch 64, gentle crops:
     overrides: {batch_size: 64, optimizer.lr: 0.003, augment.scale: [0.7, 1]}
   ce, 50 epochs: {overrides: &long {epochs: 50, validation.every: 50}}
+  ce, 50 epochs, strong augmentation:
+    overrides: &strong
+      <<: *long
+      augment.scale: [0.2, 1]
+      augment.saturation: 0.4
+      augment.hue: 0.1
+      augment.greyscale: 0.2
   ce, 100 epochs: {overrides: &longer {epochs: 100, validation.every: 100}}
   cdl, gamma 1: {overrides: {cdl: uni, cdl.gamma: 1}}
   cdl, gamma 1, SGD: {overrides: {<<: *sgd, cdl: uni, cdl.gamma: 1}}
@@ -32,6 +39,7 @@ rows:
       method.decorr: 0.1
       method.corr: 10
   supdcl, 50 epochs: {recipe: supdcl-tiny, overrides: {<<: [*long, *deep]}}
+  supdcl, 50 epochs, strong augmentation: {recipe: supdcl-tiny, overrides: {<<: [*strong, *deep]}}
   supdcl, 100 epochs: {recipe: supdcl-tiny, overrides: {<<: [*longer, *deep]}}
   supdcl, shallow:
     recipe: supdcl-tiny
