@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist worksteal
+# The tests start many interpreters, which would each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test test-all lint format gpu cards
+.PHONY: install demo test test-all lint docs format gpu cards
 
 install: $(INSTALLED)
 
@@ -17,16 +20,19 @@ demo: install
 	$(BIN)/trunkhub demo
 
 test: install
-	$(BIN)/pytest -m 'not slow' $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m 'not slow' $(ARGS)
 
 test-all: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 # DATA is any labelled set of small images, for the benchmarks that need one.
 DATA ?= sample

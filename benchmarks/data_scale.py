@@ -81,10 +81,10 @@ WRITERS = {"folder": write_folder, "tar": write_tar, "parquet": write_parquet}
 
 def built(scratch: Path, kind: str, count: int, image: Callable[[int], bytes]) -> Path:
     if not (root := scratch / f"{kind}-{count}").exists():
-        shutil.rmtree(draft := scratch / "draft", ignore_errors=True)
-        draft.mkdir(parents=True)
-        WRITERS[kind](draft, samples(count, image))
-        draft.rename(root)
+        shutil.rmtree(tmp := scratch / "tmp", ignore_errors=True)
+        tmp.mkdir(parents=True)
+        WRITERS[kind](tmp, samples(count, image))
+        tmp.rename(root)
     return root
 
 
@@ -95,7 +95,8 @@ def megabytes(field: str = "VmRSS") -> float:
 
 def worker(images: ImageSet | None, pipe: Connection) -> None:
     """Read a shuffled epoch, and report the resident memory after each tenth of it."""
-    start, memory = time.process_time(), []
+    start = time.process_time()
+    memory = []
     for part in np.array_split(np.random.default_rng(0).permutation(len(images or ())), 10):
         for index in part:
             images.read(index), images.path(index)
@@ -116,12 +117,15 @@ def in_worker(images: ImageSet | None) -> tuple[float, list[float]]:
 
 def measure(root: Path) -> str:
     parquet.IN_MEMORY_BYTES = 0  # these images are tiny, but stand for ones that would not fit
-    before, seconds = megabytes(), []
+    before = megabytes()
+    seconds = []
     for _ in range(2):
-        images, start = None, time.process_time()
+        images = None
+        start = time.process_time()
         images = open_data(root).images
         seconds.append(time.process_time() - start)
-    peak, idle = megabytes("VmHWM") - before, in_worker(None)[1][-1]
+    peak = megabytes("VmHWM") - before
+    idle = in_worker(None)[1][-1]
     epoch, memory = in_worker(images)
     times = " | ".join(f"{value:.1f}" for value in (*seconds, epoch))
     return f"{times} | {peak:.0f} | {memory[0] - idle:.0f} | {memory[-1] - idle:.0f}"

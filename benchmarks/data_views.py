@@ -104,7 +104,8 @@ def main() -> None:
         setting = images, size, augment, count
         pipelines = {"ours": ours(*setting), "v1": peer(v1, *setting), "v2": peer(v2, *setting)}
         rates = compare(pipelines, len(images), batch, arguments.rounds)
-        own, best = rates["ours"], max(rates["v1"], rates["v2"])
+        own = rates["ours"]
+        best = max(rates["v1"], rates["v2"])
         print(f"| {title} | {own:,.0f} | {best:,.0f} | {own / best:.2f} | {target} |", flush=True)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from trunkhub import open_data
 from trunkhub.console import show_logs
 from trunkhub.data.splits import places_within
-from trunkhub_eval.features import extract
-from trunkhub_eval.metrics.episodes import FrozenMethod, draw_episodes, solve_episodes
+from trunkhub_eval.metrics.episodes import FrozenMethod, sample_episodes, solve_episodes
 from trunkhub_export import load_extractor
+from trunkhub_export.extractors.cache import extract
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
             for shots in (1, 5):
                 start = time.perf_counter()
                 shape = {"ways": 5, "shots": shots, "queries": 15}
-                episodes = draw_episodes(images.labels, count=2000, seed=0, **shape)
+                episodes = sample_episodes(images.labels, count=2000, seed=0, **shape)
                 top1 = 100 * solve_episodes(features, episodes, method).mean() / 75
                 slowest = max(slowest, took := time.perf_counter() - start)
                 print(f"{model} {method:<16} 5-way {shots}-shot  {took:.2f} s  top-1 {top1:.2f}")

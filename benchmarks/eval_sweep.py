@@ -17,15 +17,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from trunkhub import ImageSet, open_data
+from trunkhub.cache import cache_dir
 from trunkhub.console import show_logs
 from trunkhub.data import hold_out
-from trunkhub.files import cache_dir
 from trunkhub.models.resizing import at_size
-from trunkhub_eval.arrays import Floats, Ints
-from trunkhub_eval.features import extract
-from trunkhub_eval.probes.backend import CUDA, NUMPY
-from trunkhub_eval.probes.sweep import PAPER_PENALTIES, sweep
+from trunkhub_eval.probes import logistic
+from trunkhub_eval.probes.lbfgs import NUMPY, Backend
+from trunkhub_eval.probes.logistic import PAPER_PENALTIES
 from trunkhub_export import load_extractor
+from trunkhub_export.arrays import Floats, Ints
+from trunkhub_export.extractors.cache import extract
 
 Labelled = tuple[Floats, Ints]
 
@@ -66,7 +67,9 @@ def compare(model: str, size: int | None, train: ImageSet, test: ImageSet, gpu: 
     fit, val = ((both[0][mask], both[1][mask]) for mask in (~held, held))
     scored = extract(extractor, test).values
     start = time.perf_counter()
-    ours = sweep(fit, val, num_classes=len(train.classes), backend=CUDA if gpu else NUMPY)
+    ours = logistic.fit(
+        fit, val, num_classes=len(train.classes), backend=Backend("torch", "cuda") if gpu else NUMPY
+    )
     middle = time.perf_counter()
     peer = scikit_learn_sweep(fit, val, both)
     seconds = (middle - start, time.perf_counter() - middle)

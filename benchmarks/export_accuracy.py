@@ -23,8 +23,8 @@ from sklearn.preprocessing import normalize
 import trunkhub
 from trunkhub_export import load_extractor
 from trunkhub_export.exporting.samples import choose_samples
-from trunkhub_export.int8.activations import Batches
-from trunkhub_export.similarity import cosines
+from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.int8.activations import CalibrationBatches
 
 
 @torch.inference_mode()
@@ -44,7 +44,7 @@ def min_max(file: Path, dataset: trunkhub.Dataset, bits: int) -> Path:
     """Quantise per channel with min-max ranges, on the images that `--int8` calibrates on."""
     out = file.with_name(file.name.replace("float32", f"minmax{bits}"))
     if not out.exists():
-        batches = Batches(
+        batches = CalibrationBatches(
             choose_samples(dataset, 128).calibration, load_extractor(file).preprocessing
         )
         feeds: Iterator[dict[str, np.ndarray]] = ({"images": batch} for batch in batches)

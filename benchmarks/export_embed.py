@@ -21,7 +21,7 @@ from export_common import exported, parser, race, verdict
 
 from trunkhub.hardware import usable_cores
 from trunkhub_export import embed, load_extractor
-from trunkhub_export.similarity import cosines
+from trunkhub_export.extractors.similarity import cosines
 
 PEAK_MEMORY = """
 import sys, trunkhub_export

@@ -15,9 +15,9 @@ import torch
 from export_common import exported, parser, race
 
 import trunkhub
-from trunkhub.hardware import torch_device_type
+from trunkhub.hardware import resolve_device
 from trunkhub_export import load_extractor
-from trunkhub_export.similarity import cosines
+from trunkhub_export.extractors.similarity import cosines
 
 
 @torch.inference_mode()
@@ -28,7 +28,10 @@ def eager(model: torch.nn.Module, batch: np.ndarray) -> np.ndarray:
 
 
 def compare(name: str, arguments: argparse.Namespace) -> None:
-    images, device = trunkhub.open_data(arguments.data).images, torch_device_type(arguments.device)
+    images, device = (
+        trunkhub.open_data(arguments.data).images,
+        resolve_device(arguments.device).type,
+    )
     reference = load_extractor(name, device="cpu")
     for kind, dtype in (("float32", torch.float32), ("fp16", torch.float16)):
         file = exported(name, arguments.work, kind, arguments.data)

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from trunkhub import Dataset
+from trunkhub.distributed import DistributedContext
 from trunkhub_train import load_recipe
-from trunkhub_train.engine.batches import Batches, Inputs, load
+from trunkhub_train.engine.batches import Inputs, load
 from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.engine.trainer import Trainer
-from trunkhub_train.engine.world import World
 
 
 def take_turns(
@@ -32,7 +32,7 @@ def take_turns(
 def make_trainer(
     recipe: str, overrides: Mapping[str, Any], data: Dataset, device: torch.device
 ) -> tuple[Trainer, Iterator[Inputs]]:
-    plan, world = make_plan(load_recipe(recipe, overrides), data, 1), World(device)
-    trainer = Trainer(plan, world)
-    batches = Batches(plan, type(trainer.method), trainer.backbone.image_size, world)
-    return trainer, load(batches, range(plan.steps), plan.recipe.workers, world)
+    plan, dist = make_plan(load_recipe(recipe, overrides), data, 1), DistributedContext(device)
+    trainer = Trainer(plan, dist)
+    batches = trainer.batches()
+    return trainer, load(batches, range(plan.steps), plan.recipe.workers, dist)

@@ -17,6 +17,7 @@ import torch
 from training_common import make_trainer, take_turns
 
 import trunkhub
+from trunkhub.models.features import EncoderOutput
 
 BARLOW = {"method": {"name": "barlow", "embedding_size": 2048, "decorr": 0.02}}
 GROUPS = [
@@ -48,7 +49,7 @@ def compare(group: dict, data: trunkhub.Dataset, arguments: argparse.Namespace) 
     whole = take_turns(jobs, arguments.rounds, device)
     for trainer in trainers:
         features = torch.randn(trainer.method.views, 64, 2048, device=device, requires_grad=True)
-        trainer.encoder.forward = lambda pixels, features=features: list(features)
+        trainer.encoder.forward = lambda _, features=features: EncoderOutput(tuple(features))
     heads = take_turns(jobs, 15, device)
     baseline = next(iter(group))
     step = median(whole[baseline])

@@ -2,7 +2,7 @@
 
 import torch
 
-from trunkhub_train.methods import Batch, Context, Method, MethodOptions, Terms
+from trunkhub_train.methods import Batch, Context, LossDict, Method, MethodOptions
 
 
 class CenterLoss(Method):
@@ -15,7 +15,7 @@ class CenterLoss(Method):
         super().__init__(options, context)
         self.centres = torch.nn.Parameter(torch.zeros(context.num_classes, context.num_features))
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         distance = (batch.features - self.centres[batch.labels]).square().mean()
         return {
             "ce": torch.nn.functional.cross_entropy(batch.logits, batch.labels),

@@ -1,6 +1,8 @@
 """Fixtures for every layer: a private cache, real images, a model folder and the CLI."""
 
+import gc
 import logging
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,15 @@ from trunkhub_cli.app import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    if getattr(config.option, "numprocesses", None):  # the workers inherit it, and take a core each
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would walk through all that torch imports
 
 
 def pytest_runtest_setup(item):
@@ -55,8 +66,38 @@ def clothes(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="session")
+def wardrobe(tmp_path_factory):
+    """Like `clothes`, but 7 classes with 14 training and 4 test images each."""
+    root = tmp_path_factory.mktemp("data") / "wardrobe"
+    sample = trunkhub.open_data("sample")
+    names = {9: "boot", 8: "bag", 4: "coat", 3: "dress", 5: "sandal", 7: "sneaker", 1: "trouser"}
+    for split, count in (("train", 14), ("test", 4)):
+        images = sample.split(split)
+        for label, name in names.items():
+            (root / split / name).mkdir(parents=True)
+            for index in np.flatnonzero(images.labels == label)[:count]:
+                (root / split / name / f"{index}.png").write_bytes(images.read(index))
+    return root
+
+
+@pytest.fixture(scope="session")
+def fitted(wardrobe, tmp_path_factory):
+    """What `fit` makes of `wardrobe` without fine-tuning. Tests that write to it take a copy."""
+    from trunkhub_train import fit
+
+    root = tmp_path_factory.mktemp("fitted")
+    start = write_toy_model(root / "start")
+    trunkhub.write_card(start, license="mit")
+    return fit(wardrobe, root / "run", init=start, time=0, favour="known")
+
+
 @pytest.fixture
 def model_folder(tmp_path):
+    return write_toy_model(tmp_path / "model")
+
+
+def write_toy_model(folder):
     """A small untrained ResNet for 32 px images, with a head for the classes of `clothes`."""
     import timm
     import torch
@@ -87,8 +128,8 @@ def model_folder(tmp_path):
     provenance = Provenance(
         name="resnet18.ce_clothes", weights_hash=weights_hash(state), method="ce"
     )
-    write_model(tmp_path / "model", state, config, provenance)
-    return tmp_path / "model"
+    write_model(folder, state, config, provenance)
+    return folder
 
 
 @dataclass

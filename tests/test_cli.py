@@ -1,6 +1,5 @@
 """What holds for the command line as a whole."""
 
-import inspect
 import subprocess
 import sys
 
@@ -35,8 +34,10 @@ def test_help_imports_no_library():
 
 def test_every_command_of_the_contract_exists():
     plain = "demo recipes train list info doctor import card push export embed report study"
+    plain += " fit predict search serve"
     protocols = "classify linear transfer knn retrieval fewshot openset geometry"
     expected = {(name,) for name in plain.split()} | {("eval", name) for name in protocols.split()}
+    expected |= {("gallery", name) for name in ("build", "add", "remove", "info")}
     assert set(COMMANDS) >= expected | {("data", "check"), ("data", "pack")}
 
 
@@ -51,10 +52,10 @@ def test_help_and_usage_errors(command, cli):
     "arguments",
     [
         ("export", "resnet19", "--out", "x.onnx"),
-        ("embed", "absent/model", "sample", "--out", "x.npy"),
+        ("embed", "./absent/model", "sample", "--out", "x.npy"),
         ("eval", "linear", "resnet19", "--data", "sample"),
         ("eval", "linear", "resnet18", "--data", "absent/data"),
-        ("card", "absent/model"),
+        ("card", "./absent/model"),
         ("recipes", "absent"),
         ("study", "absent", "--data", "sample", "--out", "x"),
     ],
@@ -70,13 +71,3 @@ def test_version_and_recipes(cli):
     assert cli("--version").out == f"{trunkhub.__version__}\n"
     assert "supdcl-tiny" in cli("recipes").out
     assert "# The weight of the decorrelation loss." in cli("recipes", "supdcl-tiny", "--all").out
-
-
-@pytest.mark.parametrize(
-    "package", ["trunkhub", "trunkhub_export", "trunkhub_eval", "trunkhub_train"]
-)
-def test_every_public_name_exists_and_is_documented(package):
-    module = __import__(package)
-    for name in module.__all__:
-        if inspect.isfunction(found := getattr(module, name)):
-            assert found.__doc__, name

@@ -42,7 +42,10 @@ def test_the_wheel_runs_the_demo_offline_and_plain_timm_reaches_80(tmp_path):
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", ".", Path(__file__).parents[1])
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     tops = {path.name for path in (tmp_path / "site").iterdir() if path.suffix != ".dist-info"}
-    assert tops == {"trunkhub", *(f"trunkhub_{n}" for n in ("cli", "eval", "export", "train"))}
+    assert tops == {
+        "trunkhub",
+        *(f"trunkhub_{n}" for n in ("cli", "eval", "export", "serve", "train")),
+    }
 
     installed = {"PYTHONPATH": str(tmp_path / "site"), "HF_HUB_OFFLINE": "1"}
     assert str(tmp_path) in python("-c", "import trunkhub; print(trunkhub.__file__)", **installed)
@@ -55,5 +58,5 @@ def test_the_wheel_runs_the_demo_offline_and_plain_timm_reaches_80(tmp_path):
     for top1 in map(float, python("-c", WITH_PLAIN_TIMM).split()):
         assert top1 >= 80
         assert f"{top1:.1f} (" in printed
-    assert "--data photos" in printed
+    assert "fit photos" in printed
     assert "linear" in (tmp_path / "trunkhub-demo/supdcl/model/README.md").read_text().lower()

@@ -1,15 +1,20 @@
 """The README and the pages as a whole: their commands, their links, and the training examples."""
 
+import importlib
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import typer
+from bs4 import BeautifulSoup
 
 import trunkhub
 from tests.hub.helpers import snippets
+from tests.serving.running import serving
 from tests.training.toys import toy
 from trunkhub_cli.app import app
 from trunkhub_train import load_recipe, study
@@ -19,6 +24,17 @@ from trunkhub_train.studies.summary import StudySummary
 BUNDLED = "resnet18.ce_fashion_mnist"
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+SUMMARIES = sorted(ROOT.glob("evidence/*/summary.json"))
+OLD_NAMES_BY_PACKAGE = {
+    "trunkhub": {"Publication"},
+    "trunkhub.data": set(),
+    "trunkhub_export": {"Diagnosis"},
+    "trunkhub_eval": set(),
+    "trunkhub_serve": set(),
+    "trunkhub_train": {"Estimate"},
+    "trunkhub_train.losses": set(),
+    "trunkhub_train.methods": {"Terms"},
+}
 
 
 def text_of(page):
@@ -54,6 +70,37 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
 
 
+def command_lines(command, words="trunkhub"):
+    for name, child in getattr(command, "commands", {}).items():
+        if not child.hidden:
+            yield f"{words} {name}"
+            yield from command_lines(child, f"{words} {name}")
+
+
+def read_html(file):
+    return BeautifulSoup(file.read_text("utf-8"), "html.parser")
+
+
+@pytest.mark.slow
+def test_the_built_manual_has_every_public_name_and_command_and_no_outside_asset(tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+
+    for package, old_names in OLD_NAMES_BY_PACKAGE.items():
+        page = read_html(tmp_path / "reference" / f"{package}.html")
+        documented = {heading["id"] for heading in page.select("article h2")}
+        public = set(importlib.import_module(package).__all__) - old_names
+        assert documented == {f"{package}.{name}" for name in public}
+
+    page = read_html(tmp_path / "reference" / "commands.html")
+    documented = {heading.text for heading in page.select("h2 > code, h3 > code")}
+    assert documented == set(command_lines(typer.main.get_command(app)))
+
+    for file in tmp_path.rglob("*.html"):
+        for asset in read_html(file).select("[src], link[href]"):
+            assert "//" not in (asset.get("src") or asset["href"]), file
+
+
 def test_the_example_recipe_says_what_its_comments_do(tmp_path):
     (tmp_path / "mine.yaml").write_text(snippets(text_of("training.md"), "yaml")[0])
     mine, base = load_recipe(tmp_path / "mine.yaml").flat(), load_recipe("supdcl-finetune").flat()
@@ -71,26 +118,54 @@ def test_the_example_study_runs(clothes, model_folder, tmp_path):
     assert all(cell.mean for row in summary.rows.values() for cell in row.cells.values())
 
 
-@pytest.mark.parametrize(
-    "file", sorted(ROOT.glob("evidence/*/summary.json")), ids=lambda file: file.parent.name
-)
+@pytest.mark.parametrize("file", SUMMARIES, ids=lambda file: file.parent.name)
 def test_the_evidence_is_shown_as_it_was_measured(file):
     table = StudySummary.model_validate_json(file.read_bytes()).to_markdown()
-    pages = text_of("evidence.md") + text_of("evidence-trials.md")
-    assert f"<!-- {file.parent.name} -->\n{table}\n" in pages
+    assert f"<!-- {file.parent.name} -->\n{table}\n" in text_of("evidence.md")
+
+
+def test_every_table_of_evidence_has_its_summary():
+    shown = re.findall(r"<!-- (\S+) -->", text_of("evidence.md"))
+    assert sorted(shown) == sorted(file.parent.name for file in SUMMARIES)
+
+
+@pytest.fixture
+def _shop(wardrobe, tmp_path, monkeypatch):
+    """The files that the pages name. `fit` starts from bundled weights, so it needs no network."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("trunkhub_train.fitting.fit.DEFAULT_INIT", BUNDLED)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(wardrobe / "train", "photos")
+    shutil.move("photos/trouser", "kiwis")
+    shutil.copytree(wardrobe / "test/trouser", "new-photos")
+    shutil.copy(sorted(wardrobe.glob("test/trouser/*"))[0], "photo.jpg")
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_take_photos_to_a_model_that_is_ready_to_publish(
-    cli, clothes, tmp_path, monkeypatch
-):
-    """From the bundled weights, and up to the upload, so that it needs no network."""
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    shutil.copytree(clothes / "train", tmp_path / "photos")
-    monkeypatch.chdir(tmp_path)
-    for words in commands_in(text_of("README.md").replace("resnet18.a1_in1k", BUNDLED)):
-        done = cli(*words, *["--dry-run"] * (words[0] == "push"))
-        assert done.code == 0, done.err
+@pytest.mark.usefixtures("_shop")
+def test_the_readmes_commands_take_photos_to_a_model_that_is_ready_to_publish(cli):
+    for words in commands_in(text_of("README.md")):
+        if words[0] != "serve":
+            done = cli(*words, *["--dry-run"] * (words[0] == "push"))
+            assert done.code == 0, done.err
     assert "exports/model.onnx" in done.out
-    (result,) = Path("runs/mine/model/results").glob("linear-*.json")
-    assert trunkhub.read_result(result).metrics["top1"] > 85
+    (result,) = Path("runs/mine/model/results").glob("classify-*.json")
+    assert trunkhub.read_result(result).metrics["top1"] > 80
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_shop")
+def test_the_tutorial_goes_from_photos_to_a_service_and_its_pages_examples_run(cli):
+    *steps, (verb, gallery) = commands_in(text_of("tutorial.md"))
+    for words in steps:
+        done = cli(*words)
+        assert done.code == 0, done.err
+    with serving(gallery) as client:
+        files = {"file": Path("photo.jpg").read_bytes()}
+        (answer,) = client.post("/predict", files=files).json()["predictions"]
+        (example,) = snippets(text_of("serve.md"), "py")
+        exec(example.replace("http://localhost:8000", str(client.base_url)), names := {})
+    assert (verb, answer["label"], len(names["vector"])) == ("serve", "Kiwi", 192)
+    for page in ("fit.md", "predict.md", "galleries.md"):
+        (example,) = snippets(text_of(page))
+        exec(example, {})

@@ -1,16 +1,18 @@
 """The entry point: gathers the commands and turns errors into exit codes."""
 
+import signal
 import sys
 from typing import Annotated
 
 import typer
 
 from trunkhub.errors import InputError, TrunkhubError, describe_os_error
-from trunkhub_cli.commands import data, evaluate, export, hub, train
+from trunkhub_cli.arguments import echo
+from trunkhub_cli.commands import data, evaluate, export, hub, serve, train
 
 # Plain help, because rendering it with rich would double the start-up time.
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for group in (train, export, evaluate, hub, data):
+for group in (train, serve, export, evaluate, hub, data):
     app.add_typer(group.app)
 
 
@@ -18,7 +20,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from trunkhub import __version__
 
-        typer.echo(__version__)
+        echo(__version__)
         raise typer.Exit
 
 
@@ -29,7 +31,7 @@ def _start(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Train, evaluate, export and publish image backbones. Start with 'trunkhub demo'."""
+    """Fit, use, evaluate and publish image backbones. Start with 'trunkhub fit photos'."""
     import logging
 
     from trunkhub.console import show_logs
@@ -39,11 +41,18 @@ def _start(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with 2 and any other failure with 1."""
+    # As an exception, it lets each writer remove its draft.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(arguments, prog_name="trunkhub")
     except TrunkhubError as error:
-        typer.echo(f"error: {error}", err=True)
+        echo(f"error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        typer.echo(f"error: {describe_os_error(error)}", err=True)
+        echo(f"error: {describe_os_error(error)}", err=True)
         sys.exit(1)
+    except MemoryError as error:
+        echo(f"error: out of memory ({error}); use fewer images or classes", err=True)
+        sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,3 +1,4 @@
+from .options import EvalOptions
 from .protocols.classify import classify
 from .protocols.fewshot import fewshot
 from .protocols.geometry import geometry
@@ -8,6 +9,7 @@ from .protocols.transfer import transfer
 from .reporting.page import report
 
 __all__ = [
+    "EvalOptions",
     "classify",
     "fewshot",
     "geometry",

@@ -1,28 +1,26 @@
 """Which images a protocol fits, tunes on and scores."""
 
-from typing import Literal
-
 from trunkhub import Dataset, ImageSet, InputError
 from trunkhub.data.dataset import UNLABELLED
-from trunkhub.data.splits import HELD_OUT_SHARE, hold_out
+from trunkhub.data.splits import HELD_OUT_FRACTION, hold_out
+from trunkhub_eval.options import Split
 from trunkhub_export import Extractor
 
-Split = Literal["test", "val", "train", "all"]
-HeldOutSplit = Literal["test", "val"]
 
-
-def validation_split(dataset: Dataset, share: float = HELD_OUT_SHARE) -> tuple[ImageSet, ImageSet]:
-    """Return images to fit and to validate on: the source's own, or else a share of `train`."""
+def validation_split(
+    dataset: Dataset, fraction: float = HELD_OUT_FRACTION
+) -> tuple[ImageSet, ImageSet]:
+    """Return images to fit and to validate on: the source's own, or else a fraction of `train`."""
     train = dataset.labelled("train")
     if "val" in dataset.splits:
         return train, dataset.labelled("val")
-    return divide(train, "val", dataset.name, share)
+    return divide(train, "val", dataset.name, fraction)
 
 
 def divide(
-    images: ImageSet, purpose: str, name: str, share: float = HELD_OUT_SHARE
+    images: ImageSet, purpose: str, name: str, fraction: float = HELD_OUT_FRACTION
 ) -> tuple[ImageSet, ImageSet]:
-    if not (held := hold_out(images, purpose, share)).any():
+    if not (held := hold_out(images, purpose, fraction)).any():
         raise InputError(
             f"{name} has too few training images to spare any for validation; "
             "add images, or use the knn protocol, which tunes nothing"
@@ -30,10 +28,10 @@ def divide(
     return images.subset(~held), images.subset(held)
 
 
-def images_of(dataset: Dataset, split: Split, share: float = HELD_OUT_SHARE) -> ImageSet:
+def images_of(dataset: Dataset, split: Split, fraction: float = HELD_OUT_FRACTION) -> ImageSet:
     """Return the labelled images that a protocol's `split` option names."""
     if split == "val":
-        return validation_split(dataset, share)[1]
+        return validation_split(dataset, fraction)[1]
     if split != "all":
         if split not in dataset.splits and len(dataset.classes) > 1:
             raise InputError(
@@ -46,8 +44,8 @@ def images_of(dataset: Dataset, split: Split, share: float = HELD_OUT_SHARE) -> 
     return dataset.images.subset(dataset.images.labels != UNLABELLED)
 
 
-def own_share(extractor: Extractor, dataset: Dataset) -> float | None:
-    """Return the share of `train` that the model is known not to have trained on.
+def hold_out_of(extractor: Extractor, dataset: Dataset) -> float | None:
+    """Return the fraction of `train` that the model is known not to have trained on.
 
     It is None if that does not matter: the source has its own validation split, or the model
     learnt other classes.

@@ -1,6 +1,11 @@
 """Export feature extractors, and run any model or exported file on images."""
 
+import os
+
 import lazy_loader
+
+# ONNX Runtime reads it when it is loaded, and would otherwise report to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # The public names are listed in __init__.pyi and imported on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,14 +1,17 @@
-from .diagnosis import Diagnosis, doctor
+from .diagnosis import Diagnosis, DoctorReport, doctor
 from .embedding.job import embed
 from .errors import ExportError
 from .exporting.pipeline import export
 from .extractors.base import Extractor
 from .extractors.loading import load_extractor
-from .metadata import Head
+from .head import Head
+from .options import ExportOptions
 
 __all__ = [
     "Diagnosis",
+    "DoctorReport",
     "ExportError",
+    "ExportOptions",
     "Extractor",
     "Head",
     "doctor",

@@ -4,11 +4,11 @@ import platform
 import shutil
 from importlib import import_module
 
+from trunkhub.cache import cache_dir
 from trunkhub.errors import first_line
-from trunkhub.files import cache_dir
 from trunkhub.formats.results import Record
-from trunkhub.hardware import usable_cores
-from trunkhub_export.machine import count_gpus, installed_version, runtime_clash
+from trunkhub.hardware import count_gpus, describe_gpus, usable_cores
+from trunkhub_export.installation import installed_version, runtime_clash
 
 FORMAT = 1
 _DISTRIBUTIONS = (
@@ -17,22 +17,32 @@ _DISTRIBUTIONS = (
 )
 
 
-class Diagnosis(Record):
+class DoctorReport(Record):
     """What `doctor` found."""
 
     format: int = FORMAT
+    """The version of this record's format."""
     versions: dict[str, str]
+    """The versions of Python and of the main libraries."""
     devices: list[str]
     """What PyTorch can compute on."""
     providers: dict[str, str]
     """For each of ONNX Runtime's CPU, CUDA and TensorRT providers: `works`, or why it does not."""
     cache: str
+    """The cache folder."""
     problems: list[str]
     """Faults of the installation, each with its remedy. Having no GPU is not one."""
 
 
-def doctor() -> Diagnosis:
-    """Examine this installation. A provider counts as working only once it has run a graph."""
+Diagnosis = DoctorReport  # the earlier public name
+
+
+def doctor() -> DoctorReport:
+    """Examine this installation. A provider counts as working only once it has run a graph.
+
+    Returns:
+        The versions, devices and providers that were found, and any problems.
+    """
     found = {name: version for name in _DISTRIBUTIONS if (version := installed_version(name))}
     problems = [clash] if (clash := runtime_clash()) else []
     devices = [f"cpu: {usable_cores()} cores, {platform.machine()}"]
@@ -44,7 +54,7 @@ def doctor() -> Diagnosis:
         providers = _try_providers(problems)
     if shutil.which("nvidia-smi") and not count_gpus():
         devices.append("no GPU is visible, though NVIDIA's tools are: see CUDA_VISIBLE_DEVICES")
-    return Diagnosis(
+    return DoctorReport(
         versions={"python": platform.python_version(), **found},
         devices=devices,
         providers=providers,
@@ -65,16 +75,12 @@ def _imports(name: str, problems: list[str]) -> bool:
 def _torch_gpus(problems: list[str]) -> list[str]:
     import torch
 
-    if not torch.cuda.is_available():
-        if count_gpus():
-            build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU"
-            problems.append(
-                f"there is a GPU, but this PyTorch, built for {build}, cannot use it; "
-                "install a build that matches the driver"
-            )
-        return []
-    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-    return [f"cuda:{i}: {c.name}, {c.total_memory / 2**30:.0f} GiB" for i, c in enumerate(cards)]
+    if not (gpus := describe_gpus()) and count_gpus():
+        problems.append(
+            f"there is a GPU, but this PyTorch ({torch.__version__}) cannot use it; "
+            "install a build that matches the driver"
+        )
+    return gpus
 
 
 def _try_providers(problems: list[str]) -> dict[str, str]:

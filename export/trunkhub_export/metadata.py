@@ -2,59 +2,43 @@
 
 import base64
 import json
-import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError, first_line
+from trunkhub.formats.exports import HEAD_KEY, INFO_KEY, damaged
 from trunkhub.formats.model_folder import Provenance, Scoring
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import check_format
 from trunkhub.options import describe
+from trunkhub.sizes import Size, size_in_words
 from trunkhub.version import __version__
+from trunkhub_export.arrays import Floats
+from trunkhub_export.head import Head
+from trunkhub_export.options import Format
 
-FORMAT = 1
-INFO_KEY = "trunkhub"
-HEAD_KEY = "trunkhub.head"
+FORMAT = 2
+"""Only an export of a model with an adapter needs 2."""
 
-Format = Literal["onnx", "torchscript", "pt2"]
-Returns = Literal["embeddings", "unit", "logits", "maps"]
-Precision = Literal["float32", "fp16", "int8"]
-Floats = NDArray[np.float32]
+ExportPrecision = Literal["float32", "fp16", "int8"]
 
 SUFFIXES: dict[Format, str] = {"onnx": ".onnx", "torchscript": ".pt", "pt2": ".pt2"}
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Head:
-    """A classifier over an extractor's features: logits are `features @ weight.T + bias`."""
-
-    weight: Floats
-    """(classes, features)"""
-    bias: Floats
-    classes: tuple[str, ...] | None = None
-    scoring: Scoring = "max_softmax"
-
-    def __call__(self, features: Floats) -> Floats:
-        """Return the logits of (N, D) features."""
-        return features @ self.weight.T + self.bias
 
 
 class GraphOptions(Record):
     """The choices that decide what an export takes and returns."""
 
-    returns: Returns = "embeddings"
-    precision: Precision = "float32"
+    returns: Literal["embeddings", "unit", "logits", "maps"] = "embeddings"
+    precision: ExportPrecision = "float32"
     preprocess: bool = False
     dynamic_size: bool = False
     stages: tuple[int, ...] | None = None
+    scores: bool = False
 
 
 class Quantisation(Record):
@@ -67,12 +51,18 @@ class Quantisation(Record):
 class ExportInfo(Record):
     """The JSON record in an export's metadata."""
 
-    format: int = FORMAT
+    format: int = 1
     trunkhub_version: str = __version__
     model: str
     weights_hash: str
+    config_hash: str | None = None
+    """Of the architecture, its arguments, the adapter and the model's own preprocessing."""
     options: GraphOptions
     preprocessing: Preprocessing
+    resized: Size | None = None
+    """The image size, if it is not the model's own."""
+    recropped: bool = False
+    """Whether the crop mode is not the model's own."""
     outputs: dict[str, int]
     """The name of each output, in order, and its number of channels."""
     classes: tuple[str, ...] | None = None
@@ -85,12 +75,31 @@ class ExportInfo(Record):
         return self.provenance.scoring if self.provenance else "max_softmax"
 
     @property
+    def threshold(self) -> float | None:
+        adapter = self.provenance and self.provenance.adapter
+        return adapter.threshold if adapter else None
+
+    def head(self, weight: Floats, bias: Floats) -> Head:
+        """Give a classifier's arrays the model's classes, scoring rule and threshold."""
+        return Head(
+            weight=weight,
+            bias=bias,
+            classes=self.classes,
+            scoring=self.scoring,
+            threshold=self.threshold,
+        )
+
+    @property
     def variant(self) -> str:
         """Name everything that makes these features differ from the eager model's."""
         options = self.options
         precision = f"int8-{self.quantisation.hash[:8]}" if self.quantisation else options.precision
         returns = "" if options.returns == "embeddings" else options.returns
-        return "+".join(filter(None, [precision, returns, "preprocess" * options.preprocess]))
+        size = f"{size_in_words(self.resized)}px" if self.resized else ""
+        crop = self.preprocessing.crop_mode * self.recropped
+        return "+".join(
+            filter(None, [precision, returns, "preprocess" * options.preprocess, size, crop])
+        )
 
 
 def format_of(path: Path) -> Format:
@@ -131,33 +140,8 @@ def decode_head(entries: Mapping[str, str], info: ExportInfo, path: Path) -> Hea
             rows = np.frombuffer(base64.b64decode(entries[HEAD_KEY]), "<f4").reshape(-1, width + 1)
         except ValueError as error:
             raise damaged(path, "its head does not fit its features") from error
-    elif info.options.returns == "logits" and info.scoring != "reciprocal":
+    elif info.options.returns == "logits" and info.scoring not in ("reciprocal", "cosine"):
         rows = np.eye(width, width + 1, dtype=np.float32)  # the features are the logits already
     else:
         return None
-    weight, bias = rows[:, :-1].copy(), rows[:, -1].copy()
-    return Head(weight=weight, bias=bias, classes=info.classes, scoring=info.scoring)
-
-
-def read_entries(path: Path) -> dict[str, str]:
-    """Read an export's metadata without running any of it."""
-    if format_of(path) == "onnx":
-        import onnx
-        from google.protobuf.message import DecodeError
-
-        try:
-            model = onnx.load(path, format="protobuf", load_external_data=False)
-        except DecodeError as error:
-            raise damaged(path, "it is not an ONNX file") from error
-        return {entry.key: entry.value for entry in model.metadata_props}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name.partition("/extra/")[2]: name for name in archive.namelist()}
-            keys = members.keys() & {INFO_KEY, HEAD_KEY}
-            return {key: archive.read(members[key]).decode() for key in keys}
-    except (zipfile.BadZipFile, UnicodeDecodeError) as error:
-        raise damaged(path, first_line(error)) from error
-
-
-def damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"cannot load the export {path}: {cause}; export the model again")
+    return info.head(rows[:, :-1].copy(), rows[:, -1].copy())

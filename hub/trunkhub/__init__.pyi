@@ -1,3 +1,4 @@
+from .cache import cache_usage, clear_cache
 from .cards.writing import write_card
 from .catalog.listing import list_catalog, model_info
 from .catalog.registry import register_catalog
@@ -10,7 +11,7 @@ from .formats.results import Result, read_result
 from .importing.checkpoint import import_checkpoint
 from .models.factory import create_model, list_models
 from .models.transform import create_transform
-from .publishing.push import Publication, push
+from .publishing.push import Publication, PushResult, push
 from .version import __version__
 
 __all__ = [
@@ -19,10 +20,13 @@ __all__ = [
     "InputError",
     "Preprocessing",
     "Publication",
+    "PushResult",
     "Result",
     "TrunkhubError",
     "UnreadableImageError",
     "__version__",
+    "cache_usage",
+    "clear_cache",
     "create_model",
     "create_transform",
     "import_checkpoint",

@@ -1,15 +1,30 @@
 """Progress bars and log lines. Both go to standard error, which leaves the output for results."""
 
+import html
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Protocol
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from typing import Any, Protocol
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    Task,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+from trunkhub.text import escaped
+
+SECONDS_BETWEEN_LINES = 20.0
 
 log = logging.getLogger("trunkhub")
-_console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+_console = Console(stderr=True, highlight=False, markup=False, emoji=False, force_jupyter=False)
 
 
 class _ConsoleHandler(logging.Handler):
@@ -17,7 +32,7 @@ class _ConsoleHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        _console.print(prefix + record.getMessage(), soft_wrap=True)
+        _console.print(prefix + escaped(record.getMessage()), soft_wrap=True)
 
 
 def show_logs(level: int = logging.INFO) -> None:
@@ -28,9 +43,25 @@ def show_logs(level: int = logging.INFO) -> None:
 
 
 @contextmanager
+def logs_shown() -> Iterator[None]:
+    """Print the log during long work, unless the caller has set up logging."""
+    if log.hasHandlers() or log.level:
+        yield
+        return
+    log.addHandler(handler := _ConsoleHandler())
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+
+
+@contextmanager
 def muted(mute: bool = True) -> Iterator[None]:
     """Drop the log, where another process says the same."""
-    before, log.disabled = log.disabled, log.disabled or mute
+    before = log.disabled
+    log.disabled = log.disabled or mute
     try:
         yield
     finally:
@@ -41,27 +72,80 @@ class Advance(Protocol):
     def __call__(self, count: int = 1, note: str | None = None) -> None: ...
 
 
+_bars = Progress(
+    TextColumn("{task.description}", markup=False),
+    BarColumn(),
+    MofNCompleteColumn(),
+    TimeRemainingColumn(),
+    TextColumn("{task.fields[note]}", markup=False),
+    console=_console,
+    transient=True,
+    redirect_stdout=False,
+    refresh_per_second=4,
+    speed_estimate_period=600,
+)
+
+
 @contextmanager
 def progress(label: str, total: int, *, done: int = 0, show: bool = True) -> Iterator[Advance]:
-    """Draw a progress bar, if standard error is a terminal, and yield the call that moves it."""
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-        console=_console,
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
-        disable=not (show and _console.is_terminal) or log.disabled,
+    """Show progress with the time left, and yield the call that moves it.
+
+    A terminal or a notebook gets a bar. Anything else gets a line of the log now and then.
+    """
+    task = _bars.add_task(
+        label, total=total, completed=done, note="", visible=show and not log.disabled
     )
-    task = bar.add_task(label, total=total, completed=done, note="")
+    state = next(each for each in _bars.tasks if each.id == task)
 
     def advance(count: int = 1, note: str | None = None) -> None:
-        bar.advance(task, count)
-        if note is not None:
-            bar.update(task, note=note)
+        _bars.update(task, advance=count, note=state.fields["note"] if note is None else note)
 
-    with bar:
+    with ExitStack() as stack:
+        stack.callback(_bars.remove_task, task)
+        if show and not log.disabled:
+            stack.enter_context(logs_shown())
+            if _in_notebook():
+                _repeat(stack, _notebook_bar(stack, state), 0.5)
+            elif not _console.is_terminal:
+                _repeat(stack, lambda: log.info("%s", _in_words(state)), SECONDS_BETWEEN_LINES)
+            elif not _bars.live.is_started:  # an inner bar joins the outer one
+                stack.enter_context(_bars)
         yield advance
+
+
+def _repeat(stack: ExitStack, action: Callable[[], None], seconds: float) -> None:
+    """On a thread, so that one long step causes no silence."""
+    finished = threading.Event()
+
+    def run() -> None:
+        while not finished.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    stack.callback(thread.join)
+    stack.callback(finished.set)
+
+
+def _in_words(task: Task) -> str:
+    left = "" if task.time_remaining is None else f", {timedelta(seconds=task.time_remaining)} left"
+    count = f"{task.completed:.0f}/{task.total:.0f}"
+    return f"{task.description}: {count}{left}  {task.fields['note']}".strip()
+
+
+def _in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
+def _notebook_bar(stack: ExitStack, task: Task) -> Callable[[], None]:
+    """Return the call that redraws a bar in the cell's output. It needs no widgets."""
+    ipython: Any = sys.modules["IPython"]
+    handle = ipython.display.display({"text/html": ""}, raw=True, display_id=True)
+    stack.callback(handle.update, {"text/html": ""}, raw=True)
+
+    def redraw() -> None:
+        bar = f'<progress value="{task.completed}" max="{task.total}"></progress>'
+        handle.update({"text/html": f"{bar} {html.escape(_in_words(task))}"}, raw=True)
+
+    return redraw

@@ -1,22 +1,23 @@
-"""Writes that never leave half a file, and the place of the cache."""
+"""Writes that leave no half file behind, and replace nothing that trunkhub did not write."""
 
+import errno
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trunkhub.errors import InputError, first_line
 
 PathLike = str | os.PathLike[str]
+OverwriteCheck = Callable[[Path], object]
 
-
-def cache_dir() -> Path:
-    """Return `$TRUNKHUB_CACHE`, or else `trunkhub` in the user's cache folder."""
-    if chosen := os.environ.get("TRUNKHUB_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trunkhub"
+OVERWRITE = "add --overwrite"
+_DRAFT_LOCK = re.compile(r"\.draft-[0-9a-f]{12}\.lock")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def make_folder(folder: Path) -> Path:
@@ -32,37 +33,94 @@ def make_folder(folder: Path) -> Path:
     return folder
 
 
-def output_file(out: PathLike, *suffixes: str) -> Path:
+def output_file(out: PathLike, *suffixes: str, guard: OverwriteCheck | None = None) -> Path:
     """Check an output file's name before any long work that would end in writing it."""
     path = Path(out).expanduser()
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, such as {path / ('out' + suffixes[0])}")
     if path.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {path}: the name must end in {' or '.join(suffixes)}")
+    if guard:
+        guard(path)
     return path
 
 
+def replacing_only(
+    kind: str, is_ours: Callable[[Path], object], remedy: str = "remove it"
+) -> OverwriteCheck:
+    """Return the guard that lets a writer replace a `kind` of file of its own, and no other."""
+
+    def guard(path: Path) -> None:
+        if path.is_file() and path.stat().st_size:
+            with suppress(Exception):  # a stranger's file can make a reader fail in any way
+                if is_ours(path):
+                    return
+            raise InputError(f"{path} exists and is not {kind}; choose another name, or {remedy}")
+
+    return guard
+
+
+page_guard = replacing_only(
+    "a page that trunkhub wrote",
+    lambda path: re.search(r" · trunkhub \w+</title>", path.read_text(encoding="utf-8")),
+)
+
+
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path, guard: OverwriteCheck | None = None) -> Iterator[Path]:
     """Yield a temporary name beside `target`, and rename it to `target` if the block succeeds.
 
-    The block creates a file or a folder there. A file replaces an older one; a folder must be new.
+    The block creates a file or a folder there. A file replaces an older one, if `guard` then lets
+    it; a folder must be new. A lock tells the draft from one that a killed process left.
     """
-    draft = make_folder(target.parent) / f".draft-{secrets.token_hex(6)}{target.suffix}"
+    from filelock import FileLock
+
+    remove_dead_drafts(make_folder(target.parent))
+    lock = target.with_name(f".draft-{secrets.token_hex(6)}.lock")
+    tmp = lock.with_suffix(target.suffix)
     try:
-        yield draft
-        for file in draft.rglob("*") if draft.is_dir() else [draft]:
-            if file.is_file():
-                with file.open("rb+") as stream:
-                    os.fsync(stream.fileno())  # or a power cut could leave the new name empty
-        draft.replace(target)
+        with FileLock(lock):
+            yield tmp
+            for file in tmp.rglob("*") if tmp.is_dir() else [tmp]:
+                if file.is_file():
+                    with file.open("rb+") as stream:
+                        os.fsync(stream.fileno())  # or a power cut could leave the new name empty
+            if guard:
+                guard(target)  # another process may have taken the name meanwhile
+            tmp.replace(target)
+    except Exception as error:
+        # safetensors, Arrow and torch each wrap the cause in an error of their own.
+        for code in _NO_ROOM:
+            if os.strerror(code) in f"{error} {error.__context__}":
+                raise OSError(code, os.strerror(code), str(target)) from error
+        raise
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        _remove(tmp, lock)
 
 
-def write_text(target: Path, text: str) -> None:
+def write_text(target: Path, text: str, guard: OverwriteCheck | None = None) -> None:
     """Replace `target` with UTF-8 `text` in one step."""
-    with staged(target) as draft:
-        draft.write_text(text, encoding="utf-8", newline="\n")
+    with atomic_write(target, guard) as tmp:
+        tmp.write_text(text, encoding="utf-8", newline="\n")
+
+
+def remove_dead_drafts(folder: Path) -> None:
+    """Remove what killed processes were writing in a folder."""
+    from filelock import FileLock
+
+    for lock in folder.glob(".draft-*.lock"):
+        with suppress(OSError):  # such as the timeout of a lock that is held
+            drafts = [path for path in folder.glob(f"{lock.stem}*") if path != lock]
+            # A new lock without a draft may be about to be taken.
+            if _DRAFT_LOCK.fullmatch(lock.name) and (
+                drafts or time.time() - lock.stat().st_mtime > 60
+            ):
+                FileLock(lock).acquire(blocking=False).lock.release()
+                _remove(*drafts, lock)
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)

@@ -1,11 +1,25 @@
-"""Choosing devices and counting cores. Importing this module does not import torch."""
+"""The one place that knows about devices: resolving, seeding, autocast and counting them.
 
+Importing this module does not import torch.
+"""
+
+from __future__ import annotations
+
+import ctypes
 import os
-from typing import Literal, get_args
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from trunkhub.errors import InputError, suggest
 
+if TYPE_CHECKING:
+    import torch
+
 Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+GPU: Device = "cuda"
 
 
 def check_device(device: str) -> None:
@@ -13,20 +27,167 @@ def check_device(device: str) -> None:
         raise InputError(f"unknown device {device!r}; {suggest(device, get_args(Device))}")
 
 
-def torch_device_type(device: Device) -> Literal["cpu", "cuda"]:
-    """Resolve `device` for PyTorch. Asking for CUDA without a GPU is an error."""
+def resolve_device(device: Device, index: int | None = None) -> torch.device:
+    """Return the device to compute on. `auto` prefers a GPU; `cuda` without one is an error."""
     import torch
 
     check_device(device)
     if device != "cpu" and torch.cuda.is_available():
-        return "cuda"
-    if device == "cuda":
+        return torch.device(GPU, torch.cuda.current_device() if index is None else index)
+    if device == GPU:
         raise InputError("device 'cuda' was asked for, but PyTorch finds no GPU; use 'cpu'")
-    return "cpu"
+    return torch.device("cpu")
+
+
+def check_process_count(device: Device, processes: int) -> None:
+    """Refuse more processes than there are GPUs for."""
+    import torch
+
+    if resolve_device(device, 0).type == GPU and processes > torch.cuda.device_count():
+        raise InputError(
+            f"{processes} processes need as many GPUs, but there are {torch.cuda.device_count()}; "
+            "start fewer, or use the device 'cpu'"
+        )
+
+
+def claim_device(device: torch.device) -> str:
+    """Make `device` this process's current one, and return the process-group backend for it."""
+    import torch
+
+    if device.type != GPU:
+        return "gloo"
+    torch.cuda.set_device(device)
+    return "cpu:gloo,cuda:nccl"
+
+
+def seed_generators(device: torch.device, stream: str, *keys: int) -> None:
+    """Seed the CPU's generator and the device's from a stream's name and some counters."""
+    import torch
+
+    from trunkhub.data.randomness import random_seed
+
+    seed = random_seed(stream, *keys)
+    torch.default_generator.manual_seed(seed)
+    if device.type == GPU:
+        torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def training_state(device: torch.device) -> Iterator[None]:
+    """Enable gradients and cuDNN's autotuner, then restore those and the random generators."""
+    import torch
+
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
+    try:
+        with torch.random.fork_rng([device] if device.type == GPU else []), torch.enable_grad():
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+def autocast_dtype(precision: Precision, device: torch.device) -> torch.dtype | None:
+    """Return the reduced precision to compute in, or None for float32."""
+    import torch
+
+    if precision == "auto" and device.type == GPU:
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    elif precision == "auto" and has_native_bf16():
+        precision = "bf16"
+    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+
+
+def has_native_bf16() -> bool:
+    """Tell whether the CPU computes in bfloat16. Emulating it is slower than float32."""
+    import torch
+
+    found = torch.cpu.get_capabilities()
+    return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def unfuse_attention(model: torch.nn.Module) -> None:
+    """On a CPU in bfloat16, a ViT is a fifth faster with timm's plain attention."""
+    for module in model.modules():
+        if getattr(module, "fused_attn", False):
+            module.fused_attn = False  # type: ignore[assignment]
+
+
+def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
+    import torch
+
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+@contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """Compute in full float32, so that features agree between devices."""
+    import torch
+
+    cudnn: Any = torch.backends.cudnn
+    switches = [cudnn.conv, torch.backends.cuda.matmul] if device.type == GPU else []
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
+
+
+def peak_memory(device: torch.device) -> int | None:
+    """Return the most bytes that this process has held on its device. None on a Windows CPU."""
+    import torch
+
+    if device.type == GPU:
+        return torch.cuda.max_memory_reserved(device)
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def describe_gpus() -> list[str]:
+    """Name each GPU that PyTorch can use, with its memory."""
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    cards = map(torch.cuda.get_device_properties, range(count))
+    return [f"cuda:{i}: {c.name}, {c.total_memory / 2**30:.0f} GiB" for i, c in enumerate(cards)]
+
+
+def count_gpus() -> int:
+    """Ask the CUDA driver itself, which needs no torch and honours `CUDA_VISIBLE_DEVICES`."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
 
 
 def usable_cores() -> int:
-    """Count the cores that this process may run on, which a scheduler may have narrowed."""
+    """Count the cores that this process may run on, which a scheduler may have limited."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def compute_threads() -> int:
+    """Count the threads to compute on: `OMP_NUM_THREADS`, as for PyTorch, else the usable cores."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdecimal() and int(limit) else usable_cores()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, which it otherwise maps and zeroes anew in every step.
+
+    This lasts for the whole process, so only the command line calls it.
+    """
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

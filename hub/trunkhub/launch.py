@@ -80,14 +80,17 @@ def _agent_settings(nproc: int) -> Iterator[None]:
     added = {key: value for key, value in defaults.items() if key not in os.environ}
     numbers = [getattr(signal, name) for name in _AGENT_SIGNALS]
     handlers = {number: signal.getsignal(number) for number in numbers}
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-    for name in logging.root.manager.loggerDict:  # the agent gives each of its loggers a level
-        if name.startswith("torch.distributed.elastic."):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+    agent = "torch.distributed.elastic"  # it gives each of its loggers a level
+    names = [agent, *(name for name in logging.root.manager.loggerDict if name.startswith(agent))]
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
     os.environ.update(added)
     try:
         yield
     finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
         for key in added:
             del os.environ[key]
         if threading.current_thread() is threading.main_thread():
@@ -137,9 +140,9 @@ def _work(scratch: Path) -> None:
     except (TrunkhubError, OSError) as error:
         message = describe_os_error(error) if isinstance(error, OSError) else str(error)
         fault = {"input": isinstance(error, InputError), "message": message}
-        draft = scratch / f"draft-{rank}"
-        draft.write_text(json.dumps(fault), encoding="utf-8")
-        draft.replace(scratch / f"error-{rank}.json")
+        tmp = scratch / f"tmp-{rank}"
+        tmp.write_text(json.dumps(fault), encoding="utf-8")
+        tmp.replace(scratch / f"error-{rank}.json")
         sys.exit(1)
     if rank == 0:
         (scratch / "result.json").write_text(json.dumps(result), encoding="utf-8")

@@ -29,6 +29,7 @@ SAVED_AS = {
     "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
     "old mac": CSV.replace("\n", "\r"),
     "utf-16": CSV.replace(",", "\t").encode("utf-16"),
+    "dos end of file": CSV + "\x1a",
     "windows code page": CSV.encode("cp1252"),
     "windows paths": CSV.replace("img/", ".\\img\\"),
     "another machine's paths": CSV.replace("img/", "C:\\Users\\me\\set\\img\\"),
@@ -65,6 +66,20 @@ def opened(root, contents, options=""):
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_every_way_of_saving_gives_the_same_data(root, form):
     assert contents_of(opened(root, SAVED_AS[form])) == EXPECTED
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_unicode_is_read_with_or_without_a_byte_order_mark(root, encoding, mark):
+    text = f"{mark}path,label\nimg/1.png,кот\nimg/2.png,猫\n"
+    assert opened(root, text.encode(encoding)).classes == ("кот", "猫")
+
+
+def test_no_installed_detector_guesses_an_encoding(root, monkeypatch):
+    monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: pytest.fail("it was asked"))
+    assert contents_of(opened(root, CSV.encode("cp1252"))) == EXPECTED
+    with pytest.raises(InputError, match="save it as CSV in UTF-8"):
+        opened(root, "path,label\nimg/1.png,猫、犬\n".encode("shift-jis"))
 
 
 @pytest.mark.parametrize("text", ["img/1.png,a\nimg/2.png,b", "img/1.png a\nimg/2.png b"])
@@ -105,7 +120,7 @@ def test_a_manifest_that_folders_override_is_named(tmp_path, caplog):
     write(tmp_path, ["monday/1.png", "tuesday/2.png"])
     write(tmp_path, {"labels.csv": "path,label\nmonday/1.png,a\ntuesday/2.png,b"})
     assert open_data(tmp_path).classes == ("monday", "tuesday")
-    assert "labels.csv, give it as the data" in caplog.text
+    assert "not using labels.csv" in caplog.text
 
 
 def test_the_hubs_metadata_files(tmp_path):
@@ -125,18 +140,17 @@ def test_a_missing_file_is_never_swapped_for_a_namesake(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no column of image paths"),
+        ("", "which column has the images"),
         ("path,label\n", "lists no images"),
         ("path,label\ngone.png,a", "such as gone.png, are not there"),
         (CSV + ",NA,test", "line 6 has no image path"),
         (CSV + "img/1.png,a,holdout", "line 6 has the split 'holdout'"),
         (CSV + "img/1.png,a,b,test", "line 6 has 4 values for 3 columns"),
-        (CSV.replace("007", '"007', 1), "quote left open"),
         (CSV.replace("split", "Label"), "two columns called"),
         ("path,label\nhttps://example.invalid/1.png,a", "web address"),
         ('{"path": "img/1.png"}\n{"path": ', "line 2 is not valid JSON"),
         ('{"path": "img/1.png", "label": ["a", "b"]}', "one name or one integer"),
-        (b"PK\x03\x04\0\0\x81", "not text"),
+        (b"PK\x03\x04\0\0\x81", "not Unicode text"),
     ],
 )
 def test_faults_are_named(root, text, message):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tests.data.making import contents_of, image_for, parquet, tar, write
 from trunkhub import InputError, TrunkhubError, open_data
-from trunkhub.data.sources.tar_members import members
-from trunkhub.files import cache_dir
+from trunkhub.cache import cache_dir
+from trunkhub.data.sources.tars import members
 
 NAMES = {"label": ["dog", "cat"]}
 HUB_FILES = {
@@ -31,6 +31,8 @@ EXPECTED = {
     "train": {"1.png": "cat", "2.png": "dog", "3.png": "dog", "4.png": "cat"},
     "test": {"5.png": "cat"},
 }
+TWO_FILES = tar({name: image_for(name) for name in ("1.png", "2.png")}, tarfile.USTAR_FORMAT)
+"""Four blocks of 512 bytes (header, file, header, file), then the end marker."""
 
 
 def test_parquet_in_the_hubs_layout(tmp_path):
@@ -160,6 +162,11 @@ def test_unlabelled_shards_are_not_classes(tmp_path):
     [
         ({"a.tar": webdataset({"1.png": 0})[:1600]}, "a.tar: it is cut short"),
         ({"a.tar": tar({"1.png": bytes(range(256)) * 99}, mode="w:gz") * 3}, "compressed"),
+        ({"a.tar": TWO_FILES[:100]}, "a.tar: it is cut short"),
+        ({"a.tar": TWO_FILES[:1100]}, "a.tar: it is cut short"),
+        ({"a.tar": TWO_FILES[:1024] + b"?" + TWO_FILES[1025:]}, "a.tar: it is damaged"),
+        ({"a.tar": tar({"cat.tar": TWO_FILES[:1540]})}, "a.tar: it is cut short"),
+        ({"a.tar": tar({"cat.tar": b"?" * 2000})}, "a.tar: it is damaged"),
         ({"a.tar": tar({"notes.txt": b"x"})}, "holds no images"),
         ({"a.parquet": b"version https://git-lfs"}, "a.parquet as Parquet"),
         ({"a.parquet": parquet(["1.png"], NAMES, label=[2])}, "names only 2 classes"),
@@ -198,3 +205,9 @@ def test_hard_links_in_a_tar_are_followed(tmp_path):
         archive.add(tmp_path / "set", "set")
     images = open_data(tmp_path / "a.tar").images
     assert images.read(0) == images.read(1) == image_for("1.png")
+
+
+def test_an_inner_tar_without_an_end_marker_stops_at_its_own_end(tmp_path):
+    inner = {"cat.tar": TWO_FILES[:2048], "dog.tar": tar({"3.png": image_for("3.png")})}
+    images = open_data(write(tmp_path, {"a.tar": tar(inner)})).images
+    assert list(images.paths()) == ["a/cat/1.png", "a/cat/2.png", "a/dog/3.png"]

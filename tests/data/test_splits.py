@@ -1,4 +1,4 @@
-"""Drawn splits, and narrowing to classes and domains."""
+"""Sampled splits, and filters by class and domain."""
 
 import shutil
 from dataclasses import replace
@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.data.making import write
+from tests.data.making import image_for, write
 from trunkhub import InputError, open_data
 from trunkhub.data import hold_out
 from trunkhub.data.spec import Spec, read_choice, write_choice
@@ -16,10 +16,14 @@ from trunkhub.data.spec import Spec, read_choice, write_choice
 CLASSES, DOMAINS = ("ant", "bee", "cat", "dog"), ("art", "photo", "sketch")
 
 
+def distinct(paths):
+    return {path: image_for(path.replace("/", "-")) for path in paths}
+
+
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     paths = [f"{d}/{c}/{n}.png" for d in DOMAINS for c in CLASSES for n in range(5)]
-    return write(tmp_path_factory.mktemp("splits") / "pets", paths)
+    return write(tmp_path_factory.mktemp("splits") / "pets", distinct(paths))
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +35,7 @@ def paths(dataset, split):
     return set(dataset.split(split).paths())
 
 
-def test_a_missing_split_is_drawn_evenly_seeded_and_announced(root, caplog):
+def test_a_missing_split_is_sampled_evenly_seeded_and_announced(root, caplog):
     dataset = open_data(root)
     test = dataset.split("test")
     assert np.bincount(3 * test.labels + test.domain_labels).tolist() == [1] * 12
@@ -39,13 +43,30 @@ def test_a_missing_split_is_drawn_evenly_seeded_and_announced(root, caplog):
     assert "20% of each class is held out" in caplog.text
     assert paths(open_data(root), "test") == set(test.paths())
     assert paths(open_data(f"{root}::split_seed=1"), "test") != set(test.paths())
-    assert len(open_data(f"{root}::test_share=0.4").split("test")) == 24
-    assert len(open_data(f"{root}::test_share=0").split("train")) == 60
+    assert len(open_data(f"{root}::test_size=0.4").split("test")) == 24
+    assert len(open_data(f"{root}::test_size=0").split("train")) == 60
+
+
+def test_test_share_is_an_alias_of_test_size(root):
+    old = open_data(f"{root}::test_share=0.4")
+    new = open_data(f"{root}::test_size=0.4")
+    assert old.record(**old.splits) == new.record(**new.splits)
+    assert old.spec == f"{root}::test_share=0.4"
+    assert len(open_data(f"{old.spec}::test_size=0").split("train")) == 60
+    assert len(open_data(f"{new.spec}::test_share=0").split("train")) == 60
+
+
+def test_share_is_an_alias_of_fraction(images):
+    held = hold_out(images, "val", fraction=0.4)
+    assert held.sum() == 24
+    assert np.array_equal(hold_out(images, "val", share=0.4), held)
 
 
 def test_a_class_of_one_image_stays_in_training(tmp_path):
     many = [f"common/{n}.png" for n in range(50)]
-    dataset = open_data(write(tmp_path, [*many, "pair/1.png", "pair/2.png", "rare/1.png"]))
+    dataset = open_data(
+        write(tmp_path, distinct([*many, "pair/1.png", "pair/2.png", "rare/1.png"]))
+    )
     assert np.bincount(dataset.labelled("train").labels).tolist() == [40, 1, 1]
     assert np.bincount(dataset.labelled("test").labels).tolist() == [10, 1]
     with pytest.raises(InputError, match=r"no test split.*needs two images"):
@@ -55,10 +76,10 @@ def test_a_class_of_one_image_stays_in_training(tmp_path):
 @given(
     st.lists(st.tuples(st.integers(-1, 3), st.integers(-1, 9)), max_size=60), st.floats(0.01, 0.99)
 )
-def test_no_group_is_divided_and_no_class_is_emptied(images, rows, share):
+def test_no_group_is_divided_and_no_class_is_emptied(images, rows, fraction):
     labels, groups = np.array(rows, np.int64).reshape(-1, 2).T
     held = hold_out(
-        replace(images.subset(np.arange(len(rows))), labels=labels, groups=groups), "x", share
+        replace(images.subset(np.arange(len(rows))), labels=labels, groups=groups), "x", fraction
     )
     assert set(groups[held]) & set(groups[~held]) <= {-1}
     assert set(labels[~held]) >= set(labels) - {-1}
@@ -76,16 +97,16 @@ def test_groups_are_held_out_in_proportion(images):
 @pytest.mark.parametrize(
     "choice", ["cat, ant", "0,2", "0:4:2", "0::2", "-2,:1", ["ant", np.int64(2)]]
 )
-def test_narrowing_renumbers_classes_and_moves_no_image(root, choice):
-    narrowed = open_data(f"{root}::classes={choice}") if isinstance(choice, str) else None
-    narrowed = narrowed or open_data(root, classes=choice)
-    assert narrowed.classes == ("ant", "cat")
+def test_a_filter_renumbers_classes_and_moves_no_image(root, choice):
+    filtered = open_data(f"{root}::classes={choice}") if isinstance(choice, str) else None
+    filtered = filtered or open_data(root, classes=choice)
+    assert filtered.classes == ("ant", "cat")
     whole = paths(open_data(root), "test")
-    assert paths(narrowed, "test") == {
+    assert paths(filtered, "test") == {
         path for path in whole if path.split("/")[1] in ("ant", "cat")
     }
-    for index, path in enumerate(narrowed.images.paths()):
-        assert narrowed.classes[narrowed.images.labels[index]] == path.split("/")[1]
+    for index, path in enumerate(filtered.images.paths()):
+        assert filtered.classes[filtered.images.labels[index]] == path.split("/")[1]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +122,7 @@ def test_leaving_one_domain_out(root, others, sources):
     assert not paths(dataset, "train") & paths(dataset, "val")
 
 
-def test_a_narrowed_data_set_narrows_further(root):
+def test_a_filtered_data_set_can_be_filtered_again(root):
     dataset = open_data(open_data(root, classes="1:"), classes=[0], domains=["photo"])
     assert set(dataset.images.paths()) == {f"photo/bee/{n}.png" for n in range(5)}
     assert open_data(root, classes=":2").name != open_data(root, classes="2:").name

@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -61,6 +62,14 @@ def test_without_augmentation_a_view_is_the_centre_square(mixed):
         left, top = ((length - side) // 2 for length in image.size)
         square = image.crop((left, top, left + side, top + side)).resize((32, 32))
         assert difference(view, square).mean() < (0.5 if side < 100 else 3)  # or at a reduced scale
+
+
+def test_opencv_keeps_its_thread_count(mixed, request):
+    before = cv2.getNumThreads()
+    request.addfinalizer(lambda: cv2.setNumThreads(before))
+    cv2.setNumThreads(3)
+    Views(mixed, size=32, augment=Augment(), count=1, seed=0)([0], 0)
+    assert cv2.getNumThreads() == 3
 
 
 class Batches(torch.utils.data.Dataset):

@@ -8,13 +8,16 @@ from scipy import stats
 from sklearn import metrics as reference
 
 from trunkhub_eval.metrics import accuracy, intervals, rejection
+from trunkhub_export.head import Head, threshold_at
 
 
 def test_top_k_and_mean_per_class_match_scikit_learn():
     rng = np.random.default_rng(0)
     labels = np.concatenate([np.arange(12), rng.integers(0, 5, 300)])  # seven classes of one image
     logits = rng.normal(size=(len(labels), 12)) + 1.5 * np.eye(12)[labels]
-    found = accuracy.predict([(logits[:100], labels[:100]), (logits[100:], labels[100:])])
+    found = accuracy.predict(
+        [(part, logits[part]) for part in (slice(100), slice(100, None))], labels
+    )
     for k in (1, 5):
         assert (found.rank < k).mean() == reference.top_k_accuracy_score(labels, logits, k=k)
     balanced = reference.balanced_accuracy_score(labels, logits.argmax(1))
@@ -22,7 +25,7 @@ def test_top_k_and_mean_per_class_match_scikit_learn():
 
 
 def test_constant_logits_score_chance_not_a_hundred():
-    found = accuracy.predict([(np.zeros((10, 10)), np.arange(10))])
+    found = accuracy.predict([(slice(10), np.zeros((10, 10)))], np.arange(10))
     assert (found.correct.mean(), (found.rank < 5).mean()) == (0.1, 0.5)
     assert accuracy.calibration_error(found.confidence, found.correct) == pytest.approx(0)
 
@@ -81,7 +84,7 @@ def test_auroc_and_fpr_match_scikit_learn_with_ties(known, unknown):
     expected = reference.roc_auc_score(is_known, every)
     assert rejection.auroc(known, unknown).value == pytest.approx(100 * expected)
     false, true, _ = reference.roc_curve(is_known, every, drop_intermediate=False)
-    threshold = rejection.threshold_at(known, 0.95)
+    threshold = threshold_at(known, 0.95)
     assert (unknown >= threshold).mean() == pytest.approx(false[np.argmax(true >= 0.95)])
 
 
@@ -98,12 +101,13 @@ def test_reciprocal_rule_gives_the_logits_of_arpl():
     rng = np.random.default_rng(0)
     features, points = rng.normal(size=(9, 16)), rng.normal(size=(4, 16))
     arpl = np.square(features[:, None] - points).mean(2) - features @ points.T
-    linear = features @ (-(1 + 2 / 16) * points).T + np.square(points).mean(1)
-    assert rejection.known_score("reciprocal", linear, features) == pytest.approx(arpl.max(1))
+    head = Head(weight=-(1 + 2 / 16) * points, bias=np.square(points).mean(1))
+    assert head.scores(features, "reciprocal") == pytest.approx(arpl)
 
 
 @pytest.mark.filterwarnings("error")
 def test_huge_logits_do_not_overflow():
     logits = np.array([[1e4, 0], [-1e4, -1e4]], np.float32)
-    assert rejection.known_score("max_softmax", logits, logits).tolist() == [1, 0.5]
-    assert rejection.known_score("max_sigmoid", logits, logits).tolist() == [1, 0]
+    head = Head(weight=np.eye(2), bias=np.zeros(2))
+    assert head.scores(logits, "max_softmax").max(1).tolist() == [1, 0.5]
+    assert head.scores(logits, "max_sigmoid").max(1).tolist() == [1, 0]

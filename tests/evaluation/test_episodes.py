@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from torch.nn import functional as F
 
 from trunkhub_eval.metrics import episodes
-from trunkhub_eval.metrics.episodes import draw_episodes, solve_episodes
+from trunkhub_eval.metrics.episodes import sample_episodes, solve_episodes
 from trunkhub_eval.probes.finetune import adapt
 
 
@@ -19,21 +19,21 @@ from trunkhub_eval.probes.finetune import adapt
 def test_an_episode_has_distinct_classes_and_images(ways, shots, queries, seed):
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(6), [1, 7, 7, 8, 20, 3]))
     shape = {"ways": ways, "shots": shots, "queries": queries, "seed": seed}
-    drawn = draw_episodes(labels, count=20, **shape)
-    for rows in np.concatenate([drawn.support, drawn.query], axis=2):
+    sampled = sample_episodes(labels, count=20, **shape)
+    for rows in np.concatenate([sampled.support, sampled.query], axis=2):
         assert len(np.unique(rows)) == ways * (shots + queries)
         assert (labels[rows] == labels[rows[:, :1]]).all()
         assert len(np.unique(labels[rows])) == ways
-    assert np.array_equal(draw_episodes(labels, count=5, **shape).query, drawn.query[:5])
+    assert np.array_equal(sample_episodes(labels, count=5, **shape).query, sampled.query[:5])
 
 
 def test_every_image_is_equally_likely_in_every_role():
     labels = np.arange(60) % 10
-    drawn = draw_episodes(labels, ways=3, shots=2, queries=3, count=4000, seed=1)
-    for role in (drawn.support[:, 0, 0], drawn.support[:, 2, 1], drawn.query[:, 1, 2]):
+    sampled = sample_episodes(labels, ways=3, shots=2, queries=3, count=4000, seed=1)
+    for role in (sampled.support[:, 0, 0], sampled.support[:, 2, 1], sampled.query[:, 1, 2]):
         assert chisquare(np.bincount(role, minlength=60)).pvalue > 0.001
-    other = draw_episodes(labels, ways=3, shots=2, queries=3, count=4000, seed=2)
-    assert (other.support != drawn.support).mean() > 0.9
+    other = sample_episodes(labels, ways=3, shots=2, queries=3, count=4000, seed=2)
+    assert (other.support != sampled.support).mean() > 0.9
 
 
 def protonet(support, labels, query, base):
@@ -78,14 +78,14 @@ def test_batched_methods_match_their_references(blobs, method, monkeypatch):
     x, y = blobs(200, 24, 8, spread=1.5)
     x -= 2.5
     base = x[:50].mean(0) if method == "simpleshot" else None
-    drawn = draw_episodes(y, ways=4, shots=3, queries=6, count=12, seed=0)
+    sampled = sample_episodes(y, ways=4, shots=3, queries=6, count=12, seed=0)
     labels, truth = np.repeat(np.arange(4), 3), np.repeat(np.arange(4), 6)
     expected = [
         (REFERENCES[method](x[support.ravel()], labels, x[query.ravel()], base) == truth).sum()
-        for support, query in zip(drawn.support, drawn.query, strict=True)
+        for support, query in zip(sampled.support, sampled.query, strict=True)
     ]
     assert 8 < np.mean(expected) < 22
-    assert solve_episodes(x, drawn, method, base_mean=base).tolist() == expected
+    assert solve_episodes(x, sampled, method, base_mean=base).tolist() == expected
 
 
 def test_the_frozen_head_takes_the_steps_of_torchs_sgd():
@@ -100,8 +100,8 @@ def test_the_frozen_head_takes_the_steps_of_torchs_sgd():
 @pytest.mark.parametrize("method", REFERENCES)
 def test_collapsed_features_score_chance(method):
     labels = np.arange(40) % 4
-    drawn = draw_episodes(labels, ways=4, shots=2, queries=5, count=3, seed=0)
-    assert solve_episodes(np.zeros((40, 8)), drawn, method).tolist() == [5, 5, 5]
+    sampled = sample_episodes(labels, ways=4, shots=2, queries=5, count=3, seed=0)
+    assert solve_episodes(np.zeros((40, 8)), sampled, method).tolist() == [5, 5, 5]
 
 
 def test_finetune_adapts_a_copy_of_the_whole_network():

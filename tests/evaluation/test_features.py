@@ -1,14 +1,18 @@
 """The feature cache."""
 
+import json
+import time
+
 import numpy as np
 import pytest
 
 import trunkhub
+import trunkhub_eval
 from trunkhub import InputError, open_data
-from trunkhub.files import cache_dir
-from trunkhub_eval import features
-from trunkhub_eval.features import extract, extractor_key
-from trunkhub_export import load_extractor
+from trunkhub.cache import cache_dir
+from trunkhub_export import embed, load_extractor
+from trunkhub_export.extractors import cache
+from trunkhub_export.extractors.cache import count_missing, extract, extractor_key
 
 
 def test_no_image_is_computed_twice(extractor, own_clothes, clothes, arrays, computed):
@@ -41,7 +45,6 @@ def test_weights_and_runtimes_are_kept_apart(extractor, make_model, exported):
 
 def test_an_interrupted_run_goes_on(extractor, clothes, arrays, computed, monkeypatch):
     images, run = open_data(clothes).split("test"), extractor.run
-    monkeypatch.setattr(features, "_SHARD_ROWS", 8)
 
     def interrupt(batch):
         if sum(computed) == 24:
@@ -65,12 +68,10 @@ def test_a_damaged_shard_is_computed_again(extractor, clothes, caplog):
     assert "damaged" in caplog.text
 
 
-def test_a_large_set_is_mapped_and_not_read_again(extractor, clothes, arrays, monkeypatch):
-    monkeypatch.setattr(features, "_MEMORY_BYTES", 100)
-    monkeypatch.setattr(features, "_REHASHED_IMAGES", 10)
+def test_a_large_set_is_mapped(extractor, clothes, arrays, monkeypatch):
+    monkeypatch.setattr(cache, "_MEMORY_BYTES", 100)
     images = open_data(clothes).split("test")
     extract(extractor, images)
-    monkeypatch.delattr(features, "_read_digests")
     values = extract(extractor, images).values
     assert isinstance(values.base, np.memmap)
     assert values == pytest.approx(arrays["test"][0], abs=1e-5)
@@ -90,3 +91,51 @@ def test_features_that_are_not_finite_are_refused(extractor, clothes, monkeypatc
     monkeypatch.setattr(extractor, "run", lambda batch: np.full((len(batch), 24), np.nan))
     with pytest.raises(InputError, match="NaN"):
         extract(extractor, open_data(clothes).split("test"))
+
+
+def test_embed_and_eval_share_their_features(extractor, clothes, computed, tmp_path):
+    data = open_data(clothes)
+    extract(extractor, data.images.subset(np.arange(5, 128, 3)))
+    found = np.load(embed(extractor, data, tmp_path / "all.npy"))
+    extract(extractor, data.images)
+    assert sum(computed) == 128
+    assert found == pytest.approx(extractor([*map(data.images.read, range(128))]), abs=1e-5)
+
+
+def test_embed_computes_what_leaves_the_cache_meanwhile(extractor, clothes, tmp_path, monkeypatch):
+    before, read = extract(extractor, open_data(clothes).images).values, cache.FeatureCache.read
+    monkeypatch.setattr(
+        cache.FeatureCache, "read", lambda *a: (trunkhub.clear_cache(), read(*a))[1]
+    )
+    assert np.load(embed(extractor, clothes, tmp_path / "e.npy")) == pytest.approx(before, abs=1e-5)
+
+
+def test_the_limit_removes_what_was_used_longest_ago(extractor, clothes, monkeypatch):
+    first, second, third = (open_data(clothes, classes=[n]).images for n in range(3))
+    extract(extractor, first)
+    monkeypatch.setenv("TRUNKHUB_CACHE_GB", str(2.5e-9 * trunkhub.cache_usage()["features"]))
+    for images in (second, first, third):
+        time.sleep(0.02)
+        extract(extractor, images)
+    assert [count_missing(extractor, images) for images in (first, second, third)] == [0, 32, 0]
+
+
+def test_other_files_in_the_cache_folder_are_never_removed(clothes, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRUNKHUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("TRUNKHUB_CACHE_GB", "1e-9")
+    theirs = [tmp_path / name for name in ("features/v1/mine.npy", "parquet/a", "sheets/a.png")]
+    for file in theirs:
+        file.parent.mkdir(parents=True)
+        file.write_text("mine")
+    trunkhub_eval.knn("resnet18.ce_fashion_mnist", clothes)
+    trunkhub.clear_cache()
+    assert [file.read_text() for file in theirs] == ["mine"] * 3
+
+
+def test_the_cache_command_clears_features_and_keeps_results(cli, clothes):
+    assert cli("eval", "knn", "resnet18.ce_fashion_mnist", "--data", clothes).code == 0
+    before = json.loads(cli("cache", "--json").out)["bytes"]
+    assert "freed" in cli("cache", "--clear").out
+    after = trunkhub.cache_usage()
+    assert (before["features"] > 0, after["features"]) == (True, 0)
+    assert after["results"] == before["results"] > 0

@@ -11,12 +11,14 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import KNeighborsClassifier
 
 from trunkhub_eval.metrics import neighbours
+from trunkhub_export.extractors import similarity
 
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(neighbours, "_GALLERY_BLOCK", 37)
-    monkeypatch.setattr(neighbours, "_QUERY_BLOCK", 11)
+    monkeypatch.setattr(similarity, "_GALLERY_BLOCK", 37)
+    monkeypatch.setattr(similarity, "_QUERY_BLOCK", 11)
     monkeypatch.setattr(neighbours, "_SIMILARITIES_HELD", 2000)
 
 
@@ -36,7 +38,7 @@ def test_ties_go_to_the_earlier_row_across_blocks(count, k, seed):
     directions = np.r_[np.eye(3), -np.eye(3), np.zeros((1, 3))]
     gallery, queries = directions[rng.integers(0, 7, count)], directions[rng.integers(0, 7, 15)]
     expected = np.argsort(-(queries @ gallery.T), axis=1, kind="stable")[:, :k]
-    assert np.array_equal(neighbours.nearest(gallery, queries, k)[1], expected)
+    assert np.array_equal(similarity.nearest(gallery, queries, k)[1], expected)
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -71,7 +73,8 @@ def test_collapsed_features_retrieve_nothing_whatever_the_order():
 
 
 def test_memory_does_not_grow_with_gallery_times_queries(monkeypatch):
-    monkeypatch.setattr(neighbours, "_GALLERY_BLOCK", 2048)
+    for module in (neighbours, similarity):
+        monkeypatch.setattr(module, "_GALLERY_BLOCK", 2048)
     monkeypatch.setattr(neighbours, "_SIMILARITIES_HELD", 2**18)
     rng = np.random.default_rng(0)
     gallery, labels = rng.normal(size=(50_000, 32)).astype(np.float32), np.arange(50_000) % 100

@@ -19,10 +19,11 @@ import trunkhub_eval as ev
 from trunkhub import open_data, read_result
 from trunkhub.data import hold_out
 from trunkhub.formats.results import describe_result
+from trunkhub.keywords import with_defaults
 from trunkhub_cli.commands import evaluate
-from trunkhub_eval.heads import match_head
 from trunkhub_eval.metrics.geometry import icda, nc1, nc2
 from trunkhub_export import Head, export, load_extractor
+from trunkhub_export.extractors.classes import match_head
 
 PROTOCOLS = {
     "classify": {},
@@ -78,15 +79,22 @@ def test_scoring_on_validation_never_reads_a_test_image(protocol, extractor, own
 
 @pytest.mark.parametrize("name", [*PROTOCOLS, "openset", "report"])
 def test_a_command_has_the_options_of_its_function(name):
-    def options(function):
+    def defaults(function):
         found = inspect.signature(function).parameters.values()
-        return {
+        plain = {
             p.name: tuple(p.default) if isinstance(p.default, list) else p.default for p in found
         }
+        if plain.pop("options", None):
+            plain |= with_defaults(ev.EvalOptions, {})
+        return plain | {"json": 0}
 
-    assert options(getattr(evaluate, name)) | {"json": 0} == options(getattr(ev, name)) | {
-        "json": 0
-    }
+    assert defaults(getattr(evaluate, name)) == defaults(getattr(ev, name))
+
+
+@pytest.mark.parametrize("name", [*PROTOCOLS, "openset"])
+def test_a_misspelt_keyword_is_refused(name, extractor, clothes):
+    with pytest.raises(TypeError, match="batchsize"):
+        getattr(ev, name)(extractor, clothes, batchsize=3)
 
 
 def test_classify_matches_timm_by_name_and_saves_to_the_model(make_model, clothes, cli):
@@ -100,7 +108,7 @@ def test_classify_matches_timm_by_name_and_saves_to_the_model(make_model, clothe
     logits[:, [1, 3]] = -np.inf
     assert result.metrics["top1_restricted"] == 100 * (logits.argmax(1) == truth).mean()
     assert list(result.details["per_class"]) == list(images.classes)
-    assert f"{result.metrics['top1']:.2f}  (95%: " in done.out
+    assert f"{result.metrics['top1']:.1f}  (95%: " in done.out
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -276,9 +284,8 @@ def test_icda_compares_each_domain_with_the_others(extractor, clothes, arrays, t
 
 def test_a_model_without_a_head(make_model, clothes, cli):
     folder = make_model([])
-    for protocol in ("classify", "openset"):
-        done = cli("eval", protocol, folder, "--data", clothes)
-        assert (done.code, done.out, "has no classifier" in done.err) == (2, "", True)
+    done = cli("eval", "classify", folder, "--data", clothes)
+    assert (done.code, done.out, "has no classifier" in done.err) == (2, "", True)
     found = json.loads(cli("eval", "geometry", folder, "--data", clothes, "--json").out)["metrics"]
     assert [found[f"nc{number}"] is None for number in (1, 2, 3, 4)] == [False, True, True, True]
 

@@ -9,13 +9,12 @@ import pytest
 from sklearn.manifold import trustworthiness
 
 import trunkhub_eval as ev
-from trunkhub.files import cache_dir
+from trunkhub.cache import cache_dir
 from trunkhub.formats.results import Outcomes
-from trunkhub_eval.arrays import unit_length
 from trunkhub_eval.reporting.comparison import compare, generalisation
 from trunkhub_eval.reporting.entries import gather
-from trunkhub_eval.reporting.exhibits import exhibits
-from trunkhub_eval.reporting.tsne import tsne
+from trunkhub_eval.reporting.gallery import galleries, tsne
+from trunkhub_export.arrays import l2_normalize
 
 AWKWARD = ["<script>alert(1)<b>", '" onload="x', "$\\frac{$ {{ 7*7 }} &amp;", "猫 🐈 עברית"]
 
@@ -82,13 +81,13 @@ def test_result_files_alone_give_galleries_while_their_data_is_here(
 
     def photographs(**options):
         page = Page(ev.report(tmp_path / "results", tmp_path / "report.html", **options))
-        assert "top1" in page.texts
+        assert "Top-1 accuracy" in page.texts
         return sum(source.startswith("data:image/jpeg") for source in page.values("src"))
 
-    assert photographs() > 18
+    assert photographs() > 30
     assert photographs(images=False) == 0
     next((own_clothes / "test/bag").iterdir()).unlink()
-    assert photographs() == 18  # the neighbours; the mistakes' places no longer hold
+    assert photographs() == 30  # neighbours and doubtful labels; the mistakes' places are void
     shutil.rmtree(own_clothes)
     assert photographs() == 0
     shutil.rmtree(cache_dir())
@@ -148,7 +147,7 @@ def test_bad_sources_and_targets(exported, tmp_path, cli):
 
 def test_the_map_keeps_neighbours_together(blobs):
     x = blobs(150, 20, 8)[0] - 3
-    assert trustworthiness(unit_length(x), tsne(x)) > 0.95
+    assert trustworthiness(l2_normalize(x), tsne(x)) > 0.95
 
 
 @pytest.mark.parametrize("features", [np.ones((1, 3)), np.eye(2), np.eye(5), np.ones((9, 3))])
@@ -176,5 +175,5 @@ def test_classes_that_the_head_lacks_are_never_in_domain(make_model, clothes):
 
 def test_mistakes_on_the_models_own_validation_images_are_shown(make_model, clothes):
     entries = gather([ev.classify(make_model(hold_out=0.1), clothes, split="val")], None, "cpu")
-    (shown,) = exhibits(entries, compare(entries), prefer=None, images=True)
+    (shown,) = galleries(entries, compare(entries), prefer=None, images=True)
     assert shown.mistakes

@@ -51,14 +51,14 @@ def test_a_repeat_replaces_its_file_and_any_other_question_does_not(tmp_path):
     paths = [store_result(RESULT.model_copy(update=change), tmp_path) for change in changes]
     assert paths[0] == paths[1]
     assert {path.parent for path in paths} == {tmp_path / "results"}
-    assert len(stored_results(tmp_path, "abc")) == 3
-    assert stored_results(tmp_path, "other weights") == []
+    assert len(stored_results(tmp_path, "abc", None)) == 3
+    assert stored_results(tmp_path, "other weights", None) == []
 
 
 def test_results_wait_in_the_cache_for_their_model_folder(tmp_path):
     assert [store_result(RESULT, None)] == waiting_results("abc")
-    adopt_results(tmp_path, "abc")
-    assert (waiting_results("abc"), stored_results(tmp_path, "abc")) == ([], [RESULT])
+    adopt_results(tmp_path, waiting_results("abc"))
+    assert (waiting_results("abc"), stored_results(tmp_path, "abc", None)) == ([], [RESULT])
 
 
 @pytest.mark.parametrize(

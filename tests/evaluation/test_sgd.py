@@ -1,37 +1,46 @@
 """The augmented SGD probe, against torch's own optimiser and against itself."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 
 from trunkhub import InputError
-from trunkhub.files import cache_dir
-from trunkhub_eval import linear
+from trunkhub.cache import cache_dir
+from trunkhub.distributed import DistributedContext
+from trunkhub_eval import fewshot, linear
+from trunkhub_eval.evaluator import Evaluator
 from trunkhub_eval.probes import sgd
-from trunkhub_eval.trial import Trial
+from trunkhub_export import load_extractor
 
 # 96 images leave a last batch of one, so that the second of two processes gets none.
-SCHEDULE = sgd.Schedule(epochs=2, lr=0.1, seed=0, batch_size=19)
+OPTIONS = sgd.SgdOptions(epochs=2, lr=0.1, seed=0, batch_size=19)
+
+
+CPU = DistributedContext(torch.device("cpu"))
 
 
 def begin(model, data, *, device="cpu", skip=False):
     options = {"split": "test", "batch_size": 64, "out": None}
-    return Trial(model, data, device=device, skip_unreadable=skip, **options)
+    return Evaluator(model, data, device=device, skip_unreadable=skip, **options)
 
 
 def fit(model, data, nproc=1, **options):
-    found = sgd.fit_by_sgd(begin(model, data, **options), model, SCHEDULE, nproc=nproc)
+    found = sgd.fit_by_sgd(begin(model, data, **options), model, OPTIONS, nproc=nproc)
     return np.c_[found.weight, found.bias]
 
 
 def test_steps_are_those_of_torchs_sgd_with_a_cosine_schedule(extractor, exported, clothes):
-    layer, trial = torch.nn.Linear(24, 4).requires_grad_(), begin(extractor, clothes)
+    layer, evaluator = torch.nn.Linear(24, 4).requires_grad_(), begin(extractor, clothes)
     for parameter in layer.parameters():
         parameter.data.zero_()
     optimiser = torch.optim.SGD(layer.parameters(), lr=0.1, momentum=0.9)
     rates, crops = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 12), set()
     mean, std = (np.float32(extractor.preprocessing.model_dump()[key]) for key in ("mean", "std"))
-    for pixels, labels in [b for epoch in (0, 1) for b in sgd._epoch(trial, SCHEDULE, epoch, 0, 1)]:
+    for pixels, labels in [
+        b for epoch in (0, 1) for b in sgd._epoch(evaluator, OPTIONS, epoch, CPU)
+    ]:
         crops |= {image.tobytes() for image in pixels.numpy()}
         batch = ((pixels.numpy() / np.float32(255) - mean) / std).transpose(0, 3, 1, 2)
         optimiser.zero_grad()
@@ -46,21 +55,31 @@ def test_steps_are_those_of_torchs_sgd_with_a_cosine_schedule(extractor, exporte
     assert fit(exported, clothes) == pytest.approx(expected, abs=1e-5)
 
 
+def test_each_epoch_shuffles_anew(extractor, clothes):
+    evaluator = begin(extractor, clothes)
+    first, second = (
+        [label for _, labels in sgd._epoch(evaluator, OPTIONS, epoch, CPU) for label in labels]
+        for epoch in (0, 1)
+    )
+    assert first != second
+    assert sorted(first) == sorted(second)
+
+
 def test_an_interrupted_probe_resumes_to_the_same_weights(extractor, clothes, monkeypatch):
     whole, started, epoch_of = fit(extractor, clothes), [], sgd._epoch
 
-    def interrupt_once(trial, schedule, epoch, *place):
+    def interrupt_once(evaluator, options, epoch, *place):
         started.append(epoch)
         if started == [0, 1]:
             raise KeyboardInterrupt
-        return epoch_of(trial, schedule, epoch, *place)
+        return epoch_of(evaluator, options, epoch, *place)
 
     monkeypatch.setattr(sgd, "_epoch", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         fit(extractor, clothes)
     assert np.array_equal(fit(extractor, clothes), whole)
     assert started == [0, 1, 1]
-    assert not list(cache_dir().rglob("*.safetensors"))
+    assert not list(cache_dir().glob("probes/*/*"))
 
 
 def test_an_unreadable_test_image_is_found_before_any_epoch(extractor, own_clothes, monkeypatch):
@@ -87,3 +106,20 @@ def test_two_processes_give_the_weights_of_one(make_model, clothes, device):
     folder = make_model()
     alone = fit(folder, clothes, device=device)
     assert fit(folder, clothes, 2, device=device) == pytest.approx(alone, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "options"),
+    [
+        (linear, {"solver": "sgd", "epochs": 1}),
+        (linear, {}),
+        (fewshot, {"method": "finetune", "ways": 2, "queries": 2, "episodes": 1}),
+    ],
+)
+def test_a_probe_leaves_the_backbone_untouched(protocol, options, make_model, clothes):
+    extractor = load_extractor(make_model())
+    before = copy.deepcopy(extractor.module.state_dict())
+    protocol(extractor, clothes, **options)
+    torch.testing.assert_close(extractor.module.state_dict(), before, rtol=0, atol=0)
+    assert not any(module.training for module in extractor.module.modules())
+    assert all(parameter.grad is None for parameter in extractor.module.parameters())

@@ -8,7 +8,7 @@ import torch
 
 from tests.export.reference import assert_close, in_timm
 from trunkhub import InputError
-from trunkhub_export import diagnosis, embed, export, load_extractor, machine
+from trunkhub_export import diagnosis, embed, export, installation, load_extractor
 from trunkhub_export.extractors import providers
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
@@ -61,7 +61,7 @@ def test_doctor_reports_what_really_works(cli):
 
 def test_doctor_diagnoses_both_runtime_packages(cli, tmp_path, monkeypatch):
     for name in ("onnxruntime", "onnxruntime-gpu"):
-        if machine.installed_version(name) is None:
+        if installation.installed_version(name) is None:
             record = tmp_path / f"{name.replace('-', '_')}-1.0.dist-info"
             record.mkdir()
             (record / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")

@@ -36,6 +36,7 @@ def _files_that_the_pages_name(tmp_path, monkeypatch, onnx_file, photos):
 
 
 @pytest.mark.parametrize("file", ["onnx_file", "raw_onnx_file"])
+@pytest.mark.slow
 def test_the_standalone_snippet_matches_timm(request, resnet, photos, file):
     shutil.copy(request.getfixturevalue(file), "model.onnx")
     driver = "np.save('found.npy', [embed(path) for path in sys.argv[1:]])"

@@ -20,6 +20,12 @@ from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.embedding import parts
 
 
+@pytest.fixture(autouse=True)
+def _no_feature_cache(monkeypatch):
+    """What a job does not compute again then comes from its own parts."""
+    monkeypatch.setenv("TRUNKHUB_CACHE_GB", "0")
+
+
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr(parts, "PART_SIZE", 10)
@@ -170,7 +176,7 @@ def test_mending_an_image_does_not_lose_the_work_before_it(counted, clothes, tmp
     file = data / trunkhub.open_data(data).images.path(100)
     contents = file.read_bytes()
     file.write_bytes(b"")
-    with pytest.raises(InputError, match="mend it"):
+    with pytest.raises(InputError, match="fix it"):
         embed(counted, data, tmp_path / "e.npy", batch_size=10)
     file.write_bytes(contents)
     assert np.load(embed(counted, data, tmp_path / "e.npy")).shape == (128, 16)
@@ -185,7 +191,7 @@ def test_a_skipped_image_is_not_left_out_for_good(counted, clothes, tmp_path, sm
     with pytest.raises(KeyboardInterrupt):
         embed(counted, data, out, batch_size=10, skip_unreadable=True)
     counted.limit = np.inf
-    with pytest.raises(InputError, match="mend it"):
+    with pytest.raises(InputError, match="fix it"):
         embed(counted, data, out)
     file.write_bytes(contents)
     assert np.load(embed(counted, data, out, skip_unreadable=True)).shape == (128, 16)
@@ -227,6 +233,7 @@ def test_data_without_one_readable_image_leaves_nothing(onnx_file, tmp_path):
 
 
 @pytest.mark.usefixtures("small_parts")
+@pytest.mark.slow
 def test_several_processes_give_the_rows_of_one(onnx_file, clothes, tmp_path):
     data = f"{clothes}::classes=bag,trouser"
     one, three = (

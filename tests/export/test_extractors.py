@@ -21,7 +21,7 @@ import trunkhub
 from tests.export.reference import CLASSES, PREPROCESSING, assert_close, in_timm
 from trunkhub import InputError, UnreadableImageError
 from trunkhub_export import export, load_extractor
-from trunkhub_export.extractors.prefetch import prefetch
+from trunkhub_export.extractors.base import prefetch
 
 
 @pytest.fixture(params=["resnet", "onnx_file", "raw_onnx_file"])
@@ -159,7 +159,7 @@ assert not {"torch", "timm", "torchvision"} & sys.modules.keys()
     ("metadata", "cause"),
     [
         ({}, "not written by 'trunkhub export'"),
-        ({"trunkhub": '{"format": 2}'}, "upgrade trunkhub"),
+        ({"trunkhub": '{"format": 3}'}, "upgrade trunkhub"),
         ({"trunkhub": '{"format": 1}'}, "model: field required"),
         ({"trunkhub": "{"}, "export the model again"),
     ],

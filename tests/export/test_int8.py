@@ -18,17 +18,17 @@ from tests.export.reference import PREPROCESSING, assert_close, in_timm
 from trunkhub_export import ExportError, export, load_extractor
 from trunkhub_export.exporting import onnx_graph
 from trunkhub_export.extractors.providers import open_session
-from trunkhub_export.int8.activations import Batches, Histogram, channel_extremes
+from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.int8.activations import CalibrationBatches, Histogram, channel_extremes
 from trunkhub_export.int8.equalise import equalise
 from trunkhub_export.int8.layers import Layer, find_layers, integer_tensors, store_weights
 from trunkhub_export.int8.quantise import _robust_layers, quantise
 from trunkhub_export.int8.rounding import Moments, round_layer
-from trunkhub_export.similarity import cosines
 
 
 @pytest.fixture
 def batches(clothes):
-    return Batches(trunkhub.open_data(clothes).split("train"), PREPROCESSING)
+    return CalibrationBatches(trunkhub.open_data(clothes).split("train"), PREPROCESSING)
 
 
 @pytest.fixture

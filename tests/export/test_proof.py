@@ -16,11 +16,11 @@ from trunkhub_export import ExportError, export, load_extractor
 from trunkhub_export.exporting import programs
 from trunkhub_export.exporting.parity import limits_for
 from trunkhub_export.exporting.samples import choose_samples
+from trunkhub_export.extractors.similarity import cosines, neighbour_agreement
 from trunkhub_export.metadata import GraphOptions
-from trunkhub_export.similarity import cosines, neighbour_agreement
 
 
-class Spoilt(torch.nn.Module):
+class Corrupted(torch.nn.Module):
     def __init__(self, module, fault):
         super().__init__()
         self.module, self.fault = copy.deepcopy(module), fault
@@ -30,7 +30,7 @@ class Spoilt(torch.nn.Module):
 
 
 @pytest.fixture
-def spoil(monkeypatch):
+def corrupt(monkeypatch):
     """Make the TorchScript writer save a graph with a fault after its last layer."""
     write = programs.write_torchscript
 
@@ -38,7 +38,9 @@ def spoil(monkeypatch):
         monkeypatch.setattr(
             programs,
             "write_torchscript",
-            lambda graph, *rest: write(replace(graph, module=Spoilt(graph.module, fault)), *rest),
+            lambda graph, *rest: write(
+                replace(graph, module=Corrupted(graph.module, fault)), *rest
+            ),
         )
 
     return install
@@ -69,17 +71,17 @@ def test_the_outcome_is_stored_in_the_model_folder(model_folder, clothes, cli):
     ],
     ids=["direction", "scale", "infinite", "fixed batch", "first image only"],
 )
-def test_a_failed_check_leaves_no_file_and_says_why(model_folder, tmp_path, spoil, fault, reason):
-    spoil(fault)
+def test_a_failed_check_leaves_no_file_and_says_why(model_folder, tmp_path, corrupt, fault, reason):
+    corrupt(fault)
     with pytest.raises(ExportError, match=reason):
         export(model_folder, tmp_path / "out" / "net.pt")
     assert not list((tmp_path / "out").iterdir())
     assert not (model_folder / "results").exists()
 
 
-def test_a_failed_check_keeps_the_older_file(model_folder, tmp_path, spoil, cli):
+def test_a_failed_check_keeps_the_older_file(model_folder, tmp_path, corrupt, cli):
     (tmp_path / "net.pt").write_bytes(b"older")
-    spoil(lambda x: -x)
+    corrupt(lambda x: -x)
     outcome = cli("-q", "export", model_folder, "--out", tmp_path / "net.pt", "--overwrite")
     assert (outcome.code, outcome.out, len(outcome.err.splitlines())) == (1, "", 1)
     assert (tmp_path / "net.pt").read_bytes() == b"older"

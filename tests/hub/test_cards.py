@@ -22,7 +22,7 @@ from tests.hub.helpers import (
 )
 from trunkhub.cards import markdown
 from trunkhub.cards.document import read_card
-from trunkhub.formats.results import DataRecord, store_result
+from trunkhub.formats.results import DataRecord, store_result, waiting_results
 
 PIECES = ["|", "`", "```", "\n", "\n---\n", "# ", "*", "_", "[a](b)", "![", "<b>", "&amp;", "\\"]
 PIECES += ["\n<!-- trunkhub:end -->\n", "<!-- trunkhub:end -->", "{{ x }}", ": ", '"', "'", "~~"]
@@ -73,7 +73,8 @@ def test_results_of_other_weights_are_left_out(cli, model_folder, measure):
 
 
 def test_cached_results_are_adopted(model_folder, measure):
-    cached = store_result(measure(model_folder, runtime="onnx", variant="int8"), None)
+    store_result(result := measure(model_folder, runtime="onnx", variant="int8"), None)
+    (cached,) = waiting_results(result.weights_hash)
     assert "| onnx int8 |" in trunkhub.write_card(model_folder).read_text()
     assert (cached.exists(), (model_folder / "results" / cached.name).exists()) == (False, True)
 
@@ -83,14 +84,15 @@ def test_what_a_person_wrote_is_kept(model_folder, measure, newline):
     path = model_folder / "README.md"
     header = "\ufeff---\nlicense: mit\ntags: [fashion]\nlanguage: de\n---\n"
     path.write_text(header + "Für uns.\n\n---\n\n    code\n", "utf-8", newline=newline)
-    edit_config(model_folder, {"data": data("first").model_dump()})
+    edit_config(model_folder, {"data": data("cifar10").model_dump()})
     trunkhub.write_card(model_folder)
     path.write_text(path.read_text("utf-8") + "\n## Thanks\n", "utf-8", newline=newline)
     store_result(measure(model_folder), model_folder)
-    edit_config(model_folder, {"data": data("second").model_dump()})
+    edit_config(model_folder, {"data": data("cifar100").model_dump()})
     text = trunkhub.write_card(model_folder).read_text("utf-8")
     card = ModelCard(text)
-    assert (card.data.license, card.data.language, card.data.datasets) == ("mit", "de", ["second"])
+    assert (card.data.license, card.data.language) == ("mit", "de")
+    assert card.data.datasets == ["uoft-cs/cifar100"]
     assert card.data.tags.count("fashion") == 1
     assert text.index("Für uns.\n\n---\n\n    code") < text.index("71.88") < text.index("## Thanks")
     assert trunkhub.write_card(model_folder).read_text("utf-8") == text
@@ -179,6 +181,9 @@ def run_snippets(folder, photo, monkeypatch):
     found = snippets(trunkhub.write_card(folder).read_text())
     for snippet in found:
         exec(snippet, names := {})
+        if "prediction" in names:
+            assert names["prediction"].label in ("bag", "dress", "sneaker", "trouser")
+            continue
         # A graph that resizes may differ from Pillow by one grey level.
         tolerance = 0.02 if "asarray(image)[None]" in snippet else 1e-4
         np.testing.assert_allclose(
@@ -199,7 +204,7 @@ def test_every_kind_of_snippet(cli, model_folder, photo, monkeypatch, crop_mode,
     stored = json.loads((model_folder / "config.json").read_text())["pretrained_cfg"]
     edit_config(model_folder, pretrained_cfg=stored | {"crop_mode": crop_mode, "crop_pct": 0.875})
     parity = export(model_folder, model_folder / "exports" / "it's here.onnx", **options)
-    assert run_snippets(model_folder, photo, monkeypatch) == 3
+    assert run_snippets(model_folder, photo, monkeypatch) == 4
     text = (model_folder / "README.md").read_text()
     assert "exports/it's here.onnx | float32" in text
     assert f"| {parity.metrics['max_error']:.3g} |" in text

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from trunkhub.catalog import sources
 from trunkhub.catalog.editing import register_entry
 from trunkhub.catalog.entries import Entry, read_entries
 from trunkhub.formats.results import store_result
-from trunkhub.importing.methods import METHODS
+from trunkhub.importing.matching import METHODS
 from trunkhub.models.resolver import resolve_model
 from trunkhub_train import load_recipe
 
@@ -54,8 +55,8 @@ def test_model_cards_are_not_stale():
 def test_a_stale_card_is_noticed(tmp_path):
     folder = shutil.copytree(MODEL_CARDS, tmp_path / "cards")
     refresh_cards(folder)
-    edited, lost = folder / "resnet50.dino_in1k.md", folder / "resnet50.swav_in1k.md"
-    edited.write_text(edited.read_text().replace("75.3", "85.3"))
+    edited, lost = folder / "README.md", folder / "resnet50.microsoft.md"
+    edited.write_text(edited.read_text().replace("apache-2.0", "mit"))
     lost.rename(folder / "resnet50.gone.md")
     assert stale_cards(folder).keys() == {edited, lost, folder / "resnet50.gone.md"}
     refresh_cards(folder)
@@ -66,12 +67,17 @@ def test_a_stale_card_is_noticed(tmp_path):
 def test_every_built_in_entry_gives_its_own_weights_or_a_command(entry, photo, monkeypatch):
     assert entry.name in trunkhub.list_models(entry.architecture, include_tags=True)
     assert (entry.name in timm.list_models(pretrained=True)) == bool(entry.weights)
+    assert (MODEL_CARDS / f"{entry.name}.md").exists() == bool(entry.weights)
+    if entry.repo:  # test_transformers.py loads these
+        assert re.fullmatch(r"hf-hub:\S+@[0-9a-f]{40}", entry.weights)
+        assert all([entry.weights_hash, entry.license, len(entry.results) == 3 * 5 + 1])
+        assert resolve_model(entry.repo).entry == entry
+        return
     if entry.weights:
         files = [path for path in Path(entry.weights).rglob("*") if path.is_file()]
         assert sum(path.stat().st_size for path in files) <= 2 * 2**20
         monkeypatch.chdir(photo.parent)
-        (snippet,) = snippets((MODEL_CARDS / f"{entry.name}.md").read_text())
-        exec(snippet, names := {})
+        exec("".join(snippets((MODEL_CARDS / f"{entry.name}.md").read_text())), names := {})
         assert names["features"].shape == (1, names["model"].head_hidden_size)
         return
     for create in (trunkhub.create_model, timm.create_model):
@@ -138,7 +144,9 @@ def test_a_bundled_folder_is_an_entry(bundled, tmp_path, photo, monkeypatch):
 
 
 def test_list_and_info(cli, model_folder, measure):
-    assert "untrained  supdcl2048-in1k " in cli("list", "supdcl2048_in").out
+    assert re.search("untrained +- +supdcl2048-in1k ", cli("list", "supdcl2048_in").out)
+    statuses = [line.split()[1] == "ready" for line in cli("list").out.splitlines()[1:]]
+    assert statuses == sorted(statuses, reverse=True)
     assert "(paper)" in cli("list", "dino").out
     names = [row["name"] for row in json.loads(cli("list", "resnet101*", "--json").out)["models"]]
     assert names == ["resnet101.cdl_uni_in1k", "resnet101.cdl_self_in1k"]

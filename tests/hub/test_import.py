@@ -2,6 +2,7 @@ import argparse
 import enum
 import hashlib
 import json
+import re
 import sys
 import types
 from collections import OrderedDict, defaultdict
@@ -321,3 +322,35 @@ def test_a_real_lightning_checkpoint_of_torchvisions_resnet50(tmp_path):
     with torch.no_grad():
         expected = learner.backbone.eval()(images).flatten(1)
         torch.testing.assert_close(trunkhub.create_model(folder, True).eval()(images), expected)
+
+
+@pytest.mark.parametrize("size", [28, (42, 70)])
+def test_dinov2_in_its_authors_layout_is_converted_as_timm_does(size, tmp_path):
+    arch, small = "vit_small_patch14_reg4_dinov2", {"depth": 4, "embed_dim": 12, "num_heads": 2}
+    state = dict(timm.create_model(arch, img_size=28, **small).state_dict())
+    state |= {"register_tokens": state.pop("reg_token"), "mask_token": torch.zeros(1, 12)}
+    state["pos_embed"] = torch.cat([torch.rand(1, 1, 12), state["pos_embed"]], 1)
+    chunks = {
+        re.sub(r"blocks\.(\d)", lambda block: f"blocks.{int(block[1]) // 2}.{block[1]}", key): value
+        for key, value in state.items()
+    }
+    torch.save({"teacher": {f"backbone.{k}": v for k, v in chunks.items()}}, tmp_path / "a.pth")
+    folder = trunkhub.import_checkpoint(
+        tmp_path / "a.pth", tmp_path / "out", arch=arch, model_args=small, image_size=size
+    )
+    wanted = timm.models.vision_transformer.checkpoint_filter_fn(
+        state, timm.create_model(arch, img_size=size, **small)
+    )
+    found = timm.create_model(f"local-dir:{folder}", pretrained=True).state_dict()
+    torch.testing.assert_close(dict(found), wanted)
+
+
+def test_a_tag_keeps_its_preprocessing(tmp_path):
+    torch.save(RIGHT, tmp_path / "a.pth")
+    arch = "resnet18.a3_in1k"
+    folder = trunkhub.import_checkpoint(
+        tmp_path / "a.pth", tmp_path / "out", arch=arch, model_args=ARGS
+    )
+    models = (timm.create_model(f"local-dir:{folder}"), timm.create_model(arch))
+    found, wanted = map(timm.data.resolve_model_data_config, models)
+    assert json.dumps(found) == json.dumps(wanted)

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,9 +85,35 @@ def test_a_file_laid_over_a_timm_name_is_checked_too(tmp_path):
         trunkhub.create_model("test_resnet", True, **options)
 
 
+def test_keys_that_timm_renames_are_not_missing(tmp_path):
+    state = timm.create_model("test_convnext").state_dict()
+    theirs = {re.sub(r"^stem", "downsample_layers.0", key): t for key, t in state.items()}
+    theirs = {
+        key.replace("head.norm", "norm"): t for key, t in theirs.items() if "head.fc" not in key
+    }
+
+    def load():
+        save_file(theirs, file := tmp_path / "w.safetensors")
+        overlay = {"file": str(file)}
+        return trunkhub.create_model(
+            "test_convnext", True, num_classes=0, pretrained_cfg_overlay=overlay
+        )
+
+    theirs = {re.sub(r"stages\.(\d)\.blocks", r"stages.\1", key): t for key, t in theirs.items()}
+    theirs = {
+        re.sub(r"stages\.(\d)\.downsample", r"downsample_layers.\1", key): t
+        for key, t in theirs.items()
+    }
+    assert torch.equal(load().stem[0].weight, state["stem.0.weight"])
+    del theirs["downsample_layers.0.0.bias"]
+    with pytest.raises(InputError, match=r"lack stem\.0\.bias,"):
+        load()
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
+        ("swin_tiny_patch4_window7_224", {}),  # with buffers that no file holds
         ("test_vit", {}),
         ("test_nfnet", {"num_classes": 0}),
         ("test_vit", {"num_classes": 0, "global_pool": "avg"}),
@@ -126,7 +153,7 @@ def test_threads_load_without_disturbing_each_other(model_folder, tmp_path):
     assert [type(load.exception()) for load in loads] == [type(None), InputError] * 6
 
 
-def test_no_random_number_is_drawn_for_stored_weights(model_folder):
+def test_no_random_number_is_sampled_for_stored_weights(model_folder):
     before = torch.get_rng_state()
     trunkhub.create_model(model_folder, True, num_classes=0)
     assert torch.equal(torch.get_rng_state(), before)
@@ -253,5 +280,7 @@ def test_a_config_cannot_redirect_the_weights_or_excuse_a_layer(model_folder, tm
     stored |= {"file": str(tmp_path / "other.safetensors"), "classifier": ["fc", "conv1"]}
     edit_config(model_folder, pretrained_cfg=stored)
     assert_same(trunkhub.create_model(model_folder, True), expected)
+    headless = trunkhub.create_model(model_folder, True, num_classes=0)
+    assert torch.equal(headless.conv1.weight, expected.conv1.weight)
     with pytest.raises(InputError, match=r"conv1\.weight"):
-        trunkhub.create_model(model_folder, True, num_classes=0)
+        trunkhub.create_model(model_folder, True, num_classes=9)

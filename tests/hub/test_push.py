@@ -285,7 +285,7 @@ def test_train_push_and_load_without_trunkhub(hub, clothes, photo, tmp_path):
     for path in (tmp_path, clothes, os.path.dirname(trunkhub.__file__)):  # noqa: PTH120
         assert not [name for name, content in files.items() if str(path).encode() in content]
 
-    timm_, transformers, onnx = snippets(card_on(hub))
+    timm_, naming, transformers, onnx = snippets(card_on(hub))
     program = f"""
 import sys, numpy
 def run(snippet):
@@ -296,9 +296,11 @@ assert "torch" not in sys.modules
 found += [run({timm_!r}), run({transformers!r})]
 assert not [name for name in sys.modules if name.startswith("trunkhub")]
 numpy.save("found.npy", found)
+exec({naming!r})
 """
     loaded = fresh("-c", program, environment=environment, cwd=photo.parent)
     assert loaded.returncode == 0, loaded.stderr
+    assert loaded.stdout.split()[-2] in trunkhub.open_data(clothes).classes
     from_onnx, from_timm, from_transformers = np.load(photo.parent / "found.npy")
     np.testing.assert_array_equal(from_timm, from_transformers)
     for other in (from_onnx, load_extractor(folder, device="cpu")([photo])):

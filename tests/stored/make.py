@@ -4,16 +4,23 @@ Run it once for each release that changes a format, into a new folder beside thi
 folders of earlier releases are never changed.
 """
 
+import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 import trunkhub
 import trunkhub_eval
 from tests.training.toys import toy
+from trunkhub.catalog.editing import register_entry
+from trunkhub.catalog.folders import describe_folder
 from trunkhub.data import pack_data
 from trunkhub_export import embed, export
-from trunkhub_train import train
+from trunkhub_serve import build_gallery, predict
+from trunkhub_train import fit, train
 
 
 def make(out, scratch):
@@ -27,12 +34,35 @@ def make(out, scratch):
     changes = toy(batch_size=8, cdl="self") | small
     model = train("supdcl-tiny", changes, data=pack, out=out / "run")
     max((out / "run" / "checkpoints").glob("*.pt")).unlink()  # leaves one to resume from
-    for suffix in ("onnx", "pt"):
+    for suffix in ("onnx", "pt", "pt2"):
         export(model, model / "exports" / f"model.{suffix}", data=pack)
     for suffix in ("parquet", "npy"):
         embed(model, pack, out / f"embeddings.{suffix}")
     trunkhub_eval.classify(model, pack)
     trunkhub.write_card(model)
+    make_catalog(out)
+    make_fit(model, out)
+
+
+def make_fit(init, out):
+    """A run of `fit` with its export and sidecar, a gallery, and what each predicts."""
+    data = trunkhub.open_data("sample::classes=0:3")
+    splits = {name: images.subset(np.arange(40)) for name, images in data.splits.items()}
+    data = replace(data, splits=splits)
+    result = fit(data, out / "fit", init=init, time=0, favour="known")
+    result.report.unlink()
+    export(result, result.onnx, scores=True, sidecar=True, overwrite=True, data=data)
+    data = replace(data, images=splits["test"].subset(np.arange(12)))
+    build_gallery(result.onnx, data, out / "gallery")
+    for name in ("fit", "gallery"):
+        predict(out / name, data, out=out / f"{name}.parquet")
+
+
+def make_catalog(out):
+    """Register the model as `push --catalog` does, but at its folder, which needs no Hub."""
+    entry = describe_folder(shutil.copytree(out / "run/model", out / "resnet18.photos"))
+    shutil.rmtree(out / "resnet18.photos")
+    register_entry(out / "catalog.yaml", entry.model_copy(update={"weights": "run/model"}), "a/b")
 
 
 if __name__ == "__main__":

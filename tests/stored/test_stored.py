@@ -10,7 +10,9 @@ import pytest
 import trunkhub
 import trunkhub_eval
 from trunkhub_export import embed, load_extractor
-from trunkhub_train import train
+from trunkhub_serve import Gallery, load_predictor
+from trunkhub_train import FitResult, train
+from trunkhub_train.fitting.folder import FitFolder
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("release-*")), ids=lambda path: path.name)
@@ -18,7 +20,9 @@ def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
 
-@pytest.mark.parametrize("model", ["", "exports/model.onnx", "exports/model.pt"])
+@pytest.mark.parametrize(
+    "model", ["", "exports/model.onnx", "exports/model.pt", "exports/model.pt2"]
+)
 def test_models_give_the_stored_embeddings_of_the_packed_images(model, stored):
     images = trunkhub.open_data(stored / "pack").images
     extractor = load_extractor(stored / "run" / "model" / model)
@@ -37,9 +41,11 @@ def test_embed_knows_its_own_files(stored):
 
 def test_a_result_is_read_and_still_true(stored):
     (file,) = stored.glob("run/model/results/classify-*.json")
+    assert trunkhub.read_result(file).key[:8] in file.name
+    card = trunkhub.write_card(stored / "run").read_text("utf-8")
     old, new = trunkhub.read_result(file), trunkhub_eval.classify(stored / "run", stored / "pack")
-    assert (old.key, old.outcomes.unpack()) == (new.key, new.outcomes.unpack())
-    assert f"{old.metrics['top1']:.1f}" in trunkhub.write_card(stored / "run").read_text("utf-8")
+    assert (old.question, old.outcomes.unpack()) == (new.question, new.outcomes.unpack())
+    assert f"{old.metrics['top1']:.1f}" in card
 
 
 def test_a_run_resumes_from_its_recipe_and_checkpoint(stored, caplog):
@@ -50,3 +56,24 @@ def test_a_run_resumes_from_its_recipe_and_checkpoint(stored, caplog):
     assert "Resuming" in caplog.text
     for name, tensor in trunkhub.create_model(folder, pretrained=True).state_dict().items():
         assert tensor.numpy() == pytest.approx(finished[name].numpy(), abs=0.02), name
+
+
+def test_a_catalog_file_names_its_model_and_results(stored, monkeypatch):
+    monkeypatch.setenv("TRUNKHUB_CATALOG", str(stored / "catalog.yaml"))
+    (entry,) = trunkhub.list_catalog("*.photos")
+    (file,) = stored.glob("run/model/results/classify-*.json")
+    assert entry["results"][0]["metrics"] == trunkhub.read_result(file).metrics
+    assert load_extractor(entry["name"]).weights_hash == entry["weights_hash"]
+
+
+@pytest.mark.parametrize("model", ["fit", "fit/model/exports/model.onnx", "gallery"])
+def test_an_adapted_model_and_a_gallery_predict_as_they_did(model, tmp_path):
+    stored = shutil.copytree(Path(__file__).with_name("fit-1"), tmp_path / "stored")
+    expected = pq.read_table(stored / f"{model.partition('/')[0]}.parquet").to_pydict()
+    images = trunkhub.open_data("sample::classes=0:3").split("test")
+    found = load_predictor(stored / model)([images.read(row) for row in range(12)])
+    assert [each.label for each in found] == expected["label"]
+    assert [each.score for each in found] == pytest.approx(expected["score"], abs=1e-3)
+    assert Gallery(stored / "gallery").search(images.read(3))[0].matches[0].path == images.path(3)
+    record = FitFolder(stored / "fit").record
+    assert "chosen" in str(FitResult(run=stored / "fit", **record.result))

@@ -3,25 +3,25 @@
 import torch
 
 from tests.training.toys import make_trainer, tensors_of
+from trunkhub.distributed import init_distributed
 from trunkhub_train.engine.monitor import Monitor
-from trunkhub_train.engine.world import join
 
 
 def run_cases(cases, data, out):
     """Save each case's losses, gradients and state, in float64 so that rounding hides nothing."""
     torch.set_default_dtype(torch.float64)
     try:
-        with join("cpu") as world:
-            found = {name: _run(*case, data, world) for name, case in cases.items()}
-            if world.rank == world.size - 1:
+        with init_distributed("cpu") as dist:
+            found = {name: _run(*case, data, dist) for name, case in cases.items()}
+            if dist.rank == dist.world_size - 1:
                 torch.save(found, out)
     finally:
         torch.set_default_dtype(torch.float32)
 
 
-def _run(recipe, overrides, steps, data, world):
-    trainer, batches = make_trainer(recipe, overrides, data, world)
-    found = {"figures": trainer.backward(trainer.phases[0], batches[0])}
+def _run(recipe, overrides, steps, data, dist):
+    trainer, batches = make_trainer(recipe, overrides, data, dist)
+    found = {"metrics": trainer.backward(trainer.phases[0], batches[0])}
     for module in (trainer.encoder, trainer.objective):
         found[type(module).__name__] = {
             name: p.grad.clone() for name, p in module.named_parameters() if p.grad is not None

@@ -5,13 +5,13 @@ import torch
 
 import trunkhub
 from tests.training.toys import lines_of, make_trainer, toy
+from trunkhub.distributed import DistributedContext
 from trunkhub_train import train
 from trunkhub_train.engine.batches import load
-from trunkhub_train.engine.world import World
 from trunkhub_train.methods.registry import METHODS
 
 pytestmark = pytest.mark.gpu
-GPU = World(torch.device("cuda", 0))
+GPU = DistributedContext(torch.device("cuda", 0))
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -28,7 +28,7 @@ def test_a_step_matches_the_cpus_and_never_waits_for_the_gpu(name, styles):
             on_gpu.train_step(inputs)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert on_gpu.guard.skipped == 0
+    assert on_gpu.scaler.skipped == 0
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,7 @@ def alone(clothes, tmp_path_factory):
     return on_ranks(1, CASES, clothes, tmp_path_factory.mktemp("alone"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_give_the_loss_and_gradients_of_one_process(ranks, alone, clothes, tmp_path):
     assert len(alone["supdcl on resnet18"]["Encoder"]) == 60

@@ -99,14 +99,9 @@ def test_a_signal_saves_and_stops(name, clothes, run, fault, uninterrupted):
     assert_identical(final_state(run), uninterrupted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "nproc"),
-    [
-        ("SIGINT", 1),
-        ("SIGUSR1", 2),
-        pytest.param("SIGTERM", 2, marks=pytest.mark.slow),
-        pytest.param("SIGINT", 2, marks=pytest.mark.slow),
-    ],
+    ("name", "nproc"), [("SIGINT", 1), ("SIGUSR1", 2), ("SIGTERM", 2), ("SIGINT", 2)]
 )
 def test_a_signal_to_the_whole_job_saves_and_stops(name, nproc, clothes, run):
     options = toy(epochs=10_000, workers=1)
@@ -121,6 +116,7 @@ def test_a_signal_to_the_whole_job_saves_and_stops(name, nproc, clothes, run):
     assert steps_saved(run) == [int(re.search(r"error: stopped and saved at step (\d+)", log)[1])]
 
 
+@pytest.mark.slow
 def test_other_ranks_and_micro_batches_carry_on(stopped, clothes, run, uninterrupted):
     train("ce-tiny", OPTIONS | {"micro_batch_size": 12}, data=clothes, out=run, nproc=2)
     assert {"resumed_from": 7} in lines_of(run)
@@ -181,7 +177,7 @@ main()
 def test_a_kill_during_a_save_leaves_the_previous(stopped, clothes, run, uninterrupted):
     process = start(command("ce-tiny", OPTIONS, clothes, run), prefix=("-c", KILL_WHILE_SAVING))
     assert finish(process)[0] == -signal.SIGKILL
-    assert (steps_saved(run), len(list(run.glob("checkpoints/.*")))) == ([7, 6], 1)
+    assert (steps_saved(run), len(list(run.glob("checkpoints/.*.pt")))) == ([7, 6], 1)
     train("ce-tiny", OPTIONS, data=clothes, out=run)
     assert_identical(final_state(run), uninterrupted)
     assert not list(run.glob("checkpoints/.*"))
@@ -266,6 +262,7 @@ def test_a_short_run_that_diverges_releases_nothing(clothes, run, fault):
     assert not (run / "model").exists()
 
 
+@pytest.mark.slow
 def test_a_bad_step_on_one_rank_is_skipped_by_all(clothes, run, fault, tmp_path):
     # This loss is infinite, but its gradient is not, so the first rank has to be told.
     fault(steps=[2, 5], plus=math.inf, rank=1)
@@ -274,6 +271,7 @@ def test_a_bad_step_on_one_rank_is_skipped_by_all(clothes, run, fault, tmp_path)
     assert final_state(run)["/trainer/optimizer/main/state/0/step"] == 10
 
 
+@pytest.mark.slow
 def test_a_dead_rank_ends_the_job(clothes, run, fault):
     fault(steps=[5], signal="SIGKILL", rank=1)
     with pytest.raises(TrunkhubError, match="process 1 ended with SIGKILL"):
@@ -303,6 +301,7 @@ def two_nodes(arguments):
     return [finish(node) for node in nodes]
 
 
+@pytest.mark.slow
 def test_two_nodes_equal_one(clothes, run, tmp_path):
     options = toy(cdl="self", epochs=3)
     outcomes = two_nodes(command("cdl-tiny", options, clothes, run))
@@ -320,3 +319,16 @@ def test_a_dead_or_frozen_node_ends_the_other(kind, clothes, run, fault, monkeyp
     (code, log), _ = two_nodes(command("ce-tiny", OPTIONS, clothes, run))
     assert code == 1
     assert "another rank died or stopped answering" in log
+
+
+def test_lars_resumes_with_its_momentum(clothes, run, fault, tmp_path):
+    options = OPTIONS | {"optimizer": "lars", "optimizer.lr": 1, "optimizer.bias_lr": 0.01}
+    train("ce-tiny", options, data=clothes, out=tmp_path / "straight")
+    fault(steps=[7], signal="SIGTERM")
+    with pytest.raises(TrunkhubError, match="stopped and saved at step 7"):
+        train("ce-tiny", options, data=clothes, out=run)
+    fault()
+    train("ce-tiny", options, data=clothes, out=run)
+    state = final_state(run)
+    assert state["/trainer/optimizer/main/state/0/momentum_buffer"].any()
+    assert_identical(state, final_state(tmp_path / "straight"))

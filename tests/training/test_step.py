@@ -1,4 +1,4 @@
-"""One step on one process: batches, replay, optimisers, precision and the guard."""
+"""One step on one process: batches, replay, optimisers, precision and the scaler."""
 
 import copy
 import math
@@ -12,11 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import trunkhub
 from tests.training.toys import CPU, assert_identical, make_trainer, tensors_of, toy
-from trunkhub_train.engine.batches import epoch_order, load
-from trunkhub_train.engine.gradients import seed_generators
-from trunkhub_train.engine.mixing import mix
-from trunkhub_train.engine.optimizers import make_optimizer, rate_factor, set_rates
-from trunkhub_train.engine.world import World
+from trunkhub.distributed import DistributedContext
+from trunkhub.hardware import seed_generators
+from trunkhub.models.features import EncoderOutput
+from trunkhub_train.engine.batches import epoch_order, load, mix
+from trunkhub_train.engine.optimizers import lr_factor, make_optimizer, set_lr
 from trunkhub_train.losses import cdl_loss
 from trunkhub_train.methods import Phase
 from trunkhub_train.recipes.schema import Mixup, Optimizer, Schedule
@@ -38,7 +38,7 @@ def test_micro_batches_equal_one_backward_with_their_graphs_kept(recipe, clothes
     for index, piece in enumerate(inputs.pixels.split(6, dim=1)):
         seed_generators(CPU.device, "dropout", 0, 0, 0, 0, index)
         outputs.append(encoder(piece))
-    whole = [torch.cat(parts) for parts in zip(*outputs, strict=True)]
+    whole = EncoderOutput.cat(outputs)
     terms, _ = objective(
         Phase("main", objective.method, regularised=True),
         whole,
@@ -60,7 +60,7 @@ def test_views_are_encoded_apart_and_the_online_head_leaves_the_backbone_alone(c
     trainer, batches = make_trainer("supdcl-tiny", toy(), clothes)
     inputs = batches[0]
     outputs = trainer.encoder(inputs.pixels)
-    assert_identical(outputs[1], trainer.encoder(inputs.pixels[1:])[0])
+    assert_identical(outputs.embeddings[1], trainer.encoder(inputs.pixels[1:]).embeddings[0])
     terms, _ = trainer.objective(trainer.phases[0], outputs, inputs.targets, 0.0, 0)
     terms["head"].backward()
     assert set(gradients(trainer.encoder, trainer.method)) == {"head.weight", "head.bias"}
@@ -71,7 +71,10 @@ def test_cdl_over_supdcl_adds_an_attached_head(clothes):
     inputs = batches[0]
     outputs = trainer.encoder(inputs.pixels)
     terms, _ = trainer.objective(trainer.phases[0], outputs, inputs.targets, 0.0, 0)
-    logits, labels = trainer.method.head(torch.cat(outputs)), inputs.targets[:, 0].repeat(2)
+    logits, labels = (
+        trainer.method.head(torch.cat(outputs.embeddings)),
+        inputs.targets[:, 0].repeat(2),
+    )
     torch.testing.assert_close(terms["head"], 3 * cross_entropy(logits, labels))
     torch.testing.assert_close(terms["cdl"], 3 * cdl_loss(logits, labels))
     terms["cdl"].backward()
@@ -98,7 +101,7 @@ def test_mixed_images_train_on_the_soft_labels_of_their_pixels(kind, clothes):
             assert_identical(inputs.pixels[:, :, pasted], pure.pixels[:, swap][:, :, pasted])
         outputs = trainer.encoder(inputs.pixels)
         terms, _ = trainer.objective(trainer.phases[0], outputs, inputs.targets, inputs.mixed, 0)
-        logits = trainer.method.head(outputs[0])
+        logits = trainer.method.head(outputs.embeddings[0])
         cdl = trainer.plan.recipe.cdl.gamma * cdl_loss(logits, soft)
         expected = {"ce": cross_entropy(logits, soft), "cdl": cdl}
         torch.testing.assert_close(terms, expected)
@@ -116,7 +119,12 @@ def test_a_batch_is_the_same_whatever_the_ranks_and_workers(clothes):
     trainer, whole = make_trainer("supdcl-tiny", options, clothes)
     for step, inputs in enumerate(load(whole, range(5), 2, CPU)):
         shards = [
-            type(whole)(trainer.plan, type(trainer.method), 32, World(CPU.device, rank, 3))[step]
+            type(whole)(
+                trainer.plan,
+                type(trainer.method),
+                trainer.backbone.preprocessing,
+                DistributedContext(CPU.device, rank, 3),
+            )[step]
             for rank in range(3)
         ]
         assert_identical(torch.cat([shard.pixels for shard in shards], dim=1), inputs.pixels)
@@ -145,7 +153,7 @@ def test_lars_follows_the_reference_and_moves_a_zero_weight():
     nn.init.zeros_(model[1].weight)
     options = Optimizer(name="lars", lr=0.2, bias_lr=0.01, lr_batch=256, weight_decay=0.1)
     optimizer = make_optimizer(options, 512, model, [])
-    set_rates(optimizer, 0.5)
+    set_lr(optimizer, 0.5)
     expected = [(p.detach().numpy().copy(), np.zeros(p.shape)) for p in model.parameters()]
     for _ in range(3):
         for parameter, (weight, momentum) in zip(model.parameters(), expected, strict=True):
@@ -181,7 +189,7 @@ def test_a_step_equals_torchs_plain_adamw_with_clipping(clothes):
         inputs = batches[step]
         trainer.train_step(inputs)
         optimizer.zero_grad()
-        cross_entropy(head(encoder(inputs.pixels)[0]), inputs.targets[:, 0]).backward()
+        cross_entropy(head(encoder(inputs.pixels).embeddings[0]), inputs.targets[:, 0]).backward()
         assert nn.utils.clip_grad_norm_([*encoder.parameters(), *head.parameters()], 0.1) > 0.1
         optimizer.step()
     torch.testing.assert_close(
@@ -190,15 +198,27 @@ def test_a_step_equals_torchs_plain_adamw_with_clipping(clothes):
 
 
 def test_schedules():
-    cosine = Schedule(warmup_epochs=2, floor=0.1)
-    rates = [rate_factor(cosine, step, 5, 10) for step in range(50)]
+    cosine = Schedule(warmup_epochs=2, min_lr_ratio=0.1)
+    rates = [lr_factor(cosine, step, 5, 10) for step in range(50)]
     assert rates[:11] == pytest.approx([*np.arange(1, 11) / 10, 1])
     assert rates[10:] == pytest.approx(0.1 + 0.45 * (1 + np.cos(np.arange(40) * math.pi / 40)))
     steps = Schedule(name="step", milestones=(2, 4), factor=0.2)
-    assert [rate_factor(steps, step, 5, 10) for step in (9, 10, 20)] == pytest.approx(
-        [1, 0.2, 0.04]
-    )
-    assert rate_factor(Schedule(warmup_epochs=10), 4, 5, 2) == 1
+    assert [lr_factor(steps, step, 5, 10) for step in (9, 10, 20)] == pytest.approx([1, 0.2, 0.04])
+    assert lr_factor(Schedule(warmup_epochs=10), 4, 5, 2) == 1
+
+
+def test_steps_follow_the_schedule(clothes):
+    options = toy(optimizer__lr=0.5, schedule={"name": "cosine", "warmup_epochs": 1})
+    trainer, batches = make_trainer("ce-tiny", options, clothes)
+    rates = [trainer.train_step(batches[step]) and trainer.lr for step in range(8)]
+    falling = 0.25 * (1 + np.cos(np.arange(4) * math.pi / 4))
+    assert rates == pytest.approx([0.125, 0.25, 0.375, 0.5, *falling])
+
+
+def test_each_epoch_augments_anew(clothes):
+    _, batches = make_trainer("ce-tiny", toy(batch_size=96, augment={"scale": [0.1, 0.9]}), clothes)
+    first, second = ({view.numpy().tobytes() for view in batches[e].pixels[0]} for e in (0, 1))
+    assert len(first | second) > 180
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "lars"])
@@ -213,7 +233,7 @@ def test_a_non_finite_pass_changes_nothing_not_even_as_the_first(optimizer, clot
     assert changed == {"/guard/skipped", "/guard/streak", "/guard/longest_streak"}
     trainer.train_step(batches[1])
     assert all(tensor.isfinite().all() for tensor in tensors_of(trainer.state_dict()).values())
-    assert trainer.guard.streak == 0
+    assert trainer.scaler.streak == 0
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -223,20 +243,20 @@ def test_reduced_precision_runs_the_network_only(precision, clothes):
     full, _ = make_trainer("cdl-tiny", options, clothes)
     seen = []
     trainer.encoder.model.conv1.register_forward_hook(lambda _, __, out: seen.append(out.dtype))
-    figures, expected = trainer.train_step(batches[0]), full.train_step(batches[0])
+    metrics, expected = trainer.train_step(batches[0]), full.train_step(batches[0])
     assert seen == [{"bf16": torch.bfloat16, "fp16": torch.float16}[precision]]
-    torch.testing.assert_close(figures["loss/cdl"], expected["loss/cdl"], rtol=0.03, atol=0)
+    torch.testing.assert_close(metrics["loss/cdl"], expected["loss/cdl"], rtol=0.03, atol=0)
     ours, theirs = trainer.method.head.weight.grad, full.method.head.weight.grad
     assert (ours - theirs).norm() < 0.2 * theirs.norm()
 
 
 def test_float16_lowers_its_scale_until_gradients_fit(clothes):
     trainer, batches = make_trainer("ce-tiny", toy(precision="fp16"), clothes)
-    trainer.guard.scale.fill_(2.0**22)
-    while not trainer.guard.clean:
+    trainer.scaler.scale.fill_(2.0**22)
+    while not trainer.scaler.clean:
         trainer.train_step(batches[0])
-    assert 0 < trainer.guard.skipped < 20
-    assert trainer.guard.scale == 2.0 ** (22 - trainer.guard.skipped)
+    assert 0 < trainer.scaler.skipped < 20
+    assert trainer.scaler.scale == 2.0 ** (22 - trainer.scaler.skipped)
 
 
 def test_a_float16_runs_loss_scale_does_not_follow_it_into_another_precision(clothes):
@@ -277,9 +297,9 @@ def test_a_step_reads_nothing_back(recipe, clothes):
     trainer, batches = make_trainer(recipe, options | {"optimizer.clip": 1}, clothes)
     inputs = [batches[step] for step in range(4)]
     with NoHostReads():
-        figures = [trainer.train_step(each) for each in inputs]
+        metrics = [trainer.train_step(each) for each in inputs]
         with pytest.raises(AssertionError):
-            figures[0]["loss/cdl"].item()
+            metrics[0]["loss/cdl"].item()
 
 
 @pytest.mark.slow

@@ -38,6 +38,7 @@ def write(tmp_path, **changes):
     return tmp_path / "mine.yaml"
 
 
+@pytest.mark.slow
 def test_a_study_tunes_on_validation_images_pairs_seeds_and_resumes(cli, clothes, tmp_path):
     out = tmp_path / "out"
     summary = study(write(tmp_path), data=clothes, out=out)
@@ -175,5 +176,5 @@ def test_a_bundled_study_runs_at_toy_size(name, clothes, tmp_path, monkeypatch):
         seeds=[0],
         rows=[last],
     )
-    assert list(summary.rows[last].cells) == list(declared.measures)
+    assert summary.rows[last].measures == list(declared.measures)
     assert any(cell.mean for cell in summary.rows[last].cells.values())

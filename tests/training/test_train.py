@@ -1,5 +1,6 @@
 """`train` from end to end, on one process."""
 
+import copy
 import json
 import shutil
 import sys
@@ -9,9 +10,18 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 import trunkhub
-from tests.training.toys import FAULTY, command, final_state, lines_of, make_trainer, toy
+from tests.training.toys import (
+    FAULTY,
+    assert_identical,
+    command,
+    final_state,
+    lines_of,
+    make_trainer,
+    toy,
+)
 from trunkhub import InputError
 from trunkhub.data.splits import hold_out
 from trunkhub_train import load_recipe, train
@@ -40,6 +50,24 @@ def test_plain_timm_loads_the_model_that_validated_best(run, clothes):
     assert torch.equal(trunkhub.create_model(run, pretrained=True).eval()(batch), model(batch))
     assert model.pretrained_cfg["label_names"] == ["bag", "dress", "sneaker", "trouser"]
     assert not model.pretrained_cfg.get("tag")
+
+
+@pytest.mark.parametrize(("keep", "kept"), [("best", 1), ("last", 2)])
+def test_the_weights_of_the_kept_validation_are_released(
+    keep, kept, clothes, tmp_path, monkeypatch
+):
+    seen, scores = [], iter([20.0, 90.0, 50.0])
+
+    def measure(_, model, head):
+        seen.append(copy.deepcopy(model.state_dict()))
+        return {"val/top1": next(scores)}
+
+    monkeypatch.setattr(Monitor, "_measure", measure)
+    folder = train(
+        "ce-tiny", toy(epochs=3, validation__keep=keep), data=clothes, out=tmp_path / "run"
+    )
+    assert not torch.equal(seen[1]["fc.weight"], seen[2]["fc.weight"])
+    assert_identical(load_file(folder / "model.safetensors"), dict(seen[kept]))
 
 
 def test_metrics_go_to_the_log_the_picture_and_tensorboard(run):
@@ -74,7 +102,7 @@ def test_a_missing_tracker_is_named_before_training(clothes, tmp_path, monkeypat
         train("ce-tiny", toy(trackers=["wandb"]), data=clothes, out=tmp_path / "run")
 
 
-def test_refining_starts_from_the_models_weights_and_publishes_no_path(run, clothes, tmp_path):
+def test_fine_tuning_starts_from_the_models_weights_and_publishes_no_path(run, clothes, tmp_path):
     frozen = {"init": run, "optimizer.backbone_lr_scale": 0, "epochs": 1, "method": FAULTY}
     folder = train("ce-finetune", frozen, data=f"{clothes}::classes=bag,dress", out=tmp_path / "b")
     old, new = (trunkhub.create_model(m, pretrained=True) for m in (run, folder))
@@ -132,7 +160,7 @@ def test_two_images_are_enough(clothes, tmp_path):
     assert load_recipe(folder / "recipe.yaml").batch_size == 2
 
 
-def test_unreadable_images_are_skipped_up_to_a_share(clothes, tmp_path, caplog):
+def test_unreadable_images_are_skipped_up_to_a_fraction(clothes, tmp_path, caplog):
     data = shutil.copytree(clothes, tmp_path / "data")
     broken = sorted((data / "train" / "bag").iterdir())[:3]
     for path in broken:

@@ -10,13 +10,12 @@ import torch
 from safetensors.torch import load_file
 
 import trunkhub
+from trunkhub.distributed import DistributedContext
 from trunkhub_train import load_recipe
-from trunkhub_train.engine.batches import Batches
 from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.engine.trainer import Trainer
-from trunkhub_train.engine.world import World
 
-CPU = World(torch.device("cpu"))
+CPU = DistributedContext(torch.device("cpu"))
 FAULTY = f"{Path(__file__).with_name('faulty.py')}:Faulty"
 TOY = {
     "arch": "resnet18",
@@ -35,11 +34,11 @@ def toy(**changes):
     return TOY | {key.replace("__", "."): value for key, value in changes.items()}
 
 
-def make_trainer(recipe, overrides, data, world=CPU):
+def make_trainer(recipe, overrides, data, dist=CPU):
     """Return a trainer and its batches, without a run folder."""
-    plan = make_plan(load_recipe(recipe, overrides), trunkhub.open_data(data), world.size)
-    trainer = Trainer(plan, world)
-    return trainer, Batches(plan, type(trainer.method), trainer.backbone.image_size, world)
+    plan = make_plan(load_recipe(recipe, overrides), trunkhub.open_data(data), dist.world_size)
+    trainer = Trainer(plan, dist)
+    return trainer, trainer.batches()
 
 
 def tensors_of(state, prefix=""):

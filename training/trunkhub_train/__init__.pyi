@@ -1,21 +1,28 @@
 from . import losses, methods
 from .demonstration import DemoModel, demo
-from .engine.dry_run import Estimate
+from .engine.dry_run import DryRunEstimate, Estimate
+from .fitting.fit import fit
+from .fitting.result import FitResult
+from .options import FitOptions
 from .recipes.files import list_recipes
 from .recipes.loading import load_recipe
 from .recipes.schema import Recipe
 from .recipes.writing import show_recipe
-from .studies.running import study
 from .studies.schema import list_studies
+from .studies.study import study
 from .studies.summary import StudySummary
 from .training import train
 
 __all__ = [
     "DemoModel",
+    "DryRunEstimate",
     "Estimate",
+    "FitOptions",
+    "FitResult",
     "Recipe",
     "StudySummary",
     "demo",
+    "fit",
     "list_recipes",
     "list_studies",
     "load_recipe",

@@ -6,7 +6,7 @@ from pathlib import Path
 import trunkhub
 import trunkhub_eval
 import trunkhub_export
-from trunkhub.console import log
+from trunkhub.console import log, logs_shown
 from trunkhub.files import PathLike
 from trunkhub_train.training import train
 
@@ -26,24 +26,38 @@ class DemoModel:
     """One model that the demo made."""
 
     method: str
+    """`SupDCL` or `CDL`."""
     folder: Path
+    """The model folder."""
     onnx: Path
+    """Its ONNX export."""
     embeddings: Path
+    """The test images' embeddings."""
     card: Path
+    """Its model card."""
     classify: trunkhub.Result
-    """The model's own head, in PyTorch."""
+    """The model's classifier, in PyTorch."""
     linear: trunkhub.Result
     """A linear probe on the exported file's features."""
 
 
+@logs_shown()
 def demo(out: PathLike = "trunkhub-demo") -> list[DemoModel]:
-    """Train with SupDCL and CDL on `sample`, then export, embed, evaluate and write each card."""
+    """Train with SupDCL and CDL on `sample`, then export, embed, evaluate and write each card.
+
+    Args:
+        out: The folder for the two runs.
+
+    Returns:
+        The two models, with their files and results.
+    """
     models: list[DemoModel] = []
     for method, recipe in _RECIPES.items():
         log.info("%s, model %d of %d", method, len(models) + 1, len(_RECIPES))
         run = Path(out).expanduser() / method.lower()
         folder = train(recipe, _SHORTER, data="sample", out=run)
-        onnx, embeddings = folder / "exports" / "model.onnx", run / "embeddings.parquet"
+        onnx = folder / "exports" / "model.onnx"
+        embeddings = run / "embeddings.parquet"
         trunkhub_export.export(folder, onnx)
         trunkhub_export.embed(onnx, "sample", embeddings, split="test")
         classify = trunkhub_eval.classify(folder, "sample")

@@ -1,11 +1,13 @@
-"""Commands that inspect and pack data."""
+"""Commands that inspect and pack data, and show the cache."""
 
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from trunkhub_cli.arguments import DataArgument, Json
+from trunkhub.sizes import Size
+from trunkhub_cli.arguments import DataArgument, Json, echo
 
 app = typer.Typer()
 commands = typer.Typer(no_args_is_help=True, help="Check a data set, or pack it for fast reading.")
@@ -35,13 +37,15 @@ def check(
     from trunkhub.data import check_data
 
     augment = None
+    view: Size | None = size
     if recipe is not None:
         from trunkhub_train import load_recipe
 
         chosen = load_recipe(recipe)
-        augment, size = chosen.augment, chosen.image_size if size is None else size
-    report = check_data(data, sheet=sheet, augment=augment, size=size)
-    typer.echo(report.model_dump_json() if json else report)
+        augment = chosen.augment
+        view = chosen.image_size if size is None else size
+    report = check_data(data, sheet=sheet, augment=augment, size=view)
+    echo(report.model_dump_json() if json else report)
     if strict and not report.ok:
         raise typer.Exit(1)
 
@@ -61,4 +65,32 @@ def pack(
     """Write any data as memory-mapped Arrow shards, optionally downsized."""
     from trunkhub.data import pack_data
 
-    typer.echo(pack_data(data, out, size=size, quality=quality, skip_unreadable=skip_unreadable))
+    echo(pack_data(data, out, size=size, quality=quality, skip_unreadable=skip_unreadable))
+
+
+@app.command()
+def cache(
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Remove all that can be computed again.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Show what the cache holds, or clear it. Results and downloads are never removed."""
+    from rich.filesize import decimal
+
+    from trunkhub.cache import KEPT, REMADE, cache_dir, cache_usage, clear_cache, feature_limit
+
+    limit = feature_limit()
+    freed = clear_cache() if clear else 0
+    usage = cache_usage()
+    if json:
+        echo(
+            dumps(
+                {"path": str(cache_dir()), "bytes": usage, "feature_limit": limit, "freed": freed}
+            )
+        )
+        return
+    echo(f"{cache_dir()}: freed {decimal(freed)}" if clear else cache_dir())
+    for name, meaning in (REMADE | KEPT).items():
+        echo(f"{decimal(usage[name]):>10}  {name:<12} {meaning}")
+    echo(f"Features may take {decimal(limit)}; TRUNKHUB_CACHE_GB changes that.")

@@ -1,12 +1,14 @@
 """Commands that evaluate and compare models."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
 import typer
 from typer import Option
 
-from trunkhub_cli.arguments import DATA_HELP, Data, Device, Json, Model
+import trunkhub_eval
+from trunkhub_cli.arguments import DATA_HELP, Data, Device, Json, Model, echo, with_options
+from trunkhub_eval.options import EvalOptions
 
 if TYPE_CHECKING:
     from trunkhub import Result
@@ -15,52 +17,23 @@ app = typer.Typer()
 protocols = typer.Typer(no_args_is_help=True, help="Measure a model by one of eight protocols.")
 app.add_typer(protocols, name="eval")
 
-_SPLIT_HELP = "The images to score. Tune recipes on 'val', which never reads the test split."
-Split = Annotated[Literal["test", "val", "train", "all"], Option(help=_SPLIT_HELP)]
-HeldOutSplit = Annotated[Literal["test", "val"], Option(help=_SPLIT_HELP)]
-BatchSize = Annotated[int, Option(help="Images in a batch when computing features.")]
-Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable images, and say so.")]
-Out = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE.json", help="Write the result here, not to the model folder or the cache."
-    ),
-]
-Seed = Annotated[int, Option(help="The seed of all random draws.")]
+Seed = Annotated[int, Option(help="The seed of all sampling.")]
 _CUTOFFS = [1, 5, 10]
 
 
-def _run(protocol: str, options: dict[str, Any]) -> None:
-    """Call the function of a command's name with the command's options, and print its result."""
-    import trunkhub_eval
-    from trunkhub_eval.tables import format_result
-
-    as_json = options.pop("json")
-    result: Result = getattr(trunkhub_eval, protocol)(**options)
-    typer.echo(result.to_json().rstrip() if as_json else format_result(result))
+def _print(result: "Result", as_json: bool) -> None:
+    echo(result.to_json().rstrip() if as_json else str(result))
 
 
 @protocols.command()
-def classify(
-    model: Model,
-    data: Data,
-    split: Annotated[
-        Literal["test", "val", "train", "all"] | None,
-        Option(
-            help="The images to score.  [default: test; all for ImageNet folders without splits]"
-        ),
-    ] = None,
-    device: Device = "auto",
-    batch_size: BatchSize = 64,
-    skip_unreadable: Skip = False,
-    out: Out = None,
-    json: Json = False,
-) -> None:
-    """The model's own head: top-1, top-5, per class, calibration."""
-    _run("classify", locals())
+@with_options(EvalOptions)
+def classify(model: Model, data: Data, json: Json = False, **options: Unpack[EvalOptions]) -> None:
+    """The model's classifier: top-1, top-5, per class, calibration."""
+    _print(trunkhub_eval.classify(model, data, **options), json)
 
 
 @protocols.command()
+@with_options(EvalOptions)
 def linear(
     model: Model,
     data: Data,
@@ -72,18 +45,20 @@ def linear(
     lr: Annotated[float | None, Option(help="SGD's learning rate.  [default: 0.01]")] = None,
     seed: Seed = 0,
     nproc: Annotated[int, Option(help="SGD's processes, one for each GPU.")] = 1,
-    split: HeldOutSplit = "test",
-    device: Device = "auto",
-    batch_size: BatchSize = 64,
-    skip_unreadable: Skip = False,
-    out: Out = None,
     json: Json = False,
+    **options: Unpack[EvalOptions],
 ) -> None:
     """A linear probe on frozen features, in domain."""
-    _run("linear", locals())
+    _print(
+        trunkhub_eval.linear(
+            model, data, solver=solver, epochs=epochs, lr=lr, seed=seed, nproc=nproc, **options
+        ),
+        json,
+    )
 
 
 @protocols.command()
+@with_options(EvalOptions)
 def transfer(
     model: Model,
     data: Annotated[str | None, Option("--data", metavar="DATA", help=DATA_HELP)] = None,
@@ -91,36 +66,30 @@ def transfer(
         bool, Option("--suite", help="Run SupDCL's ten sets: by name, or from the folder DATA.")
     ] = False,
     full_crop: Annotated[
-        bool, Option("--full-crop", help="Keep the whole shorter side, as published figures do.")
+        bool, Option("--full-crop", help="Keep the whole shorter side, as published results do.")
     ] = False,
-    split: HeldOutSplit = "test",
-    device: Device = "auto",
-    batch_size: BatchSize = 64,
-    skip_unreadable: Skip = False,
-    out: Out = None,
     json: Json = False,
+    **options: Unpack[EvalOptions],
 ) -> None:
     """Logistic regression over 45 penalties, out of domain."""
-    _run("transfer", locals())
+    _print(trunkhub_eval.transfer(model, data, suite=suite, full_crop=full_crop, **options), json)
 
 
 @protocols.command()
+@with_options(EvalOptions)
 def knn(
     model: Model,
     data: Data,
     k: Annotated[int, Option("--k", "-k", help="Neighbours that vote.")] = 20,
-    split: HeldOutSplit = "test",
-    device: Device = "auto",
-    batch_size: BatchSize = 64,
-    skip_unreadable: Skip = False,
-    out: Out = None,
     json: Json = False,
+    **options: Unpack[EvalOptions],
 ) -> None:
     """A vote of the nearest training images."""
-    _run("knn", locals())
+    _print(trunkhub_eval.knn(model, data, k=k, **options), json)
 
 
 @protocols.command()
+@with_options(EvalOptions)
 def retrieval(
     model: Model,
     data: Data,
@@ -130,18 +99,15 @@ def retrieval(
     gallery: Annotated[
         Literal["train", "self"], Option(help="Search the training images, or the other queries.")
     ] = "train",
-    split: Split = "test",
-    device: Device = "auto",
-    batch_size: BatchSize = 64,
-    skip_unreadable: Skip = False,
-    out: Out = None,
     json: Json = False,
+    **options: Unpack[EvalOptions],
 ) -> None:
     """Image search: recall at k and mean average precision."""
-    _run("retrieval", locals())
+    _print(trunkhub_eval.retrieval(model, data, k=k, gallery=gallery, **options), json)
 
 
 @protocols.command()
+@with_options(EvalOptions)
 def fewshot(
     model: Model,
     data: Data,
@@ -161,52 +127,65 @@ def fewshot(
     inductive: Annotated[
         bool, Option("--inductive", help="Keep 'finetune' from adapting to the queries.")
     ] = False,
-    split: Split = "test",
-    device: Device = "auto",
-    batch_size: BatchSize = 64,
-    skip_unreadable: Skip = False,
-    out: Out = None,
     json: Json = False,
+    **options: Unpack[EvalOptions],
 ) -> None:
     """N-way K-shot episodes."""
-    _run("fewshot", locals())
+    _print(
+        trunkhub_eval.fewshot(
+            model,
+            data,
+            method=method,
+            ways=ways,
+            shots=shots,
+            queries=queries,
+            episodes=episodes,
+            seed=seed,
+            base=base,
+            inductive=inductive,
+            **options,
+        ),
+        json,
+    )
 
 
 @protocols.command()
+@with_options(EvalOptions)
 def openset(
     model: Model,
     data: Data,
     scoring: Annotated[
-        Literal["max_softmax", "max_logit", "max_sigmoid", "reciprocal"] | None,
+        Literal["max_softmax", "max_logit", "max_sigmoid", "reciprocal", "cosine"] | None,
         Option(help="How to score an image as known.  [default: the model's own rule]"),
     ] = None,
     tpr: Annotated[
-        float, Option(help="The share of known images that the threshold accepts.")
-    ] = 0.95,
-    split: Split = "test",
-    device: Device = "auto",
-    batch_size: BatchSize = 64,
-    skip_unreadable: Skip = False,
-    out: Out = None,
+        float | None,
+        Option(
+            help="The fraction of known images that the threshold accepts.  "
+            "[default: the model's own threshold, else 0.95]"
+        ),
+    ] = None,
+    known: Annotated[
+        str | None,
+        Option(
+            metavar="CLASSES",
+            help="Score by similarity to these classes, such as cat,dog or 0::2, not by a head.",
+        ),
+    ] = None,
     json: Json = False,
+    **options: Unpack[EvalOptions],
 ) -> None:
     """Rejecting unknown classes: AUROC, OSCR and a threshold."""
-    _run("openset", locals())
+    _print(
+        trunkhub_eval.openset(model, data, scoring=scoring, tpr=tpr, known=known, **options), json
+    )
 
 
 @protocols.command()
-def geometry(
-    model: Model,
-    data: Data,
-    split: Split = "test",
-    device: Device = "auto",
-    batch_size: BatchSize = 64,
-    skip_unreadable: Skip = False,
-    out: Out = None,
-    json: Json = False,
-) -> None:
+@with_options(EvalOptions)
+def geometry(model: Model, data: Data, json: Json = False, **options: Unpack[EvalOptions]) -> None:
     """Neural collapse, spectrum and intrinsic dimension."""
-    _run("geometry", locals())
+    _print(trunkhub_eval.geometry(model, data, **options), json)
 
 
 @app.command()
@@ -229,6 +208,4 @@ def report(
     device: Device = "auto",
 ) -> None:
     """Set models side by side in one HTML page."""
-    import trunkhub_eval
-
-    typer.echo(trunkhub_eval.report(sources, out, data=data, images=images, device=device))
+    echo(trunkhub_eval.report(sources, out, data=data, images=images, device=device))

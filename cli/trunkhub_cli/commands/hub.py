@@ -10,7 +10,7 @@ import typer
 
 import trunkhub
 from trunkhub.errors import InputError
-from trunkhub_cli.arguments import Json, Model
+from trunkhub_cli.arguments import Json, Model, echo
 
 app = typer.Typer()
 
@@ -30,12 +30,12 @@ def list_(
     all: Annotated[bool, typer.Option("--all", help="Add timm's own models.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List the catalog's models."""
+    """List the catalog's models, the usable ones first."""
     rows = trunkhub.list_catalog(pattern, pretrained=pretrained, all=all)
     if as_json:
-        typer.echo(json.dumps({"models": rows}))
+        echo(json.dumps({"models": rows}))
         return
-    columns = ("name", "status", "recipe", "license")
+    columns = ("name", "status", "repo", "recipe", "license")
     lines = [[*(row.get(key) for key in columns), _headline(row)] for row in rows]
     _print_table([[*map(str.upper, columns), "RESULT"], *lines])
 
@@ -45,7 +45,7 @@ def info(model: Model, as_json: Json = False) -> None:
     """Show where a model comes from, what it takes and what was measured on it."""
     facts = trunkhub.model_info(model)
     if as_json:
-        typer.echo(json.dumps(facts))
+        echo(json.dumps(facts))
         return
     results, paper = facts.pop("results"), facts.pop("paper")
     lines = [[key, _words(value)] for key, value in facts.items() if value not in (None, {}, [])]
@@ -66,7 +66,7 @@ def card(
     license: License = None,
 ) -> None:
     """Write a model's card from its results, keeping what you wrote in it."""
-    typer.echo(trunkhub.write_card(model, out=out, license=license))
+    echo(trunkhub.write_card(model, out=out, license=license))
 
 
 @app.command()
@@ -97,14 +97,14 @@ def push(
         message=message,
     )
     if as_json:
-        typer.echo(json.dumps(asdict(done)))
+        echo(json.dumps(asdict(done)))
         return
     sizes = [[name, f"{file['size']:,} bytes"] for name, file in done.files.items()]
     _print_table([*sizes, *([name, "removed"] for name in done.removed)])
     verb = "Would publish" if dry_run else "Published" if done.changed else "Already published"
     details = ["public" if public else "private", tag and f"tag {tag}"]
     details += [done.commit and f"commit {done.commit[:8]}, read back and verified"]
-    typer.echo(f"{verb}: {done.url} ({', '.join(filter(None, details))})")
+    echo(f"{verb}: {done.url} ({', '.join(filter(None, details))})")
 
 
 @app.command("import")
@@ -125,7 +125,9 @@ def import_(
     model_args: Annotated[
         str | None, typer.Option(metavar="JSON", help="Arguments for the architecture.")
     ] = None,
-    image_size: Annotated[int | None, typer.Option(help="The side of the input.")] = None,
+    image_size: Annotated[
+        str | None, typer.Option(metavar="N|HxW", help="The input's size.")
+    ] = None,
     mean: Annotated[Channels, typer.Option(metavar="R G B", help="Channel means.")] = None,
     std: Annotated[Channels, typer.Option(metavar="R G B", help="Channel deviations.")] = None,
 ) -> None:
@@ -143,7 +145,7 @@ def import_(
         mean=mean,
         std=std,
     )
-    typer.echo(folder)
+    echo(folder)
 
 
 def _json_object(text: str | None) -> dict[str, Any]:
@@ -186,4 +188,4 @@ def _print_table(rows: Sequence[Sequence[object]]) -> None:
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        echo("  ".join(map(str.ljust, row, widths)).rstrip())

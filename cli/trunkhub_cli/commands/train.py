@@ -2,15 +2,18 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 import typer
 
-from trunkhub_cli.arguments import DATA_HELP, Data, Json
+import trunkhub_train
+from trunkhub.hardware import keep_freed_memory
+from trunkhub_cli.arguments import DATA_HELP, Data, DataArgument, Json, echo, with_options
+from trunkhub_train.options import FitOptions
 
 if TYPE_CHECKING:
     from trunkhub import Result
-    from trunkhub_train import Estimate
+    from trunkhub_train import DryRunEstimate
 
 app = typer.Typer()
 
@@ -22,11 +25,22 @@ Nproc = Annotated[int, typer.Option(help="Processes on this machine; one for eac
 
 _NEXT_STEPS = """
 For your own images, with each class in a folder under photos/:
-  {trunkhub} train cdl-finetune init=resnet18.a1_in1k --data photos --out runs/mine
-  {trunkhub} export runs/mine --out runs/mine/model/exports/model.onnx --data photos
-  {trunkhub} eval linear runs/mine/model/exports/model.onnx --data photos
-  {trunkhub} embed runs/mine/model/exports/model.onnx photos --out embeddings.parquet
-  {trunkhub} card runs/mine"""
+  {trunkhub} fit photos --out runs/mine
+  {trunkhub} predict runs/mine/model/exports/model.onnx new-photos"""
+
+
+@app.command()
+@with_options(FitOptions)
+def fit(
+    data: DataArgument,
+    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder.")],
+    json: Json = False,
+    **options: Unpack[FitOptions],
+) -> None:
+    """Find the best model for labelled images. Repeat the command to resume."""
+    keep_freed_memory()
+    result = trunkhub_train.fit(data, out, **options)
+    echo(result.model_dump_json() if json else f"\n{result}")
 
 
 @app.command()
@@ -34,18 +48,16 @@ def demo(
     out: Annotated[Path, typer.Option(help="Where the two runs go.")] = Path("trunkhub-demo"),
 ) -> None:
     """Train, export and evaluate two small models, offline."""
-    import trunkhub_train
-
     models = trunkhub_train.demo(out)
-    typer.echo(f"\nTop-1 on {models[0].linear.data.sizes['test']} test images (95% interval)")
-    typer.echo(f"{'Method':<8}{'Own head, PyTorch':<22}Linear probe, ONNX Runtime")
+    echo(f"\nTop-1 on {models[0].linear.data.sizes['test']} test images (95% interval)")
+    echo(f"{'Method':<8}{'Classifier, PyTorch':<22}Linear probe, ONNX Runtime")
     for model in models:
-        typer.echo(f"{model.method:<8}{_top1(model.classify):<22}{_top1(model.linear)}")
+        echo(f"{model.method:<8}{_top1(model.classify):<22}{_top1(model.linear)}")
     for model in models:
-        typer.echo(f"\n{model.method}")
+        echo(f"\n{model.method}")
         for label in ("folder", "onnx", "embeddings", "card"):
-            typer.echo(f"  {label:<12}{getattr(model, label)}")
-    typer.echo(_NEXT_STEPS.format(trunkhub=_own_command()))
+            echo(f"  {label:<12}{getattr(model, label)}")
+    echo(_NEXT_STEPS.format(trunkhub=_own_command()))
 
 
 @app.command()
@@ -56,10 +68,8 @@ def recipes(
     ] = False,
 ) -> None:
     """List the bundled recipes, or print one."""
-    import trunkhub_train
-
     if name is not None:
-        typer.echo(trunkhub_train.show_recipe(name, all_options=all_options), nl=False)
+        echo(trunkhub_train.show_recipe(name, all_options=all_options), nl=False)
     elif all_options:
         raise typer.BadParameter("--all needs a recipe's NAME, such as supdcl-tiny")
     else:
@@ -78,14 +88,13 @@ def train(
     ] = False,
 ) -> None:
     """Train a backbone. Repeat the command to resume."""
-    import trunkhub_train
-
+    keep_freed_memory()
     changes = overrides or ()
     if dry_run:
         found = trunkhub_train.train(recipe, changes, data=data, out=out, nproc=nproc, dry_run=True)
-        typer.echo(_in_words(found))
+        echo(_in_words(found))
     else:
-        typer.echo(trunkhub_train.train(recipe, changes, data=data, out=out or "", nproc=nproc))
+        echo(trunkhub_train.train(recipe, changes, data=data, out=out or "", nproc=nproc))
 
 
 @app.command()
@@ -105,22 +114,21 @@ def study(
     as_json: Json = False,
 ) -> None:
     """Compare recipes over seeds. Repeat the command to resume."""
-    import trunkhub_train
-
     if name is None:
         _list(trunkhub_train.list_studies())
         return
     if not (data and out):
         raise typer.BadParameter("a study needs --data DATA and --out DIR")
+    keep_freed_memory()
     summary = trunkhub_train.study(
         name, overrides or (), data=data, out=out, seeds=seed, rows=row, nproc=nproc
     )
-    typer.echo(summary.model_dump_json(indent=2) if as_json else summary.to_markdown().rstrip())
+    echo(summary.model_dump_json(indent=2) if as_json else summary.to_markdown().rstrip())
 
 
 def _list(descriptions: dict[str, str]) -> None:
     for name, description in descriptions.items():
-        typer.echo(f"{name:<{max(map(len, descriptions)) + 2}}{description}")
+        echo(f"{name:<{max(map(len, descriptions)) + 2}}{description}")
 
 
 def _top1(result: "Result") -> str:
@@ -139,7 +147,7 @@ def _own_command() -> str:
     return shlex.quote(str(script))
 
 
-def _in_words(estimate: "Estimate") -> str:
+def _in_words(estimate: "DryRunEstimate") -> str:
     from datetime import timedelta
 
     memory = (
@@ -150,5 +158,6 @@ def _in_words(estimate: "Estimate") -> str:
         f"Steps:             {estimate.steps} of {estimate.batch_size} images\n"
         f"Speed:             {estimate.seconds_per_step:.3g} s a step, {rate:.0f} images/s\n"
         f"Peak memory:       {memory} for each process, on {estimate.device}\n"
-        f"Expected duration: {timedelta(seconds=round(estimate.seconds))}, without validation"
+        f"Expected duration: {timedelta(seconds=round(estimate.seconds))}, of which "
+        f"{timedelta(seconds=round(estimate.validation_seconds))} is validation"
     )

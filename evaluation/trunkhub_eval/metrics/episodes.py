@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from trunkhub.data.randomness import random_bits
-from trunkhub_eval.arrays import Floats, Ints, blocks, softmax, unit_length
+from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize, softmax
 
 FrozenMethod = Literal["protonet", "matchingnet", "simpleshot", "finetune-frozen"]
 _HEAD_STEPS = 100
@@ -24,10 +24,10 @@ class Episodes:
     """Shape (episodes, ways, queries)."""
 
 
-def draw_episodes(
+def sample_episodes(
     labels: Ints, *, ways: int, shots: int, queries: int, count: int, seed: int
 ) -> Episodes:
-    """Draw from the classes with enough images. An episode depends on its number and `seed`."""
+    """Sample from the classes with enough images. An episode depends on its number and `seed`."""
     order = np.argsort(labels, kind="stable")
     _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
     starts, sizes = (column[sizes >= shots + queries] for column in (starts, sizes))
@@ -40,14 +40,14 @@ def draw_episodes(
 
 
 def _distinct(sizes: Ints, count: int, keys: Ints) -> Ints:
-    """For each size, draw `count` different numbers below it, in random order."""
-    drawn = np.empty((len(sizes), count), np.int64)
+    """For each size, sample `count` different numbers below it, in random order."""
+    sampled = np.empty((len(sizes), count), np.int64)
     for step in range(count):
         choice = (random_bits("draw", keys, step) % (sizes - step).astype(np.uint64)).astype(int)
-        for taken in np.sort(drawn[:, :step], axis=1).T:
+        for taken in np.sort(sampled[:, :step], axis=1).T:
             choice += choice >= taken  # the choice counts only the numbers that are left
-        drawn[:, step] = choice
-    return drawn
+        sampled[:, step] = choice
+    return sampled
 
 
 def solve_episodes(
@@ -57,10 +57,11 @@ def solve_episodes(
     if method == "protonet":
         features = features - features.mean(axis=0)  # keeps the digits that distances rest on
     else:
-        features = unit_length(features if base_mean is None else features - base_mean)
+        features = l2_normalize(features if base_mean is None else features - base_mean)
     features = np.asarray(features, np.float32)
     count, ways, queries = episodes.query.shape
-    truth, correct = np.repeat(np.arange(ways), queries), np.empty(count, np.int64)
+    truth = np.repeat(np.arange(ways), queries)
+    correct = np.empty(count, np.int64)
     size = ways * (episodes.support.shape[2] + queries) * features.shape[1]
     for part in blocks(count, _FLOATS_AT_ONCE // size):
         asked = features[episodes.query[part].reshape(-1, ways * queries)]
@@ -87,14 +88,17 @@ def _tuned_head(support: Floats, query: Floats) -> Floats:
     vectors, so the steps need only their products with each other, whatever the width.
     """
     count, ways, shots, width = support.shape
-    start, support = unit_length(support.mean(axis=2)), support.reshape(count, -1, width)
+    start = l2_normalize(support.mean(axis=2))
+    support = support.reshape(count, -1, width)
     targets = np.repeat(np.eye(ways, dtype=np.float32), shots, axis=1)
     initial, products = start @ support.mT, support @ support.mT + 1  # 1 is the bias's input
     amounts = np.zeros_like(initial)
     for _ in range(_HEAD_STEPS):
-        shares = np.exp(initial + amounts @ products)
-        shares /= np.ones((1, ways), np.float32) @ shares  # far quicker than sum() on a short axis
-        amounts += (targets - shares) / (ways * shots)
+        probabilities = np.exp(initial + amounts @ products)
+        probabilities /= (
+            np.ones((1, ways), np.float32) @ probabilities
+        )  # far quicker than sum() on a short axis
+        amounts += (targets - probabilities) / (ways * shots)
     return query @ (start + amounts @ support).mT + amounts.sum(axis=2)[:, None]
 
 

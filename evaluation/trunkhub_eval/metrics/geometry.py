@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trunkhub_eval.arrays import Floats, Ints, blocks, spread_out, unit_length
+from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize, subsample
 
 VARIANCE_KEPT = 0.95
 TWONN_POINTS = 10_000
@@ -69,7 +69,8 @@ def nc4(weight: Floats, bias: Floats, means: Floats) -> float:
 
 
 def _distance_to_simplex(products: Floats) -> float:
-    count, norm = len(products), np.linalg.norm(products)
+    count = len(products)
+    norm = np.linalg.norm(products)
     if count < 2 or norm == 0:
         return math.nan
     simplex = (np.eye(count) - 1 / count) / math.sqrt(count - 1)
@@ -77,7 +78,7 @@ def _distance_to_simplex(products: Floats) -> float:
 
 
 def spectrum(features: Floats) -> Floats:
-    """Return the covariance's D eigenvalues as shares of their sum, largest first."""
+    """Return the covariance's D eigenvalues as fractions of their sum, largest first."""
     count, width = features.shape
     mean = features.mean(axis=0, dtype=np.float64)
     if not np.isfinite(mean).all():
@@ -90,40 +91,40 @@ def spectrum(features: Floats) -> Floats:
         for _, block in _float64_blocks(features):
             centred = block - mean
             scatter += centred.T @ centred
-    shares = np.zeros(width)
+    fractions = np.zeros(width)
     values = np.linalg.eigvalsh(scatter)[::-1][: count - 1]
     if len(kept := values[values > _LEAST_EIGENVALUE * values.max(initial=0)]):
-        shares[: len(kept)] = kept / kept.sum()
-    return shares
+        fractions[: len(kept)] = kept / kept.sum()
+    return fractions
 
 
 def pc_id(features: Floats) -> float:
-    """The share of the D principal components that holds 95% of the variance."""
+    """The fraction of the D principal components that holds 95% of the variance."""
     return pc_id_of_spectrum(spectrum(features))
 
 
-def pc_id_of_spectrum(shares: Floats) -> float:
-    if not shares.sum() > 0:
-        return float(shares.sum())  # constant features need no component; NaN stays NaN
-    return (int(np.searchsorted(shares.cumsum(), VARIANCE_KEPT - 1e-12)) + 1) / len(shares)
+def pc_id_of_spectrum(fractions: Floats) -> float:
+    if not fractions.sum() > 0:
+        return float(fractions.sum())  # constant features need no component; NaN stays NaN
+    return (int(np.searchsorted(fractions.cumsum(), VARIANCE_KEPT - 1e-12)) + 1) / len(fractions)
 
 
-def spectral_entropy(shares: Floats) -> float:
+def spectral_entropy(fractions: Floats) -> float:
     """The entropy of a spectrum, in nats."""
-    kept = shares[shares > 0]
+    kept = fractions[fractions > 0]
     return float(kept @ np.log(1 / kept))
 
 
-def pseudo_log_det(shares: Floats) -> float:
-    """The sum of the logarithms of the non-zero shares: the log-determinant if none is zero."""
-    return float(np.log(shares[shares > 0]).sum()) if shares.any() else math.nan
+def pseudo_log_det(fractions: Floats) -> float:
+    """The sum of the logarithms of the non-zero fractions: the log-determinant if none is zero."""
+    return float(np.log(fractions[fractions > 0]).sum()) if fractions.any() else math.nan
 
 
 def twonn(features: Floats) -> float:
     """Intrinsic dimension from the distances to two nearest neighbours, on up to 10,000 points."""
     if len(features) < 3:
         return math.nan
-    points = features[spread_out(len(features), TWONN_POINTS)].astype(np.float64)
+    points = features[subsample(len(features), TWONN_POINTS)].astype(np.float64)
     points -= points.mean(axis=0)
     half_squares = np.square(points).sum(axis=1) / 2
     distances = np.empty((len(points), 2))
@@ -138,7 +139,8 @@ def twonn(features: Floats) -> float:
     ratios = np.sort(second[usable] / first[usable])
     if (kept := int(0.9 * len(ratios))) < 2:
         return math.nan
-    x, y = np.log(ratios[:kept]), -np.log1p(-np.arange(1, kept + 1) / len(ratios))
+    x = np.log(ratios[:kept])
+    y = -np.log1p(-np.arange(1, kept + 1) / len(ratios))
     return float(x @ y / (x @ x))
 
 
@@ -152,7 +154,9 @@ def icda(source: Floats, source_labels: Ints, target: Floats, target_labels: Int
     shared, here, there = np.intersect1d(source_classes, target_classes, return_indices=True)
     if not len(shared):
         return math.nan
-    return float((unit_length(source_means[here]) * unit_length(target_means[there])).sum(1).mean())
+    return float(
+        (l2_normalize(source_means[here]) * l2_normalize(target_means[there])).sum(1).mean()
+    )
 
 
 def _float64_blocks(features: Floats) -> Iterator[tuple[slice, Floats]]:

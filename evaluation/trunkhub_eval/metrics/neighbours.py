@@ -1,45 +1,15 @@
-"""Nearest neighbours and retrieval by cosine similarity, in blocks of bounded size."""
+"""The k-NN vote and retrieval by cosine similarity, in blocks of bounded size."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from trunkhub_eval.arrays import Floats, Ints, blocks, unit_length
+from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize
+from trunkhub_export.extractors.similarity import nearest
 
 TEMPERATURE = 0.07
 _GALLERY_BLOCK = 8192
-_QUERY_BLOCK = 1024
 _SIMILARITIES_HELD = 2**26
-
-
-def nearest(gallery: Floats, queries: Floats, k: int) -> tuple[Floats, Ints]:
-    """Return each query's `k` highest similarities and their gallery rows, best first.
-
-    Of equally similar rows, the earlier comes first. A smaller gallery is returned whole.
-    """
-    shape = (len(queries), min(k, len(gallery)))
-    best, rows = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64)
-    for part in blocks(len(gallery), _GALLERY_BLOCK):
-        candidates = _directions(gallery[part])
-        for asked in blocks(len(queries), _QUERY_BLOCK):
-            similarities = _directions(queries[asked]) @ candidates.T
-            best[asked], rows[asked] = _merge(best[asked], rows[asked], similarities, part.start)
-    return best, rows
-
-
-def _merge(best: Floats, rows: Ints, similarities: Floats, offset: int) -> tuple[Floats, Ints]:
-    count, k = best.shape
-    # After the first blocks few candidates beat the k-th best, and a comparison finds them.
-    passing = similarities > best[:, -1:]
-    if np.count_nonzero(passing) > 4 * best.size:
-        passing &= similarities >= np.partition(similarities, -k, axis=1)[:, -k, None]
-    query, column = np.divmod(np.flatnonzero(passing), similarities.shape[1])
-    values = np.concatenate([best.ravel(), similarities[query, column]])
-    places = np.concatenate([rows.ravel(), column + offset])
-    owners = np.concatenate([np.repeat(np.arange(count), k), query])
-    order = np.lexsort((-values, owners))
-    kept = order[np.searchsorted(owners[order], np.arange(count))[:, None] + np.arange(k)]
-    return values[kept], places[kept]
 
 
 def vote(similarities: Floats, labels: Ints, num_classes: int) -> Floats:
@@ -86,7 +56,7 @@ def rank_gallery(
     lengths[lengths == 0] = 1
     found = []
     for asked in blocks(len(queries), _SIMILARITIES_HELD // len(gallery)):
-        block = _directions(queries[asked]) @ gallery.T
+        block = l2_normalize(np.asarray(queries[asked], np.float32)) @ gallery.T
         block /= lengths
         for query, similarities in enumerate(block, asked.start):
             matches = members[query_labels[query]]
@@ -106,7 +76,3 @@ def _rank_matches(similarities: Floats, matches: Ints) -> tuple[int, float]:
     retrieved = len(similarities) - np.searchsorted(similarities, wanted)
     relevant = len(wanted) - np.searchsorted(wanted, wanted)
     return int(retrieved[-1] - relevant[-1]), float((relevant / retrieved).mean())
-
-
-def _directions(features: Floats) -> Floats:
-    return unit_length(np.asarray(features, np.float32))

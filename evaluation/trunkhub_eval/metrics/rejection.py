@@ -4,29 +4,16 @@ import math
 
 import numpy as np
 
-from trunkhub.formats.model_folder import Scoring
-from trunkhub_eval.arrays import Floats, Mask, softmax
-from trunkhub_eval.metrics.intervals import Estimate, normal
+from trunkhub_eval.metrics.intervals import MeanInterval, normal
+from trunkhub_export.arrays import Floats, Mask
 
 
-def known_score(rule: Scoring, logits: Floats, features: Floats) -> Floats:
-    """Score images by one of the rules that a model folder can name."""
-    logits = logits.astype(np.float64)
-    if rule == "max_softmax":
-        return softmax(logits).max(axis=1)
-    if rule == "max_sigmoid":
-        return np.exp(-np.logaddexp(0, -logits.max(axis=1)))
-    if rule == "reciprocal":
-        return logits.max(axis=1) + np.square(features, dtype=np.float64).mean(axis=1)
-    return logits.max(axis=1)
-
-
-def auroc(known: Floats, unknown: Floats) -> Estimate:
+def auroc(known: Floats, unknown: Floats) -> MeanInterval:
     """The chance that a known image outscores an unknown one. A tie counts half."""
     return oscr(known, np.ones(len(known), bool), unknown)
 
 
-def oscr(known: Floats, correct: Mask, unknown: Floats) -> Estimate:
+def oscr(known: Floats, correct: Mask, unknown: Floats) -> MeanInterval:
     """The area under correct classification rate against false positive rate.
 
     That is the chance that a known image is classified correctly and outscores an unknown one,
@@ -35,16 +22,10 @@ def oscr(known: Floats, correct: Mask, unknown: Floats) -> Estimate:
     of_known = correct * _count_below(unknown, known) / len(unknown)
     of_unknown = (correct.sum() - _count_below(known[correct], unknown)) / len(known)
     variance = sum(
-        float(shares.var(ddof=1)) / len(shares) if len(shares) > 1 else math.inf
-        for shares in (of_known, of_unknown)
+        float(fractions.var(ddof=1)) / len(fractions) if len(fractions) > 1 else math.inf
+        for fractions in (of_known, of_unknown)
     )
     return normal(float(of_known.mean()), math.sqrt(variance), min(len(known), len(unknown)))
-
-
-def threshold_at(known: Floats, rate: float) -> float:
-    """The highest threshold that at least the share `rate` of the known scores reach."""
-    accepted = max(1, math.ceil(rate * len(known) - 1e-9))
-    return float(np.sort(known)[-accepted])
 
 
 def _count_below(population: Floats, scores: Floats) -> Floats:

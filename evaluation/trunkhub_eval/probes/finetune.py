@@ -10,10 +10,9 @@ from torch.nn import functional as F
 
 from trunkhub import ImageSet
 from trunkhub.console import progress
-from trunkhub.models.features import PooledFeatures
-from trunkhub_eval.arrays import Ints
 from trunkhub_eval.metrics.episodes import Episodes
 from trunkhub_export import Extractor
+from trunkhub_export.arrays import Ints
 from trunkhub_export.extractors.eager import EagerExtractor
 
 STEPS = 25
@@ -24,11 +23,12 @@ def finetune_episodes(
     extractor: Extractor, images: ImageSet, episodes: Episodes, *, inductive: bool
 ) -> Ints:
     """Return how many queries each episode gets right. Each starts from the model's weights."""
-    module = cast(EagerExtractor, extractor).module
+    eager = cast(EagerExtractor, extractor)
     count, ways, queries = episodes.query.shape
-    truth, correct = np.repeat(np.arange(ways), queries), np.empty(count, np.int64)
+    truth = np.repeat(np.arange(ways), queries)
+    correct = np.empty(count, np.int64)
     # The paper builds on the pretrained logits. A model without a head has only its features.
-    network = module if extractor.head else PooledFeatures(module)
+    network = eager.module if extractor.head else eager.embedder
 
     def load(rows: Ints) -> Tensor:
         batch = extractor.preprocessing([images.image(row) for row in rows.ravel().tolist()])
@@ -72,7 +72,7 @@ def adapt(
     for _ in range(STEPS):
         descend(F.cross_entropy(F.linear(embed(support), *head), labels))
         if not inductive:
-            log_shares = F.linear(embed(query), *head).log_softmax(dim=1)
-            descend(-(log_shares.exp() * log_shares).sum(dim=1).mean())
+            log_probabilities = F.linear(embed(query), *head).log_softmax(dim=1)
+            descend(-(log_probabilities.exp() * log_probabilities).sum(dim=1).mean())
     with torch.no_grad():
         return F.linear(embed(query), *head)

@@ -1,155 +1,165 @@
-"""Multinomial logistic regression by preconditioned L-BFGS.
+"""The linear probe: logistic regression on the features' principal axes, swept over its penalty."""
 
-It minimises the summed cross-entropy plus penalty / 2 * |W|^2, with a free bias: scikit-learn's
-objective for C = 1 / penalty. Weights are (K, R + 1) on the features' principal axes, bias last.
-"""
+from __future__ import annotations
 
-import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from trunkhub.console import log
-from trunkhub_eval.arrays import Ints, blocks
-from trunkhub_eval.probes.backend import NUMPY, Array, Backend
+from trunkhub.console import progress
+from trunkhub_eval.probes.lbfgs import (
+    LOGITS_KEPT,
+    NUMPY,
+    Array,
+    Backend,
+    LogisticRegression,
+    make_problem,
+)
+from trunkhub_export import Head
+from trunkhub_export.arrays import Floats, Ints, blocks
 
-_HISTORY = 10
-_MAX_ITERATIONS = 2000
-_PRECONDITIONER_LIFE = 15
-_ROUNDING = 1e-7
-# Smaller probabilities would be denormal numbers, which slow a matrix product a hundredfold.
-_LEAST_LOG_PROBABILITY = -50.0
-
-Preconditioner = Callable[[Array], Array]
-History = deque[tuple[Array, Array, float]]
+PAPER_PENALTIES = tuple(np.logspace(5, -6, 45).tolist())
+# A looser path saves nothing: the extrapolation passes its errors on, and they grow.
+_LOOSE, _TIGHT = 1e-5, 1e-6
+_CONTENDERS = 5
+_NEVER = -1e30
+_ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
-class _Point:
-    weights: Array
-    logits: Array
-    """Shape (K, N). They move linearly with the weights, so a trial step needs no product."""
-    value: float
-    residuals: Array
-    """The objective's gradient with respect to the logits."""
+class Sweep:
+    classifier: Head
+    """Fitted to the training and the validation features together."""
+    penalty: float
+    accuracies: dict[float, float]
+    """Each penalty's validation accuracy, in percent."""
 
 
-class Problem:
-    """Labelled coordinates to fit. Labels are 0 to K - 1, and each occurs."""
+def fit(
+    train: tuple[Floats, Ints],
+    val: tuple[Floats, Ints],
+    *,
+    num_classes: int,
+    penalties: Sequence[float] = PAPER_PENALTIES,
+    backend: Backend = NUMPY,
+    ties: Literal["strongest", "weakest"] = "strongest",
+) -> Sweep:
+    """Fit (features, labels) at every penalty, and refit at the most accurate on `val`.
 
-    def __init__(self, coordinates: Array, labels: Ints, backend: Backend = NUMPY) -> None:
-        self._xp, self._x = backend.xp, coordinates
-        count, width = coordinates.shape
-        self._true = (backend.put(labels.astype(np.int64)), backend.put(np.arange(count)))
-        self._penalised = backend.put((np.arange(width) < width - 1).astype(np.float32))
-        sizes = np.bincount(labels)
-        priors = np.zeros((len(sizes), width), np.float32)
-        priors[:, -1] = np.log(sizes) - np.log(sizes).mean()
-        self.origin = backend.put(priors)
-        """The solution for an infinite penalty."""
-        self._value_at_origin = float(sizes @ np.log(count / sizes))
+    Penalties fall in equal ratios. `ties` says which of equally accurate ones wins. A class without
+    images to fit is never predicted.
+    """
+    axes = PCA(train[0], backend, later=len(val[0]))
+    classes, labels = np.unique(train[1], return_inverse=True)
+    coordinates, held_out = axes.project(train[0]), axes.project(val[0])
 
-    def solve(self, start: Array, penalty: float, tolerance: float) -> Array:
-        """Descend until a step promises less than `tolerance` of what is at stake."""
-        point = self._evaluate(start, start @ self._x.T, penalty)
-        gradient = self._gradient(point, penalty)
-        history: History = deque(maxlen=_HISTORY)
-        for iteration in range(_MAX_ITERATIONS):
-            if iteration % _PRECONDITIONER_LIFE == 0:
-                precondition = self._preconditioner(point, penalty)
-            direction = _two_loops(gradient, history, precondition)
-            slope = _dot(gradient, direction)
-            # Under a strong penalty the whole gain is a sliver of the objective.
-            at_stake = min(point.value, self._value_at_origin - point.value)
-            if not -slope > max(tolerance * at_stake, 1e-10 * point.value):
-                break
-            if (better := self._search(point, direction, slope, penalty)) is None:
-                break  # float32 can tell no further progress
-            previous, gradient = gradient, self._gradient(better, penalty)
-            change, turn, point = better.weights - point.weights, gradient - previous, better
-            if (curvature := _dot(change, turn)) > 0:
-                history.append((change, turn, curvature))
+    def accuracy(weights: Array) -> float:
+        parts = blocks(len(held_out), max(1, LOGITS_KEPT // len(classes)))
+        predicted = np.concatenate(
+            [backend.get((held_out[part] @ weights.T).argmax(axis=1)) for part in parts]
+        )
+        return 100 * float((classes[predicted] == val[1]).mean())
+
+    def ranked(accuracies: dict[float, float]) -> list[float]:
+        return sorted(accuracies, key=lambda p: (-accuracies[p], p if ties == "weakest" else -p))
+
+    fits, accuracies = _fit_all(
+        make_problem(coordinates, labels, backend), penalties, accuracy, ranked
+    )
+    best = ranked(accuracies)[0]
+    start = fits[best]
+    if axes.complete:
+        coordinates = backend.xp.concat([coordinates, held_out])
+    else:  # the validation features widen the span
+        features = np.concatenate([train[0], val[0]])
+        chosen = axes.classifier(start)
+        axes = PCA(features, backend)
+        coordinates, start = axes.project(features), axes.weights(chosen)
+    present, labels = np.unique(np.concatenate([train[1], val[1]]), return_inverse=True)
+    problem = make_problem(coordinates, labels, backend)
+    weights = problem.solve(start if len(present) == len(classes) else problem.origin, best, _TIGHT)
+    return Sweep(_widen(axes.classifier(weights), present, num_classes), best, accuracies)
+
+
+def _fit_all(
+    problem: LogisticRegression,
+    penalties: Sequence[float],
+    accuracy: Callable[[Array], float],
+    ranked: Callable[[dict[float, float]], list[float]],
+) -> tuple[dict[float, Array], dict[float, float]]:
+    """Solve every penalty loosely, and go on until the most accurate few are solved tightly."""
+    fits: dict[float, Array] = {}
+    accuracies = {}
+    before = last = problem.origin
+    with progress("Penalties", len(penalties)) as advance:
+        for penalty in penalties:
+            # Solutions move smoothly with the penalty's logarithm: go on in a straight line.
+            before, last = last, problem.solve(2 * last - before, penalty, _LOOSE)
+            fits[penalty] = last
+            accuracies[penalty] = accuracy(last)
+            fits = {kept: fits[kept] for kept in ranked(accuracies)[: 3 * _CONTENDERS]}
+            advance()
+    tight: set[float] = set()
+    while loose := set(ranked(accuracies)[:_CONTENDERS]) - tight:
+        for penalty in loose:
+            fits[penalty] = problem.solve(fits.get(penalty, last), penalty, _TIGHT)
+            accuracies[penalty] = accuracy(fits[penalty])
+        tight |= loose
+    return fits, accuracies
+
+
+def _widen(fitted: Head, classes: Ints, num_classes: int) -> Head:
+    weight = np.zeros((num_classes, fitted.weight.shape[1]), np.float32)
+    bias = np.full(num_classes, _NEVER, np.float32)
+    weight[classes], bias[classes] = fitted.weight, fitted.bias
+    return Head(weight=weight, bias=bias)
+
+
+class PCA:
+    """The coordinates in which features are fitted. With N < D only N axes matter.
+
+    Centring and rotating changes neither a penalised fit's objective nor its predictions.
+    """
+
+    def __init__(self, features: Floats, backend: Backend = NUMPY, *, later: int = 0) -> None:
+        """If `later` more samples would fill the space, keep all D axes, to serve those too."""
+        self.backend = backend
+        xp = backend.xp
+        count, width = features.shape
+        self.complete = count + later > width
+        self._mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+        if self.complete:
+            scatter = sum(block.T @ block for _, block in self._centred(features))
+            self._axes = backend.eigenvectors(scatter)
         else:
-            log.warning("The fit at the penalty %.3g has not converged", penalty)
-        return point.weights
+            centred = backend.put((features - self._mean).astype(np.float64))
+            values, vectors = xp.linalg.eigh(centred @ centred.T)
+            kept = values > 1e-10 * values[-1]
+            axes = centred.T @ (vectors[:, kept] / xp.sqrt(values[kept]))
+            self._axes = xp.asarray(axes, dtype=xp.float32)
 
-    def _evaluate(self, weights: Array, logits: Array, penalty: float) -> _Point:
-        xp = self._xp
-        shares = logits - xp.amax(logits, axis=0)
-        margins = shares[self._true]
-        xp.exp(xp.clip(shares, _LEAST_LOG_PROBABILITY, None, out=shares), out=shares)
-        # The wrong classes are summed alone, because float32 loses 1 - p when p is near 1.
-        true = shares[self._true]
-        shares[self._true] = 0
-        wrong = shares.sum(axis=0)
-        shares[self._true] = -wrong
-        shares *= 1 / (true + wrong)
-        loss = float((xp.log1p(wrong + (true - 1)) - margins).sum(dtype=xp.float64))
-        norm = float((weights[:, :-1] * weights[:, :-1]).sum(dtype=xp.float64))
-        return _Point(weights, logits, loss + penalty / 2 * norm, shares)
+    def project(self, features: Floats) -> Array:
+        """Return (N, R + 1) coordinates. The last is 1, and carries the bias."""
+        xp = self.backend.xp
+        shape = (len(features), self._axes.shape[1] + 1)
+        coordinates = xp.ones(shape, dtype=xp.float32, device=self.backend.device)
+        for part, block in self._centred(features):
+            coordinates[part, :-1] = block @ self._axes
+        return coordinates
 
-    def _gradient(self, point: _Point, penalty: float) -> Array:
-        return point.residuals @ self._x + (penalty * self._penalised) * point.weights
+    def classifier(self, weights: Array) -> Head:
+        """Turn (K, R + 1) weights on these axes into a classifier of the original features."""
+        weight = self.backend.get(weights[:, :-1] @ self._axes.T)
+        return Head(weight=weight, bias=self.backend.get(weights[:, -1]) - weight @ self._mean)
 
-    def _preconditioner(self, point: _Point, penalty: float) -> Preconditioner:
-        """Approximate the inverse Hessian, one class at a time.
+    def weights(self, classifier: Head) -> Array:
+        """The inverse of `classifier`."""
+        bias = classifier.bias + classifier.weight @ self._mean
+        parts = [self.backend.put(classifier.weight) @ self._axes, self.backend.put(bias[:, None])]
+        return self.backend.xp.concat(parts, axis=1)
 
-        A class's block is the second moment of the features, weighted by p(1 - p). That weight lies
-        on the few images near the class, whose common offset would couple all axes. Centred on
-        their mean, the block is nearly diagonal.
-        """
-        xp = self._xp
-        curvatures = xp.abs(point.residuals)
-        curvatures *= 1 - curvatures
-        totals = curvatures.sum(axis=1, keepdims=True) + 1e-20
-        means = (curvatures @ self._x) * self._penalised / totals
-        parts = blocks(len(self._x), 2**20 // self._x.shape[1])
-        squares = sum(curvatures[:, part] @ xp.square(self._x[part]) for part in parts)
-        spreads = xp.maximum(squares - totals * means * means, 1e-4 * squares)
-        inverse = 1 / (spreads + (penalty * self._penalised + 1e-20))
-
-        def precondition(gradient: Array) -> Array:
-            step = (gradient - gradient[:, -1:] * means) * inverse
-            step[:, -1] -= xp.einsum("kr,kr->k", step, means)
-            # Softmax ignores what all classes share, so the optimum has none of it.
-            return step - step.mean(axis=0)
-
-        return precondition
-
-    def _search(
-        self, point: _Point, direction: Array, slope: float, penalty: float
-    ) -> _Point | None:
-        """Back off from a whole step, along a fitted parabola, until the objective falls enough."""
-        step, shift = 1.0, direction @ self._x.T
-        for _ in range(30):
-            trial = self._evaluate(point.weights + step * direction, point.logits + shift, penalty)
-            if trial.value < point.value * (1 + _ROUNDING) + 1e-4 * step * slope:
-                return trial
-            excess = trial.value - point.value - step * slope
-            shrink = max(0.1, -slope * step / (2 * excess)) if math.isfinite(excess) else 0.1
-            step, shift = step * shrink, shift * shrink
-            if -slope * step < _ROUNDING * point.value:
-                break
-        return None
-
-
-def _two_loops(gradient: Array, history: History, precondition: Preconditioner) -> Array:
-    """The L-BFGS direction, with `precondition` as the first guess of the inverse Hessian."""
-    direction, shares = -gradient, []
-    for change, turn, curvature in reversed(history):
-        shares.append(_dot(change, direction) / curvature)
-        direction -= shares[-1] * turn
-    direction = precondition(direction)
-    if history:
-        _, turn, curvature = history[-1]
-        if (assumed := _dot(turn, precondition(turn))) > 0:
-            direction *= curvature / assumed
-    for (change, turn, curvature), share in zip(history, reversed(shares), strict=True):
-        direction += (share - _dot(turn, direction) / curvature) * change
-    return direction
-
-
-def _dot(first: Array, second: Array) -> float:
-    return float(first.reshape(-1) @ second.reshape(-1))
+    def _centred(self, features: Floats) -> Iterator[tuple[slice, Array]]:
+        for part in blocks(len(features), _ROWS_AT_ONCE):
+            yield part, self.backend.put(np.asarray(features[part] - self._mean, np.float32))

@@ -9,32 +9,32 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-import torch.distributed as dist
-from safetensors.torch import load_file, save_file
-from torch import Tensor
+from timm.scheduler import CosineLRScheduler
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 
 from trunkhub import InputError, TrunkhubError, UnreadableImageError
+from trunkhub.cache import cache_path
 from trunkhub.console import log, progress
 from trunkhub.data import Augment, ViewBatch, Views
 from trunkhub.data.normalise import normalise
 from trunkhub.data.randomness import random_bits
-from trunkhub.files import cache_dir, staged
-from trunkhub.hardware import usable_cores
-from trunkhub.models.features import PooledFeatures
+from trunkhub.distributed import DistributedContext, init_distributed
+from trunkhub.files import atomic_write
+from trunkhub.hardware import check_process_count, usable_cores
 from trunkhub.options import Options
-from trunkhub_eval.arrays import Ints, blocks
-from trunkhub_eval.features import extractor_key
-from trunkhub_eval.probes.axes import Classifier
-from trunkhub_eval.trial import Model, Trial
-from trunkhub_export import Extractor, load_extractor
+from trunkhub_eval.evaluator import Evaluator, Model
+from trunkhub_eval.options import EvalOptions
+from trunkhub_export import Extractor, Head, load_extractor
+from trunkhub_export.arrays import Ints, blocks
+from trunkhub_export.extractors.cache import extractor_key
 from trunkhub_export.extractors.eager import EagerExtractor
 
-FORMAT = 1
+FORMAT = 2
 
 
-class Schedule(Options):
+class SgdOptions(Options):
     """The paper gives no decay; the rate follows a cosine to zero, as in Barlow Twins' probe."""
 
     epochs: int
@@ -45,27 +45,33 @@ class Schedule(Options):
     """Images in a step, over all processes."""
 
 
-def fit_by_sgd(trial: Trial, model: Model, schedule: Schedule, *, nproc: int) -> Classifier:
-    """Train the probe, going on from the last finished epoch of an interrupted call."""
-    _check_input(trial.extractor)
-    identity = f"{extractor_key(trial.extractor)} {trial.train.fingerprint} {schedule!r}"
+def fit_by_sgd(evaluator: Evaluator, model: Model, sgd: SgdOptions, *, nproc: int) -> Head:
+    """Train the probe, resuming from the last finished epoch of an interrupted call."""
+    _check_input(evaluator.extractor)
+    evaluator.watch(evaluator.dataset, evaluator.train)
+    identity = f"{extractor_key(evaluator.extractor)} {evaluator.train.fingerprint} {sgd}"
     name = hashlib.sha256(identity.encode()).hexdigest()[:32]
-    checkpoint = cache_dir() / "probes" / f"v{FORMAT}" / f"{name}.safetensors"
+    checkpoint = cache_path("probes", f"v{FORMAT}", f"{name}.pt")
+    device = "cpu" if evaluator.extractor.on_cpu else evaluator.options["device"]
     if nproc == 1:
-        _train(trial, schedule, checkpoint)
+        _train(evaluator, sgd, checkpoint, DistributedContext(torch.device(evaluator.device)))
+    elif isinstance(model, Extractor):
+        raise InputError("other processes cannot share a loaded extractor; name the model instead")
     else:
-        _launch(trial, model, schedule, checkpoint, nproc)
-    state = load_file(checkpoint)
-    if skipped := int(state["skipped"]):
-        trial.note(f"Unreadable training images left out: {skipped} of {len(trial.train)}.")
+        from trunkhub.launch import launch
+
+        check_process_count(device, nproc)
+        options = {**evaluator.options, "device": device, "out": None}
+        job = {"model": os.fspath(model), "data": evaluator.dataset.spec, "sgd": sgd.model_dump()}
+        launch(_work, nproc, **job, options=options, checkpoint=str(checkpoint))
+    state = torch.load(checkpoint, "cpu", weights_only=True)
+    if skipped := state["skipped"]:
+        evaluator.note(f"Unreadable training images left out: {skipped} of {len(evaluator.train)}.")
     checkpoint.unlink()
-    return Classifier(state["weights"][:, :-1].numpy(), state["weights"][:, -1].numpy())
+    return Head(**{name: tensor.numpy() for name, tensor in state["head"].items()})
 
 
 def _check_input(extractor: Extractor) -> None:
-    _, height, width = extractor.preprocessing.input_size
-    if height != width:
-        raise InputError(f"the SGD probe crops squares, not {height}x{width}; use solver lbfgs")
     if "preprocess" in extractor.variant:
         raise InputError(
             f"this export of {extractor.name} would crop the SGD probe's crops again; "
@@ -73,82 +79,69 @@ def _check_input(extractor: Extractor) -> None:
         )
 
 
-def _launch(trial: Trial, model: Model, schedule: Schedule, checkpoint: Path, nproc: int) -> None:
-    from trunkhub.launch import launch
-
-    if isinstance(model, Extractor):
-        raise InputError("other processes cannot share a loaded extractor; name the model instead")
-    if trial.device == "cuda" and nproc > (gpus := torch.cuda.device_count()):
-        raise InputError(f"nproc is {nproc}, but this machine has {gpus} GPUs; use {gpus} or fewer")
-    options = {
-        "model": os.fspath(model),
-        "data": trial.dataset.spec,
-        "split": trial.split,
-        "device": trial.device,
-        "batch_size": trial.batch_size,
-        "skip_unreadable": trial.skip_unreadable,
-    }
-    job = {"schedule": schedule.model_dump(), "checkpoint": str(checkpoint)}
-    launch(_work, nproc, options=options, **job)
+def _work(
+    model: str, data: str, sgd: dict[str, Any], options: EvalOptions, checkpoint: str
+) -> None:
+    with init_distributed(options["device"]) as dist:
+        extractor = load_extractor(
+            model,
+            device=options["device"],
+            gpu=dist.rank,
+            image_size=options.pop("image_size"),
+            crop_mode=options.pop("crop_mode"),
+        )
+        _train(Evaluator(extractor, data, **options), SgdOptions(**sgd), Path(checkpoint), dist)
 
 
-def _work(options: dict[str, Any], schedule: dict[str, Any], checkpoint: str) -> None:
-    gpu = int(os.environ["LOCAL_RANK"])
-    if on_gpu := options["device"] == "cuda":
-        torch.cuda.set_device(gpu)
-    extractor = load_extractor(options.pop("model"), device=options["device"], gpu=gpu)
-    trial = Trial(extractor, **options, out=None)
-    dist.init_process_group("nccl" if on_gpu else "gloo")
-    _train(trial, Schedule(**schedule), Path(checkpoint))
-    dist.destroy_process_group()
-
-
-def _train(trial: Trial, schedule: Schedule, checkpoint: Path) -> None:
-    images, device = trial.train, trial.device
-    rank, world = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    zeros = torch.zeros(len(images.classes), trial.extractor.num_features + 1)
-    state = {"weights": zeros, "velocity": zeros.clone(), "epochs": torch.tensor(0)}
+@torch.enable_grad()
+def _train(
+    evaluator: Evaluator, sgd: SgdOptions, checkpoint: Path, dist: DistributedContext
+) -> None:
+    images = evaluator.train
+    encode = _encoder(evaluator.extractor)
+    steps = math.ceil(len(images) / sgd.batch_size)
+    shape = evaluator.extractor.num_features, len(images.classes)
+    head = nn.utils.skip_init(nn.Linear, *shape, device=dist.device)
+    for parameter in head.parameters():
+        parameter.grad = nn.init.zeros_(parameter).detach().clone()  # a rank may get no image
+    optimizer = torch.optim.SGD(head.parameters(), sgd.lr, sgd.momentum)
+    scheduler = CosineLRScheduler(optimizer, sgd.epochs * steps, t_in_epochs=False)
+    state: dict[str, Any] = {"epochs": 0}
     if checkpoint.is_file():
-        state = load_file(checkpoint)
-        log.info("Going on from epoch %d of an earlier probe", state["epochs"])
-    weights, velocity = state["weights"].to(device), state["velocity"].to(device)
-    encode, steps = _encoder(trial.extractor), math.ceil(len(images) / schedule.batch_size)
-    for epoch in range(int(state["epochs"]), schedule.epochs):
-        totals = torch.zeros(2, device=device)  # the summed loss, and the images that it covers
-        label = f"Epoch {epoch + 1}/{schedule.epochs}"
-        with progress(label, steps, show=rank == 0) as advance:
-            for step, (pixels, labels) in enumerate(_epoch(trial, schedule, epoch, rank, world)):
-                sums = _summed_gradient(weights, encode, pixels.to(device), labels.to(device))
-                if world > 1:
-                    dist.all_reduce(sums)
-                totals += sums[-2:]
-                done = (epoch * steps + step) / (schedule.epochs * steps)
-                gradient = sums[:-2].view_as(weights) / sums[-1].clamp(min=1)
-                velocity.mul_(schedule.momentum).add_(gradient)
-                weights.sub_(velocity, alpha=schedule.lr * (1 + math.cos(math.pi * done)) / 2)
+        state = torch.load(checkpoint, dist.device, weights_only=True)
+        head.load_state_dict(state["head"])
+        optimizer.load_state_dict(state["optimizer"])
+        log.info("Resuming from epoch %d of an earlier probe", state["epochs"])
+    for epoch in range(state["epochs"], sgd.epochs):
+        totals = torch.zeros(2, device=dist.device)  # the summed loss, and the images it covers
+        label = f"Epoch {epoch + 1}/{sgd.epochs}"
+        with progress(label, steps, show=dist.rank == 0) as advance:
+            for step, (pixels, labels) in enumerate(_epoch(evaluator, sgd, epoch, dist)):
+                scheduler.step_update(epoch * steps + step)
+                optimizer.zero_grad(set_to_none=False)
+                sums = totals.new_tensor([0, len(labels)])
+                if len(labels):
+                    logits = head(encode(pixels.to(dist.device)))
+                    loss = cross_entropy(logits, labels.to(dist.device), reduction="sum")
+                    torch.autograd.backward(loss)
+                    sums[0] = loss.detach()
+                totals += dist.sum_(sums)
+                for parameter in head.parameters():
+                    dist.sum_(parameter.grad).div_(sums[1].clamp(min=1))
+                optimizer.step()
                 advance()
-        loss, seen = totals.tolist()
-        if not math.isfinite(loss):
+        total, seen = totals.tolist()
+        if not math.isfinite(total):
             raise TrunkhubError(f"the probe's loss is not finite in epoch {epoch + 1}; lower lr")
-        if rank == 0:
-            log.info("%s: loss %.4f", label, loss / max(1, seen))
-            counts = {"epochs": epoch + 1, "skipped": len(images) - round(seen)}
-            state = {"weights": weights.cpu(), "velocity": velocity.cpu()}
-            with staged(checkpoint) as draft:
-                save_file(state | {k: torch.tensor(v) for k, v in counts.items()}, draft)
-
-
-def _summed_gradient(
-    weights: Tensor, encode: Callable[[Tensor], Tensor], pixels: Tensor, labels: Tensor
-) -> Tensor:
-    """Return the gradient of the summed loss, that loss and the count, flat for one reduction."""
-    if not len(labels):
-        return weights.new_zeros(weights.numel() + 2)
-    leaf = weights.detach().requires_grad_()
-    with torch.enable_grad():
-        loss = cross_entropy(encode(pixels) @ leaf[:, :-1].T + leaf[:, -1], labels, reduction="sum")
-    (gradient,) = torch.autograd.grad(loss, leaf)
-    return torch.cat([gradient.flatten(), loss.detach()[None], loss.new_full((1,), len(labels))])
+        if dist.rank == 0:
+            log.info("%s: loss %.4f", label, total / max(1, seen))
+            state = {
+                "head": head.state_dict(),
+                "optimizer": optimizer.state_dict(),
+            }
+            state |= {"epochs": epoch + 1, "skipped": len(images) - round(seen)}
+            with atomic_write(checkpoint) as tmp, tmp.open("wb") as stream:
+                torch.save(state, stream)
 
 
 def _encoder(extractor: Extractor) -> Callable[[Tensor], Tensor]:
@@ -159,46 +152,50 @@ def _encoder(extractor: Extractor) -> Callable[[Tensor], Tensor]:
     def encode(pixels: Tensor) -> Tensor:
         batch = normalise(pixels, mean, std)
         if isinstance(extractor, EagerExtractor):
-            return PooledFeatures(extractor.module)(batch)
+            return extractor.embedder(batch)
         return torch.tensor(extractor.run(batch.contiguous().cpu().numpy()), device=pixels.device)
 
     return encode
 
 
-class _Shares(Dataset[tuple[Ints, ViewBatch | None]]):
-    """One process's share of each batch of an epoch."""
+class _Shards(Dataset[tuple[Ints, ViewBatch | None]]):
+    """One process's shard of each batch of an epoch."""
 
-    def __init__(self, views: Views, shares: list[Ints], epoch: int) -> None:
-        self._views, self._shares, self._epoch = views, shares, epoch
+    def __init__(self, views: Views, shards: list[Ints], epoch: int) -> None:
+        self._views, self._shards, self._epoch = views, shards, epoch
 
     def __len__(self) -> int:
-        return len(self._shares)
+        return len(self._shards)
 
     def __getitem__(self, step: int) -> tuple[Ints, ViewBatch | None]:
-        share = self._shares[step].astype(np.int64)
-        return share, self._views(share, self._epoch) if len(share) else None
+        shard = self._shards[step].astype(np.int64)
+        return shard, self._views(shard, self._epoch) if len(shard) else None
 
 
 def _epoch(
-    trial: Trial, schedule: Schedule, epoch: int, rank: int, world: int
+    evaluator: Evaluator, sgd: SgdOptions, epoch: int, dist: DistributedContext
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield pixels and labels. Order and crops depend on the seed alone, not on the processes."""
-    images = trial.train
-    size = trial.extractor.preprocessing.input_size[1]
-    order = np.argsort(random_bits("probe order", schedule.seed, epoch, np.arange(len(images))))
-    shares: list[Ints] = [order[b][rank::world] for b in blocks(len(order), schedule.batch_size)]
-    views = Views(images, size=size, augment=Augment(), count=1, seed=schedule.seed)
-    workers = min(16, usable_cores() // world) if trial.device == "cuda" else 0
-    loader = DataLoader(_Shares(views, shares, epoch), None, num_workers=workers, collate_fn=_as_is)
-    for share, batch in cast(Iterator[tuple[Ints, ViewBatch | None]], loader):
+    images = evaluator.train
+    like = evaluator.extractor.preprocessing
+    order = np.argsort(random_bits("probe order", sgd.seed, epoch, np.arange(len(images))))
+    shards: list[Ints] = [
+        order[b][dist.rank :: dist.world_size] for b in blocks(len(order), sgd.batch_size)
+    ]
+    views = Views(
+        images, size=like.input_size[1:], augment=Augment(), count=1, seed=sgd.seed, like=like
+    )
+    workers = 0 if dist.device.type == "cpu" else min(16, usable_cores() // dist.world_size)
+    loader = DataLoader(_Shards(views, shards, epoch), None, num_workers=workers, collate_fn=_as_is)
+    for shard, batch in cast(Iterator[tuple[Ints, ViewBatch | None]], loader):
         if batch is None:
             yield torch.empty(0), torch.empty(0)
             continue
-        if batch.unreadable and not trial.skip_unreadable:
+        if batch.unreadable and not evaluator.options["skip_unreadable"]:
             cause = next(iter(batch.unreadable.values()))
             raise UnreadableImageError(f"{cause}; remove it, or use --skip-unreadable")
-        own = batch.indices == share  # Views fills an unreadable image's place with another
-        yield torch.from_numpy(batch.pixels[0][own]), torch.from_numpy(images.labels[share[own]])
+        own = batch.indices == shard  # Views fills an unreadable image's place with another
+        yield torch.from_numpy(batch.pixels[0][own]), torch.from_numpy(images.labels[shard[own]])
 
 
 def _as_is(item: Any) -> Any:

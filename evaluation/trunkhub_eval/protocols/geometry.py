@@ -1,85 +1,80 @@
 """The shape of a model's feature space."""
 
 import math
+from typing import Unpack
 
 import numpy as np
 
 from trunkhub import ImageSet, Result
-from trunkhub.files import PathLike
-from trunkhub.hardware import Device
-from trunkhub_eval.features import Features
-from trunkhub_eval.findings import Findings
-from trunkhub_eval.heads import UNKNOWN, match_head
+from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics import geometry as measure
-from trunkhub_eval.splits import Split
-from trunkhub_eval.trial import Data, Model, Trial
+from trunkhub_eval.options import EvalOptions, refuse_predictions
+from trunkhub_eval.scores import Scores
+from trunkhub_export.extractors.cache import Features
+from trunkhub_export.extractors.classes import UNKNOWN, match_head
 
 
-def geometry(
-    model: Model,
-    data: Data,
-    *,
-    split: Split = "test",
-    device: Device = "auto",
-    batch_size: int = 64,
-    skip_unreadable: bool = False,
-    out: PathLike | None = None,
-) -> Result:
+def geometry(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result:
     """Measure neural collapse, the covariance's spectrum and the intrinsic dimension.
 
     NC2 is null unless the model's head knows the classes of `data`, NC3 and NC4 unless those are
     all that it knows, and `log_det` if the covariance is singular. `icda` needs domains.
+
+    Args:
+        model: Any MODEL, or an extractor.
+        data: Any labelled DATA.
+        **options: The split, device and other `EvalOptions`.
+
+    Returns:
+        The stored result. Its metrics include `nc1` to `nc4`, `pc_id`, `log_det` and `twonn`.
     """
-    trial = Trial(
-        model,
-        data,
-        split=split,
-        device=device,
-        batch_size=batch_size,
-        skip_unreadable=skip_unreadable,
-        out=out,
-    )
-    scored = trial.features(trial.scored)
+    refuse_predictions(options, "geometry")
+    evaluator = Evaluator(model, data, **options)
+    scored = evaluator.features(evaluator.scored)
     count, width = scored.values.shape
-    shares = measure.spectrum(scored.values)
-    rank = np.count_nonzero(shares)
+    fractions = measure.spectrum(scored.values)
+    rank = np.count_nonzero(fractions)
     if count <= width:
-        trial.note(
+        evaluator.note(
             f"{count} images cannot span {width} dimensions, so the spectral measures read low; "
             "compare them only between models on the same images."
         )
     if lone := np.count_nonzero(np.bincount(scored.labels) == 1):
-        trial.note(f"Classes of one image, whose spread NC1 cannot count: {lone}.")
-    findings = Findings(
+        evaluator.note(f"Classes of one image, whose spread NC1 cannot count: {lone}.")
+    scores = Scores(
         {
             "nc1": measure.nc1(scored.values, scored.labels),
-            **_head_collapse(trial, scored),
-            "pc_id": measure.pc_id_of_spectrum(shares),
-            "spectral_entropy": measure.spectral_entropy(shares),
-            "log_det": measure.pseudo_log_det(shares) if rank == width else math.nan,
-            "pseudo_log_det": measure.pseudo_log_det(shares),
+            **_head_collapse(evaluator, scored),
+            "pc_id": measure.pc_id_of_spectrum(fractions),
+            "spectral_entropy": measure.spectral_entropy(fractions),
+            "log_det": measure.pseudo_log_det(fractions) if rank == width else math.nan,
+            "pseudo_log_det": measure.pseudo_log_det(fractions),
             "rank": float(rank),
             "twonn": measure.twonn(scored.values),
         },
-        {"dimensions": width, "spectrum": [float(f"{share:.4g}") for share in shares[:rank]]},
+        {
+            "dimensions": width,
+            "spectrum": [float(f"{fraction:.4g}") for fraction in fractions[:rank]],
+        },
     )
-    used: dict[str, ImageSet] = {split: scored.images}
-    if trial.dataset.domains:
-        source = _source_images(trial, scored)
+    used: dict[str, ImageSet] = {evaluator.split: scored.images}
+    if evaluator.dataset.domains:
+        source = _source_images(evaluator, scored)
         alignments = _alignments(source, scored)
-        findings.metrics["icda"] = float(np.mean([*alignments.values()] or math.nan))
-        findings.details["icda"] = alignments
+        scores.metrics["icda"] = float(np.mean([*alignments.values()] or math.nan))
+        scores.details["icda"] = alignments
         used |= {} if source is scored else {"train": source.images}
-    return trial.finish("geometry", {}, findings, **used)
+    return evaluator.finish("geometry", {}, scores, **used)
 
 
-def _head_collapse(trial: Trial, scored: Features) -> dict[str, float]:
-    if head := trial.extractor.head:
+def _head_collapse(evaluator: Evaluator, scored: Features) -> dict[str, float]:
+    head = evaluator.extractor.head
+    if head and head.scoring != "cosine":  # class means are no classifier layer
         classes, means = measure.class_means(scored.values, scored.labels)
-        outputs = match_head(head, trial.dataset.classes).outputs[classes]
+        outputs = match_head(head, evaluator.dataset.classes).outputs[classes]
         if (outputs != UNKNOWN).all():
             if len(set(outputs)) < len(head.weight):
-                trial.note("NC3 and NC4 need images of all the head's classes.")
+                evaluator.note("NC3 and NC4 need images of all the head's classes.")
                 return {"nc2": measure.nc2(head.weight), "nc3": math.nan, "nc4": math.nan}
             weight, bias = head.weight[outputs], head.bias[outputs]
             return {
@@ -90,13 +85,13 @@ def _head_collapse(trial: Trial, scored: Features) -> dict[str, float]:
     return dict.fromkeys(("nc2", "nc3", "nc4"), math.nan)
 
 
-def _source_images(trial: Trial, scored: Features) -> Features:
+def _source_images(evaluator: Evaluator, scored: Features) -> Features:
     """A test split of one held-out domain is compared with the training domains."""
     domains = np.unique(scored.images.domain_labels)
-    if len(domains) == 1 and trial.split == "test" and "train" in trial.dataset.splits:
-        train = trial.train
+    if len(domains) == 1 and evaluator.split == "test" and "train" in evaluator.dataset.splits:
+        train = evaluator.train
         if (others := train.domain_labels != domains[0]).any():
-            return trial.features(train.subset(others))
+            return evaluator.features(train.subset(others))
     return scored
 
 

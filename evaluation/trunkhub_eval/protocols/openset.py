@@ -1,20 +1,24 @@
 """Open-set recognition: classifying the classes that a model knows, and rejecting the others."""
 
+from typing import Unpack
+
 import numpy as np
 
-from trunkhub import InputError, Result
-from trunkhub.files import PathLike
+from trunkhub import ImageSet, InputError, Result, open_data
+from trunkhub.data.spec import Choice
 from trunkhub.formats.model_folder import Scoring
 from trunkhub.formats.results import Outcomes
-from trunkhub.hardware import Device
-from trunkhub_eval.arrays import Floats, Ints
-from trunkhub_eval.features import Features
-from trunkhub_eval.findings import Findings
-from trunkhub_eval.heads import UNKNOWN, MatchedHead, require_head
+from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import proportion
-from trunkhub_eval.metrics.rejection import auroc, known_score, oscr, threshold_at
-from trunkhub_eval.splits import Split
-from trunkhub_eval.trial import Data, Model, Trial, check_choice
+from trunkhub_eval.metrics.rejection import auroc, oscr
+from trunkhub_eval.options import EvalOptions, check_choice
+from trunkhub_eval.scores import Answers, Scores
+from trunkhub_export.arrays import Floats, Ints, blocks
+from trunkhub_export.extractors.cache import Features
+from trunkhub_export.extractors.classes import UNKNOWN, MatchedHead, match_head
+from trunkhub_export.head import Head, nearest_mean_head, threshold_at
+
+_TPR = 0.95
 
 
 def openset(
@@ -22,89 +26,126 @@ def openset(
     data: Data,
     *,
     scoring: Scoring | None = None,
-    tpr: float = 0.95,
-    split: Split = "test",
-    device: Device = "auto",
-    batch_size: int = 64,
-    skip_unreadable: bool = False,
-    out: PathLike | None = None,
+    tpr: float | None = None,
+    known: Choice | None = None,
+    **options: Unpack[EvalOptions],
 ) -> Result:
-    """Measure how well a score tells the head's classes from the other classes of `data`.
+    """Measure how well a score tells the known classes from the other classes of `data`.
 
-    `scoring` defaults to the model's own rule. Accept an image whose score is at least
-    `metrics["threshold"]`, which is set to accept the share `tpr` of known validation images.
+    The known classes are the head's. Without a head, or with `known`, an image's score is its
+    cosine with the nearest mean of a known class's training images.
+
+    Args:
+        model: Any MODEL, or an extractor.
+        data: Any labelled DATA.
+        scoring: How to score an image as known; by default the model's own rule.
+        tpr: The fraction of known validation images that the threshold is set to accept. By
+            default the model's own threshold is used, and else 0.95.
+        known: The known classes, such as `cat,dog` or `0::2`. For a model without a head they
+            default to those with training images or, if all have some, to every other class.
+        **options: The split, device and other `EvalOptions`.
+
+    Returns:
+        The stored result. Its metrics include `auroc`, `oscr` and `threshold`, the least score
+        of a known image.
     """
     if scoring is not None:
         check_choice("scoring", scoring, Scoring)
-    if not 0 < tpr <= 1:
-        raise InputError(f"tpr is a share above 0 and up to 1, such as 0.95, not {tpr}")
-    trial = Trial(
-        model,
-        data,
-        split=split,
-        device=device,
-        batch_size=batch_size,
-        skip_unreadable=skip_unreadable,
-        out=out,
-    )
-    matched = require_head(trial.extractor, trial.dataset.classes, "openset")
-    rule = scoring or matched.head.scoring
-    _check_both_kinds(trial, matched.outputs[trial.scored.labels])
-    scored = trial.features(trial.scored)
-    _check_both_kinds(trial, targets := matched.outputs[scored.labels])
-    scores, predicted = _apply(matched, rule, scored)
+    if tpr is not None and not 0 < tpr <= 1:
+        raise InputError(f"tpr is a fraction above 0 and up to 1, such as 0.95, not {tpr}")
+    evaluator = Evaluator(model, data, **options)
+    head, used = evaluator.extractor.head, {}
+    if head is None or known is not None:
+        if scoring not in (None, "cosine"):
+            raise InputError(f"class means are scored by cosine, not {scoring}; drop --scoring")
+        examples = evaluator.features(_examples(evaluator, known))
+        head = nearest_mean_head(examples.values, examples.labels, evaluator.dataset.classes)
+        used["train"] = examples.images
+    matched = match_head(head, evaluator.dataset.classes)
+    rule = scoring or head.scoring
+    _check_both_kinds(evaluator, matched.outputs[evaluator.scored.labels])
+    scored = evaluator.features(evaluator.scored)
+    _check_both_kinds(evaluator, targets := matched.outputs[scored.labels])
+    confidence, predicted = _apply(head, rule, scored)
     is_known = targets != UNKNOWN
-    known, unknown, correct = scores[is_known], scores[~is_known], (predicted == targets)[is_known]
-    val = _known_validation_images(trial, matched)
-    threshold = threshold_at(_apply(matched, rule, val)[0] if val else known, tpr)
-    findings = Findings(
+    inside, outside = confidence[is_known], confidence[~is_known]
+    correct = (predicted == targets)[is_known]
+    # Which classes are known is part of the question, though the model may decide it.
+    settings: dict[str, object] = {
+        "scoring": rule,
+        "known_classes": len(np.unique(targets[is_known])),
+    }
+    details = {"known_images": len(inside), "unknown_images": len(outside)}
+    if tpr is None and head.threshold is not None and rule == head.scoring:
+        threshold = head.threshold
+    else:
+        val = _known_validation_images(evaluator, matched)
+        threshold = threshold_at(_apply(head, rule, val)[0] if val else inside, tpr or _TPR)
+        settings["tpr"] = tpr or _TPR
+        details["threshold_images"] = len(val or inside)
+    scores = Scores(
         {
-            "auroc": auroc(known, unknown),
-            "oscr": oscr(known, correct, unknown),
-            "fpr_at_95_tpr": proportion(unknown >= threshold_at(known, 0.95)),
+            "auroc": auroc(inside, outside),
+            "oscr": oscr(inside, correct, outside),
+            "fpr_at_95_tpr": proportion(outside >= threshold_at(inside, 0.95)),
             "top1": proportion(correct),
             "threshold": threshold,
-            "tpr_at_threshold": proportion(known >= threshold),
-            "fpr_at_threshold": proportion(unknown >= threshold),
+            "tpr_at_threshold": proportion(inside >= threshold),
+            "fpr_at_threshold": proportion(outside >= threshold),
         },
-        {
-            "known_images": len(known),
-            "unknown_images": len(unknown),
-            "threshold_images": len(val or known),
-        },
+        details,
         Outcomes.pack(correct, metric="top1", cases=scored.images.subset(is_known).fingerprint),
+        Answers(scored.images, matched.names, predicted, confidence),
     )
-    # Which classes are known is part of the question, though the model decides it.
-    settings = {"scoring": rule, "tpr": tpr, "known_classes": len(np.unique(targets[is_known]))}
-    return trial.finish("openset", settings, findings, **{split: scored.images})
+    return evaluator.finish("openset", settings, scores, **used, **{evaluator.split: scored.images})
 
 
-def _check_both_kinds(trial: Trial, targets: Ints) -> None:
+def _examples(evaluator: Evaluator, known: Choice | None) -> ImageSet:
+    """Return the training images of the known classes, less those that set the threshold."""
+    train = evaluator.train
+    if known is None and np.isin(evaluator.scored.labels, train.labels).all():
+        evaluator.note("Every other class counts as known; choose them with --known.")
+        known = "0::2"
+    if parts := _validation(evaluator):
+        train = parts[0]
+    if known is not None:
+        train = train.subset(
+            train.labels_in(open_data(evaluator.dataset, classes=known).classes) >= 0
+        )
+    if not len(train):
+        raise InputError(f"the known classes of {evaluator.dataset.name} have no training images")
+    return train
+
+
+def _check_both_kinds(evaluator: Evaluator, targets: Ints) -> None:
     if not 0 < np.count_nonzero(targets == UNKNOWN) < len(targets):
         raise InputError(
-            f"{trial.extractor.name} knows {'none' if targets[0] == UNKNOWN else 'all'} of the "
-            f"classes of {trial.dataset.name}; openset needs some that it was trained on, "
-            "under the same names, and some others"
+            f"{evaluator.extractor.name} knows {'none' if targets[0] == UNKNOWN else 'all'} of the "
+            f"classes of {evaluator.dataset.name}; openset needs some that it was trained on, "
+            "under the same names, and some others, or a choice of them with --known"
         )
 
 
-def _apply(matched: MatchedHead, rule: Scoring, features: Features) -> tuple[Floats, Ints]:
+def _apply(head: Head, rule: Scoring, features: Features) -> tuple[Floats, Ints]:
     """Return each image's score and predicted output."""
-    parts = [
-        (known_score(rule, logits, features.values[part]), logits.argmax(axis=1))
-        for part, logits in matched.logits(features.values)
-    ]
-    return np.concatenate([s for s, _ in parts]), np.concatenate([p for _, p in parts])
+    parts = [features.values[part] for part in blocks(len(features), 4096)]
+    return (
+        np.concatenate([head.scores(part, rule).max(axis=1) for part in parts]),
+        np.concatenate([head(part).argmax(axis=1) for part in parts]),
+    )
 
 
-def _known_validation_images(trial: Trial, matched: MatchedHead) -> Features | None:
-    if trial.split == "test":
-        try:
-            val = trial.validation[1]
-        except InputError:
-            pass  # too few training images, or none; the note below says what follows
-        else:
-            if (known := matched.outputs[val.labels] != UNKNOWN).any():
-                return trial.features(val.subset(known))
-    trial.note("The threshold was set on the scored images, so the rates at it are optimistic.")
+def _validation(evaluator: Evaluator) -> tuple[ImageSet, ImageSet] | None:
+    try:
+        return evaluator.validation if evaluator.split == "test" else None
+    except InputError:  # too few training images, or none
+        return None
+
+
+def _known_validation_images(evaluator: Evaluator, matched: MatchedHead) -> Features | None:
+    if (parts := _validation(evaluator)) and (
+        known := matched.outputs[parts[1].labels] != UNKNOWN
+    ).any():
+        return evaluator.features(parts[1].subset(known))
+    evaluator.note("The threshold was set on the scored images, so the rates at it are optimistic.")
     return None

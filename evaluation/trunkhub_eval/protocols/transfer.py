@@ -5,18 +5,31 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from trunkhub import Dataset, InputError, Result, TrunkhubError
 from trunkhub.console import log
 from trunkhub.files import PathLike, output_file
-from trunkhub.formats.results import DataRecord, discard_result, store_result, stored_results
-from trunkhub.hardware import Device
-from trunkhub_eval.metrics.intervals import Estimate, mean_of_estimates
-from trunkhub_eval.probes.sweep import PAPER_PENALTIES
+from trunkhub.formats.results import (
+    DataRecord,
+    discard_result,
+    result_guard,
+    store_result,
+    stored_results,
+)
+from trunkhub.keywords import with_defaults
+from trunkhub_eval import locations
+from trunkhub_eval.evaluator import VERSIONS, Data, Evaluator, Model
+from trunkhub_eval.metrics.intervals import MeanInterval, mean_of_estimates
+from trunkhub_eval.options import (
+    EvalOptions,
+    HeldOutSplit,
+    check_at_least,
+    check_choice,
+    refuse_predictions,
+)
+from trunkhub_eval.probes.logistic import PAPER_PENALTIES
 from trunkhub_eval.protocols.probing import name_parts, probe
-from trunkhub_eval.splits import HeldOutSplit
-from trunkhub_eval.trial import VERSIONS, Data, Model, Trial, check_at_least, check_choice
 from trunkhub_export import Extractor, load_extractor
 
 SUITE = {
@@ -42,41 +55,54 @@ def transfer(
     *,
     suite: bool = False,
     full_crop: bool = False,
-    split: HeldOutSplit = "test",
-    device: Device = "auto",
-    batch_size: int = 64,
-    skip_unreadable: bool = False,
-    out: PathLike | None = None,
+    **options: Unpack[EvalOptions],
 ) -> Result:
     """Fit logistic regressions at 45 penalties, choose on validation images, refit and score.
 
-    With `suite`, do so on the paper's ten sets: those of that name in the folder `data`, or without
-    `data` the known data sets. Finished sets are not repeated. The average is null while any set
-    is missing. `full_crop` keeps an image's whole shorter side, as published transfer figures do,
-    instead of the model's own crop.
+    Args:
+        model: Any MODEL, or an extractor.
+        data: Any labelled DATA. With `suite`, a folder that holds the sets by name, or None for
+            the known data sets.
+        suite: Run the paper's ten sets. Finished ones are not repeated, and the average is null
+            while any is missing.
+        full_crop: Keep an image's whole shorter side, as published transfer results do.
+        **options: The split, device and other `EvalOptions`.
+
+    Returns:
+        The stored result. Its metrics include `top1` and `mean_per_class`.
     """
-    check_choice("split", split, HeldOutSplit)
-    check_at_least(1, batch_size=batch_size)
-    begin = partial(
-        Trial, split=split, device=device, batch_size=batch_size, skip_unreadable=skip_unreadable
-    )
+    options = with_defaults(EvalOptions, options)
+    check_choice("split", split := options["split"] or "test", HeldOutSplit)
+    check_at_least(1, batch_size=options["batch_size"])
     settings = {"split": split, "full_crop": full_crop}
     if not suite:
         if data is None:
             raise InputError("transfer needs --data DATA, or --suite for the paper's ten sets")
-        trial = begin(model, data, out=out)
-        trial.extractor = _cropping(trial.extractor, full_crop)
-        return _measure(trial, settings)
+        evaluator = Evaluator(model, data, **options)
+        evaluator.extractor = _cropping(evaluator.extractor, full_crop)
+        return _measure(evaluator, settings)
+    refuse_predictions(options, "the suite")
     if isinstance(data, Dataset) or (data is not None and not Path(data).expanduser().is_dir()):
         name = data.name if isinstance(data, Dataset) else os.fspath(data)
         raise InputError(f"the suite's data is a folder that holds {', '.join(SUITE)}, not {name}")
-    target = None if out is None else output_file(out, ".json")
-    extractor = _cropping(load_extractor(model, device=device), full_crop)
-    results, missing = _run_suite(partial(begin, extractor, out=None), data, settings)
+    out = options.pop("out")
+    target = None if out is None else output_file(out, ".json", guard=result_guard)
+    extractor = load_extractor(
+        model,
+        device=options["device"],
+        image_size=options.pop("image_size"),
+        crop_mode=options.pop("crop_mode"),
+    )
+    extractor = _cropping(extractor, full_crop)
+    results, missing = _run_suite(partial(Evaluator, extractor, **options), data, settings)
     result = _summarise(extractor, settings, results, missing)
     store_result(result, extractor.folder, target)
     if target is None:
         _discard_partial_runs(result, extractor.folder)
+        source = f"{data and Path(data).expanduser().absolute()} without {missing}"
+        location = locations.DataLocation(data=source, extractor_key="")
+        locations.supersede_earlier(result, location, extractor.folder)
+        locations.remember(result, location)
     return result
 
 
@@ -87,20 +113,23 @@ def _cropping(extractor: Extractor, full_crop: bool) -> Extractor:
     return extractor.with_preprocessing(extractor.preprocessing.model_copy(update=whole))
 
 
-def _measure(trial: Trial, settings: dict[str, Any]) -> Result:
-    findings, used = probe(trial, lambda _: PAPER_PENALTIES)
-    return trial.finish("transfer", settings, findings, **used)
+def _measure(evaluator: Evaluator, settings: dict[str, Any]) -> Result:
+    scores, used = probe(evaluator, lambda _: PAPER_PENALTIES)
+    return evaluator.finish("transfer", settings, scores, **used)
 
 
 def _run_suite(
-    begin: Callable[[Data], Trial], root: PathLike | None, settings: dict[str, Any]
+    begin: Callable[[Data], Evaluator], root: PathLike | None, settings: dict[str, Any]
 ) -> tuple[dict[str, Result], list[str]]:
-    results, missing = {}, []
+    results = {}
+    missing = []
     for name in SUITE:
         try:
-            trial = begin(name if root is None else Path(root).expanduser() / name)
-            used = name_parts(trial, *trial.tuning_split(), trial.scored)
-            results[name] = trial.earlier("transfer", settings, **used) or _measure(trial, settings)
+            evaluator = begin(name if root is None else Path(root).expanduser() / name)
+            used = name_parts(evaluator, *evaluator.tuning_split(), evaluator.scored)
+            results[name] = evaluator.cached_result("transfer", settings, **used) or _measure(
+                evaluator, settings
+            )
         except TrunkhubError as error:
             log.warning("%s is missing: %s", name, error)
             missing.append(name)
@@ -115,7 +144,7 @@ def _summarise(
     extractor: Extractor, settings: dict[str, Any], results: dict[str, Result], missing: list[str]
 ) -> Result:
     split = settings["split"]
-    estimates: dict[str, Estimate | None] = {}
+    estimates: dict[str, MeanInterval | None] = {}
     for average in ("top1", "mean_per_class", "customary"):
         parts = [_estimate(result, _metric(average, name)) for name, result in results.items()]
         estimates[average] = None if missing else mean_of_estimates(parts)
@@ -129,12 +158,15 @@ def _summarise(
         odd := [n for n, result in results.items() if _sizes(result) != SUITE[n]]
     ):
         notes.append(f"Not of the standard size, so not comparable with papers: {', '.join(odd)}.")
+    if leaked := sum(result.details.get("trained_on", 0) for result in results.values()):
+        notes.append(f"The model trained on {leaked} of the {split} images.")
     records = [result.data for result in results.values()]
     return Result(
         protocol="transfer-suite",
         protocol_version=VERSIONS["transfer-suite"],
         model=extractor.name,
         weights_hash=extractor.weights_hash,
+        config_hash=extractor.config_hash,
         runtime=extractor.runtime,
         variant=extractor.variant,
         data=DataRecord(
@@ -154,7 +186,7 @@ def _summarise(
 
 
 def _discard_partial_runs(suite: Result, folder: Path | None) -> None:
-    for earlier in stored_results(folder, suite.weights_hash):
+    for earlier in stored_results(folder, suite.weights_hash, suite.config_hash):
         if earlier.protocol == suite.protocol and {*earlier.details["parts"]} < {
             *suite.details["parts"]
         }:
@@ -168,8 +200,8 @@ def _metric(average: str, name: str) -> str:
     return "mean_per_class" if name in _SCORED_PER_CLASS else "top1"
 
 
-def _estimate(result: Result, metric: str) -> Estimate:
-    return Estimate(result.metrics[metric] or 0.0, *result.intervals[metric])
+def _estimate(result: Result, metric: str) -> MeanInterval:
+    return MeanInterval(result.metrics[metric] or 0.0, *result.intervals[metric])
 
 
 def _sizes(result: Result) -> tuple[int, int]:

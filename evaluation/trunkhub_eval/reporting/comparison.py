@@ -8,14 +8,47 @@ import numpy as np
 
 from trunkhub import Result
 from trunkhub.formats.results import describe_result
-from trunkhub_eval.metrics.intervals import Estimate, paired_difference
-from trunkhub_eval.reporting.entries import Entry
-from trunkhub_eval.tables import format_value
-from trunkhub_eval.trial import VERSIONS
+from trunkhub.formats.tables import format_value
+from trunkhub_eval.evaluator import VERSIONS
+from trunkhub_eval.metrics.intervals import MeanInterval, paired_difference
+from trunkhub_eval.reporting.entries import ModelColumn
+
+_PLAIN_NAMES = {
+    "top1": "Top-1 accuracy",
+    "top1_restricted": "Top-1 among this data's classes",
+    "top5": "Top-5 accuracy",
+    "mean_per_class": "Mean accuracy of a class",
+    "accuracy": "Accuracy",
+    "ece": "Calibration error",
+    "map": "Mean average precision (mAP)",
+    "auroc": "Known against unknown (AUROC)",
+    "oscr": "Known and rightly named (OSCR)",
+    "fpr_at_95_tpr": "Unknown accepted when 95% of known are",
+    "threshold": "Threshold for known",
+    "tpr_at_threshold": "Known accepted at the threshold",
+    "fpr_at_threshold": "Unknown accepted at the threshold",
+    "nc1": "Spread within classes (NC1)",
+    "nc2": "Classifier's distance from a simplex (NC2)",
+    "nc3": "Classifier's distance from class means (NC3)",
+    "nc4": "Bias beyond centring the features (NC4)",
+    "pc_id": "Fraction of dimensions in use (PC-ID)",
+    "spectral_entropy": "Spectral entropy",
+    "log_det": "Log determinant of the covariance",
+    "twonn": "Intrinsic dimension (TwoNN)",
+    "icda": "Alignment of a class's domains (ICDA)",
+    "rank": "Rank of the features",
+}
+
+
+def plain_name(metric: str) -> str:
+    if metric.startswith("recall_at_"):
+        return metric.replace("_", " ").capitalize()
+    data, slash, metric = metric.rpartition("/")
+    return data + ": " * bool(slash) + _PLAIN_NAMES.get(metric, metric)
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     value: str
     interval: tuple[float, float] | None
 
@@ -42,7 +75,7 @@ class Group:
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for result in self.present for note in result.data.notes))
 
-    def rows(self) -> dict[str, list[Cell | None]]:
+    def rows(self) -> dict[str, list[TableCell | None]]:
         metrics = dict.fromkeys(name for result in self.present for name in result.metrics)
         return {
             metric: [_cell(result, metric) for result in self.results]
@@ -52,9 +85,10 @@ class Group:
             or any(result.metrics.get(metric) is not None for result in self.present)
         }
 
-    def differences(self) -> list[Estimate | None]:
+    def differences(self) -> list[MeanInterval | None]:
         """Each result's lead over the first, on the same images or episodes."""
-        base, leads = self.first.outcomes, list[Estimate | None]()
+        base = self.first.outcomes
+        leads = list[MeanInterval | None]()
         for result in self.results:
             own = result.outcomes if result and result is not self.first else None
             if base and own and (own.cases, own.count) == (base.cases, base.count):
@@ -73,11 +107,11 @@ class Group:
         }
 
 
-def compare(entries: list[Entry]) -> list[Group]:
+def compare(entries: list[ModelColumn]) -> list[Group]:
     groups: dict[str, Group] = {}
     for column, entry in enumerate(entries):
         for result in entry.results:
-            group = groups.setdefault(_question(result), Group([None] * len(entries)))
+            group = groups.setdefault(_pairing_key(result), Group([None] * len(entries)))
             group.results[column] = result
     order = {protocol: place for place, protocol in enumerate(VERSIONS)}
     return sorted(
@@ -91,10 +125,10 @@ class Generalisation:
 
     in_domain: Group
     out_of_domain: list[str]
-    points: list[tuple[Entry, float, float]]
+    points: list[tuple[ModelColumn, float, float]]
 
 
-def generalisation(entries: list[Entry], groups: list[Group]) -> Generalisation | None:
+def generalisation(entries: list[ModelColumn], groups: list[Group]) -> Generalisation | None:
     """As in SupDCL's figure 1: the probe (or else the head) against the mean of the transfers."""
     inside = [
         group
@@ -132,12 +166,12 @@ def _top1(group: Group, column: int) -> float:
     return np.nan if value is None else value
 
 
-def _question(result: Result) -> str:
+def _pairing_key(result: Result) -> str:
     asked = [result.protocol, result.protocol_version, result.data.fingerprint, result.settings]
     return json.dumps(asked, sort_keys=True)
 
 
-def _cell(result: Result | None, metric: str) -> Cell | None:
+def _cell(result: Result | None, metric: str) -> TableCell | None:
     if result is None or metric not in result.metrics:
         return None
-    return Cell(format_value(metric, result.metrics[metric]), result.intervals.get(metric))
+    return TableCell(format_value(metric, result.metrics[metric]), result.intervals.get(metric))

@@ -11,12 +11,12 @@ from typing import Any
 from trunkhub import InputError, Result, read_result
 from trunkhub.files import PathLike
 from trunkhub.formats.metrics import read_metrics
-from trunkhub.formats.model_folder import CONFIG, METRICS
+from trunkhub.formats.model_folder import CONFIG, METRICS, CandidateRecord
 from trunkhub.formats.results import stored_results
 from trunkhub.hardware import Device
+from trunkhub_eval.evaluator import Data
 from trunkhub_eval.protocols.geometry import geometry
 from trunkhub_eval.protocols.linear import linear
-from trunkhub_eval.trial import Data
 from trunkhub_export import Extractor, load_extractor
 
 Source = PathLike | Result | Extractor
@@ -29,7 +29,7 @@ COLOURS = (
 
 
 @dataclass
-class Entry:
+class ModelColumn:
     """A column of the report: one set of weights in one runtime."""
 
     number: int
@@ -37,6 +37,8 @@ class Entry:
     name: str
     results: list[Result] = field(default_factory=list)
     curves: list[dict[str, Any]] = field(default_factory=list)
+    candidates: tuple[CandidateRecord, ...] = ()
+    """What `fit` chose the model from."""
 
     @property
     def runtime(self) -> str:
@@ -48,29 +50,36 @@ class Entry:
         )
 
 
-def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list[Entry]:
+def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list[ModelColumn]:
     results: dict[str, Result] = {}
     curves: dict[str, list[dict[str, Any]]] = {}
+    candidates: dict[str, tuple[CandidateRecord, ...]] = {}
     for source in sources:
         if (found := _read(source)) is None:
             assert not isinstance(source, Result)
             model = load_extractor(source, device=device)
             found = _results_of(model, data)
+            # A result of release 0.1 has no hash of the config, and joins its model's column.
+            found = [one.model_copy(update={"config_hash": model.config_hash}) for one in found]
             if model.folder and (model.folder / METRICS).is_file():
                 curves[model.weights_hash] = read_metrics(model.folder / METRICS)
+            if model.provenance and model.provenance.adapter:
+                candidates[model.weights_hash] = model.provenance.adapter.candidates
         results |= {result.key: result for result in found}
-    entries: dict[tuple[str, str, str], Entry] = {}
+    entries: dict[tuple[str, str | None, str, str], ModelColumn] = {}
     colours = cycle(COLOURS)
     for result in results.values():
-        identity = (result.weights_hash, result.runtime, result.variant)
+        identity = (result.weights_hash, result.config_hash, result.runtime, result.variant)
         if identity not in entries:
-            entries[identity] = Entry(len(entries) + 1, next(colours), result.model)
+            entries[identity] = ModelColumn(len(entries) + 1, next(colours), result.model)
             entries[identity].curves = curves.pop(result.weights_hash, [])
+            entries[identity].candidates = candidates.pop(result.weights_hash, ())
         entries[identity].results.append(result)
     namesakes = Counter((entry.name, entry.runtime) for entry in entries.values())
-    for (weights_hash, _, _), entry in entries.items():
+    twins = Counter((weights, *runtime) for weights, _, *runtime in entries)
+    for (weights, config, *runtime), entry in entries.items():
         if namesakes[entry.name, entry.runtime] > 1:
-            entry.name += f" {weights_hash[:6]}"
+            entry.name += f" {(config if config and twins[weights, *runtime] > 1 else weights)[:6]}"
     return list(entries.values())
 
 
@@ -93,7 +102,7 @@ def _results_of(model: Extractor, data: Data | None) -> list[Result]:
     fresh = [] if data is None else [linear(model, data), geometry(model, data)]
     stored = [
         result
-        for result in stored_results(model.folder, model.weights_hash)
+        for result in stored_results(model.folder, model.weights_hash, model.config_hash)
         if result.protocol != "parity"
         and (
             model.runtime == "eager"

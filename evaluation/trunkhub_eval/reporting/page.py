@@ -7,13 +7,13 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trunkhub import InputError, Result, __version__, open_data
-from trunkhub.files import PathLike, output_file, write_text
+from trunkhub.files import PathLike, output_file, page_guard, write_text
 from trunkhub.hardware import Device
+from trunkhub_eval.evaluator import Data
 from trunkhub_eval.reporting import plots
-from trunkhub_eval.reporting.comparison import compare, generalisation
+from trunkhub_eval.reporting.comparison import compare, generalisation, plain_name
 from trunkhub_eval.reporting.entries import Source, gather
-from trunkhub_eval.reporting.exhibits import exhibits
-from trunkhub_eval.trial import Data
+from trunkhub_eval.reporting.gallery import galleries
 from trunkhub_export import Extractor
 
 
@@ -25,13 +25,20 @@ def report(
     images: bool = True,
     device: Device = "auto",
 ) -> Path:
-    """Write a page that compares models, and return its path.
+    """Write one self-contained HTML page that compares models.
 
-    A source is a result, a result file, a folder of them, or a model, which stands for its stored
-    results. With `data`, each model is first measured on it by `linear` and `geometry`. Without
-    `images` the page shows no image and no file name of the data.
+    Args:
+        sources: Results, result files, folders of them, or models, which stand for their stored
+            results. The first model is the baseline.
+        out: An `.html` file.
+        data: If given, each model is first measured on it by `linear` and `geometry`.
+        images: Show images and file names of the data.
+        device: Where to compute; `auto` prefers a GPU.
+
+    Returns:
+        The page's path.
     """
-    target = output_file(out, ".html", ".htm")
+    target = output_file(out, ".html", ".htm", guard=page_guard)
     if isinstance(sources, str | os.PathLike | Result | Extractor):
         sources = [sources]
     if not sources:
@@ -52,13 +59,16 @@ def report(
     )
     page = templates.get_template("page.html").render(
         version=__version__,
+        plain_name=plain_name,
         entries=entries,
         groups=groups,
         spread=spread,
         spread_plot=spread and plots.plot_generalisation(spread),
         spectra=[(group, plot) for group, plot in spectra if plot],
         curves=plots.plot_curves(entries),
-        exhibits=exhibits(entries, groups, prefer=dataset.name if dataset else None, images=images),
+        galleries=galleries(
+            entries, groups, prefer=dataset.name if dataset else None, images=images
+        ),
     )
-    write_text(target, page)
+    write_text(target, page, page_guard)
     return target

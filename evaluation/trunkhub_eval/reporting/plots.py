@@ -1,10 +1,9 @@
 """The report's plots, as data URIs.
 
-No name from a user is drawn: matplotlib would read `$` as mathematics and lacks most scripts.
+No name from a user is sampled: matplotlib would read `$` as mathematics and lacks most scripts.
 Legends are part of the page instead.
 """
 
-import base64
 import io
 from collections.abc import Iterable
 
@@ -13,9 +12,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from trunkhub_eval.arrays import Floats
+from trunkhub.data.thumbnails import data_uri
 from trunkhub_eval.reporting.comparison import Generalisation, Group
-from trunkhub_eval.reporting.entries import Entry
+from trunkhub_eval.reporting.entries import ModelColumn
+from trunkhub_export.arrays import Floats
 
 _CURVES = {
     "loss": "training loss",
@@ -32,10 +32,6 @@ _CURVE_POINTS = 500
 _GREY = "#59636e"
 
 
-def data_uri(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
 def plot_generalisation(found: Generalisation) -> str:
     axes = _axes("in-domain top-1 (%)", "out-of-domain top-1 (%)")
     for entry, inside, outside in found.points:
@@ -44,20 +40,21 @@ def plot_generalisation(found: Generalisation) -> str:
         axes.text(inside, outside, str(entry.number), style, zorder=3)
     # At least two points of range, or rounding noise would look like a difference.
     for limits, set_limits in ((axes.get_xlim(), axes.set_xlim), (axes.get_ylim(), axes.set_ylim)):
-        centre, radius = np.mean(limits), max(1, 0.65 * np.ptp(limits))
+        centre = np.mean(limits)
+        radius = max(1, 0.65 * np.ptp(limits))
         set_limits((float(centre - radius), float(centre + radius)))
     return _svg(axes)
 
 
-def plot_spectra(entries: list[Entry], group: Group) -> str | None:
-    axes = _axes("principal component", "share of the variance")
+def plot_spectra(entries: list[ModelColumn], group: Group) -> str | None:
+    axes = _axes("principal component", "fraction of the variance")
     for entry, result in zip(entries, group.results, strict=True):
-        if result and (shares := result.details.get("spectrum")):
-            axes.loglog(range(1, len(shares) + 1), shares, color=entry.colour)
+        if result and (fractions := result.details.get("spectrum")):
+            axes.loglog(range(1, len(fractions) + 1), fractions, color=entry.colour)
     return _svg(axes) if axes.lines else None
 
 
-def plot_curves(entries: list[Entry]) -> dict[str, str]:
+def plot_curves(entries: list[ModelColumn]) -> dict[str, str]:
     plots = {}
     for key, label in _CURVES.items():
         axes = _axes("step", label)

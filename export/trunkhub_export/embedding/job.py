@@ -5,20 +5,21 @@ from pathlib import Path
 
 from trunkhub.console import log
 from trunkhub.data.dataset import Dataset, ImageSet
+from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.resolver import open_data
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike, output_file
-from trunkhub.hardware import Device
+from trunkhub.hardware import Device, count_gpus
+from trunkhub.sizes import CropMode, SizeLike
 from trunkhub_export.embedding.parts import Parts, open_parts
 from trunkhub_export.embedding.table import (
     EmbeddingsInfo,
     refuse_to_replace,
     write_embeddings,
 )
-from trunkhub_export.embedding.worker import Settings, compute, compute_share, select_images
+from trunkhub_export.embedding.worker import Settings, compute, compute_shard, select_images
 from trunkhub_export.extractors.base import BATCH_SIZE, Extractor
 from trunkhub_export.extractors.loading import load_extractor
-from trunkhub_export.machine import count_gpus
 
 
 def embed(
@@ -28,6 +29,8 @@ def embed(
     *,
     split: str | None = None,
     normalize: bool = False,
+    image_size: SizeLike | None = None,
+    crop_mode: CropMode | None = None,
     batch_size: int = BATCH_SIZE,
     skip_unreadable: bool = False,
     device: Device = "auto",
@@ -35,7 +38,7 @@ def embed(
     nproc: int | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write the embedding of every image, in the data's order, and return the file's path.
+    """Write the embedding of every image, in the data's order.
 
     Memory does not grow with the number of images. After an interruption, the same call resumes.
 
@@ -45,12 +48,17 @@ def embed(
         out: A `.parquet` or `.npy` file.
         split: `train`, `val` or `test`; by default every image.
         normalize: Scale each embedding to unit length.
+        image_size: The input's side, or its height and width; by default the model's own.
+        crop_mode: `center`, `squash` or `border`; by default the model's own.
         batch_size: The most images in one forward pass.
         skip_unreadable: Leave out, with a warning, images that cannot be decoded.
         device: `auto` prefers GPUs. `cuda` without a working one is an error.
         tensorrt: Run an ONNX file through TensorRT.
         nproc: Processes to share the work among; by default one for each GPU.
         overwrite: Replace a file, or unfinished work, that another job left.
+
+    Returns:
+        The file's path.
     """
     path = output_file(out, ".parquet", ".npy")
     for option, value in (("--batch-size", batch_size), ("--nproc", nproc)):
@@ -60,10 +68,13 @@ def embed(
         raise InputError("an extractor lives in one process; give nproc a model's name or path")
     dataset = open_data(data)
     images = select_images(dataset, split)
-    extractor = load_extractor(model, device=device, tensorrt=tensorrt)
+    extractor = load_extractor(
+        model, device=device, tensorrt=tensorrt, image_size=image_size, crop_mode=crop_mode
+    )
+    warn_of_losses(images, extractor.preprocessing)
     info = _describe(extractor, dataset, images, normalize)
     if not overwrite:
-        refuse_to_replace(path, info)
+        refuse_to_replace(path, info, images)
     gpus = 0 if extractor.on_cpu else count_gpus()
     settings = Settings(normalize=normalize, batch_size=batch_size, skip_unreadable=skip_unreadable)
     log.info("Embedding %d images with %s on %s", len(images), extractor.name, extractor.provider)
@@ -72,16 +83,23 @@ def embed(
         if done := len(images) - sum(len(parts.rows(start)) for start in missing):
             log.info("Resuming after %d images", done)
         processes = min(nproc or gpus, len(missing))
-        if isinstance(model, Extractor) or processes <= 1:
-            compute(extractor, parts, missing, settings, "Embedding", done)
-        else:
+        if processes > 1 and not isinstance(model, Extractor):
             from trunkhub.launch import launch  # which imports torch
 
             del extractor  # its GPU is needed by the first process
             source = {"model": os.fspath(model), "data": dataset.spec, "split": split}
             work = {"folder": str(parts.folder), "size": parts.size, "starts": missing}
-            devices = {"gpus": gpus, "tensorrt": tensorrt}
-            launch(compute_share, processes, **source, **work, **devices, settings=settings)
+            devices = {
+                "gpus": gpus,
+                "tensorrt": tensorrt,
+                "image_size": image_size,
+                "crop_mode": crop_mode,
+            }
+            launch(compute_shard, processes, **source, **work, **devices, settings=settings)
+        elif missing:
+            compute(extractor, parts, missing, settings, "Embedding", done)
+        if not overwrite:
+            refuse_to_replace(path, info, images)  # the name may have been taken meanwhile
         _finish(path, info, parts)
     return path
 
@@ -92,6 +110,7 @@ def _describe(
     return EmbeddingsInfo(
         model=extractor.name,
         weights_hash=extractor.weights_hash,
+        config_hash=extractor.config_hash,
         runtime=extractor.runtime,
         variant=extractor.variant,
         preprocessing=extractor.preprocessing,

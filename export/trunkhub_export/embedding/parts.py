@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,15 @@ from numpy.typing import NDArray
 
 from trunkhub.console import log
 from trunkhub.data.dataset import ImageSet
+from trunkhub.data.digests import Digests
 from trunkhub.errors import InputError
-from trunkhub.files import make_folder, staged, write_text
+from trunkhub.files import atomic_write, make_folder, write_text
 from trunkhub.formats.versions import read_json
+from trunkhub_export.arrays import Floats
 from trunkhub_export.embedding.table import EmbeddingsInfo
-from trunkhub_export.metadata import Floats
 
 PART_SIZE = 512
 """Images in a part: the most work that one process loses to an interruption."""
-
-_SAMPLE_EVERY = 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Parts:
     folder: Path
     images: ImageSet
     size: int
+
+    @cached_property
+    def digests(self) -> Digests:
+        """Taken once, before any image is decoded, so that a later edit shows at a resume."""
+        return self.images.digests()
 
     def starts(self) -> range:
         """Return the first image of each part, which also names it."""
@@ -49,8 +54,8 @@ class Parts:
         return [start for start in self.starts() if not self._is_done(start, allow_gaps)]
 
     def write(self, start: int, rows: NDArray[np.int64], features: Floats) -> None:
-        with staged(self._file(start)) as draft:
-            np.savez(draft, rows=rows, features=features, sample=self._sample(start, rows))
+        with atomic_write(self._file(start)) as tmp:
+            np.savez(tmp, rows=rows, features=features, digests=self.digests[self.rows(start)])
 
     def count(self) -> int:
         """Count the rows of the finished job, which leave out skipped images."""
@@ -74,15 +79,9 @@ class Parts:
             kept = self._read(start, "rows")
             if len(kept) < len(self.rows(start)) and not allow_gaps:
                 return False
-            return self._read(start, "sample").item() == self._sample(start, kept)
+            return np.array_equal(self._read(start, "digests"), self.digests[self.rows(start)])
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             return False
-
-    def _sample(self, start: int, kept: NDArray[np.int64]) -> str:
-        """Hash enough of a part's files to notice data made anew, or a skipped image mended."""
-        rows = self.rows(start)
-        watched = np.union1d(rows[::_SAMPLE_EVERY], np.setdiff1d(rows, kept))
-        return self.images.subset(watched).fingerprint
 
     def _file(self, start: int) -> Path:
         return self.folder / f"{start:012}.npz"
@@ -101,8 +100,9 @@ def open_parts(
         raise InputError(f"another process is writing {out}; wait for it, or stop it") from None
     try:
         parts = Parts(folder, images, PART_SIZE)
-        # Contents are left to each part, so that mending one image keeps the work on the others.
+        # Contents are left to each part, so that fixing one image keeps the work on the others.
         job = {**info.identity(), "data": _hash_paths(images), "part_size": parts.size}
+        job |= {"pixel_range": list(images.pixel_range)} if images.pixel_range else {}
         _claim(parts, job, out, overwrite)
         yield parts
         parts.discard()
@@ -122,7 +122,7 @@ def _hash_paths(images: ImageSet) -> str:
 def _claim(parts: Parts, job: dict[str, Any], out: Path, overwrite: bool) -> None:
     record = parts.folder / "job.json"
     with suppress(InputError):
-        if read_json(record) == job:
+        if {"config_hash": job["config_hash"]} | read_json(record) == job:  # 0.1 stored none
             return
     if any(parts.folder.glob("[!.]*.npz")):
         if not overwrite:

@@ -1,28 +1,27 @@
 """The files that `embed` leaves: Parquet, or `.npy` with a table of its rows beside it."""
 
-import json
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from trunkhub.data.dataset import UNLABELLED, ImageSet
+from trunkhub.data.dataset import UNLABELLED, ImageSet, first_fingerprint
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.errors import InputError
-from trunkhub.files import staged
+from trunkhub.files import OVERWRITE, atomic_write, replacing_only
+from trunkhub.formats.model_folder import sha256_of
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.version import __version__
-from trunkhub_export.metadata import Floats
+from trunkhub_export.arrays import Floats, Ints
+from trunkhub_export.extractors.cache import Block
 
 FORMAT = 1
 KEY = b"trunkhub"
 
-Block = tuple[NDArray[np.int64], Floats]
+_ARRAY_KEY = b"trunkhub.array_sha256"
 
 
 class EmbeddingsInfo(Record):
@@ -32,6 +31,7 @@ class EmbeddingsInfo(Record):
     trunkhub_version: str = __version__
     model: str
     weights_hash: str
+    config_hash: str | None = None
     runtime: str
     variant: str
     preprocessing: Preprocessing
@@ -50,18 +50,23 @@ def table_of(out: Path) -> Path:
     return out.with_suffix(".rows.parquet") if out.suffix.lower() == ".npy" else out
 
 
-def refuse_to_replace(out: Path, info: EmbeddingsInfo) -> None:
+def refuse_to_replace(out: Path, info: EmbeddingsInfo, images: ImageSet) -> None:
     """Let a repeated job replace its own files, and nothing else."""
-    if (existing := next((file for file in (out, table_of(out)) if file.exists()), None)) is None:
-        return
-    with suppress(OSError, ValueError, KeyError, pa.ArrowException):
-        stored = (pq.read_schema(table_of(out)).metadata or {})[KEY]
-        if EmbeddingsInfo.model_validate(json.loads(stored)).identity() == info.identity():
-            return
-    raise InputError(
-        f"{existing} exists and does not hold these embeddings; "
-        "choose another name, or add --overwrite"
-    )
+
+    def is_ours(path: Path) -> bool:
+        table = pq.read_metadata(table_of(out))
+        old = EmbeddingsInfo.model_validate_json(table.metadata[KEY])
+        wanted = info.identity()
+        if (old.config_hash is None and info.config_hash) or old.data.fingerprint != wanted["data"]:
+            wanted |= {"config_hash": None, "data": first_fingerprint(images=images)}  # as in 0.1
+        if old.identity() != wanted or path == table_of(out):
+            return old.identity() == wanted
+        if stored := table.metadata.get(_ARRAY_KEY):
+            return stored.decode() == sha256_of(path)
+        return np.load(path, mmap_mode="r").shape == (table.num_rows, old.num_features)
+
+    for file in (out, table_of(out)):
+        replacing_only("these embeddings", is_ours, OVERWRITE)(file)
 
 
 def write_embeddings(
@@ -73,9 +78,9 @@ def write_embeddings(
         fields.append(("embedding", pa.list_(pa.float32(), info.num_features)))
     schema = pa.schema(fields, metadata={KEY: info.model_dump_json()})
     with ExitStack() as files:
-        table = files.enter_context(staged(table_of(out)))
+        table = files.enter_context(atomic_write(table_of(out)))
         if table_of(out) != out:
-            array = files.enter_context(staged(out))
+            array = files.enter_context(atomic_write(out))
             blocks = _also_to_npy(array, blocks, (count, info.num_features))
         # Dictionaries and statistics of floats cost time and save nothing.
         options = {"use_dictionary": ["label"], "write_statistics": ["path", "label"]}
@@ -83,9 +88,11 @@ def write_embeddings(
             for rows, features in blocks:
                 if len(rows):
                     writer.write_table(_table(schema, images, rows, features))
+            if table_of(out) != out:
+                writer.add_key_value_metadata({_ARRAY_KEY: sha256_of(array)})
 
 
-def _table(schema: pa.Schema, images: ImageSet, rows: NDArray[np.int64], features: Floats) -> Any:
+def _table(schema: pa.Schema, images: ImageSet, rows: Ints, features: Floats) -> Any:
     labels = images.labels[rows]
     columns = {
         "path": [images.path(row) for row in rows],

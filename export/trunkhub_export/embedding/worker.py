@@ -1,7 +1,9 @@
 """Computing the parts of an embedding job, in one process or as one of several."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
@@ -11,10 +13,12 @@ from trunkhub.console import progress
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.resolver import open_data
-from trunkhub.hardware import Device
+from trunkhub.hardware import GPU, Device
+from trunkhub.sizes import CropMode, SizeLike
+from trunkhub_export.arrays import Ints, l2_normalize
 from trunkhub_export.embedding.parts import Parts
-from trunkhub_export.embedding.table import Block
 from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.extractors.cache import Block, FeatureCache, extractor_key
 from trunkhub_export.extractors.loading import load_extractor
 
 
@@ -37,23 +41,38 @@ def compute(
     done: int = 0,
 ) -> None:
     """Compute the parts at `starts` from one stream, so that decoding never pauses between them."""
-    blocks = _blocks(extractor, parts, starts, settings)
-    total = done + sum(len(parts.rows(start)) for start in starts)
+    cache = FeatureCache(extractor_key(extractor), parts.images, parts.digests)
+    held = cache.held
+    wanted = np.concatenate([parts.rows(start) for start in starts])
+    run = partial(_computed, cache, extractor, settings)
     # What a batch held beyond the end of one part begins the next.
-    rows, features = np.empty(0, np.int64), np.empty((0, extractor.num_features), np.float32)
-    with progress(label or "", total, done=done, show=label is not None) as advance:
+    rest: Block = np.empty(0, np.int64), np.empty((0, extractor.num_features), np.float32)
+    with (
+        progress(label or "", done + len(wanted), done=done, show=label is not None) as advance,
+        closing(run(wanted[~held[wanted]])) as blocks,
+    ):
         for start in starts:
-            last, gathered = parts.rows(start)[-1], [(rows, features)]
-            while not (gathered[-1][0] >= last).any() and (block := next(blocks, None)):
+            own = parts.rows(start)
+            gathered, last = [rest], own[~held[own]].max(initial=-1)
+            while gathered[-1][0].max(initial=-1) < last and (block := next(blocks, None)):
                 gathered.append(block)
                 advance(len(block[0]))
+            gathered += cache.read(own)
+            found = np.concatenate([rows for rows, _ in gathered])
+            if len(lost := np.setdiff1d(own[held[own]], found)):  # the cache was trimmed meanwhile
+                gathered += run(lost)
+            advance(int(held[own].sum()))
             rows, features = (np.concatenate(side) for side in zip(*gathered, strict=True))
-            cut = np.searchsorted(rows, last, side="right")
-            parts.write(start, rows[:cut], features[:cut])
-            rows, features = rows[cut:], features[cut:]
+            now, later = np.split(np.argsort(rows), [(rows <= own[-1]).sum()])
+            rest = rows[later], features[later]
+            parts.write(
+                start,
+                rows[now],
+                l2_normalize(features[now]) if settings["normalize"] else features[now],
+            )
 
 
-def compute_share(
+def compute_shard(
     *,
     model: str,
     data: str,
@@ -63,31 +82,35 @@ def compute_share(
     starts: list[int],
     gpus: int,
     tensorrt: bool,
+    image_size: SizeLike | None,
+    crop_mode: CropMode | None,
     settings: Settings,
 ) -> None:
-    """Compute this rank's share of the parts. The ranks never need to talk."""
+    """Compute this rank's part of the parts. The ranks never need to talk."""
     rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    device: Device = "cuda" if gpus else "cpu"
-    extractor = load_extractor(model, device=device, gpu=rank % max(1, gpus), tensorrt=tensorrt)
+    device: Device = GPU if gpus else "cpu"
+    extractor = load_extractor(
+        model,
+        device=device,
+        gpu=rank % max(1, gpus),
+        tensorrt=tensorrt,
+        image_size=image_size,
+        crop_mode=crop_mode,
+    )
     parts = Parts(Path(folder), select_images(open_data(data), split), size)
-    label = f"Embedding (first of {world_size} shares)" if rank == 0 else None
+    label = f"Embedding (first of {world_size} shards)" if rank == 0 else None
     compute(extractor, parts, starts[rank::world_size], settings, label)
 
 
-def _blocks(
-    extractor: Extractor, parts: Parts, starts: Sequence[int], settings: Settings
-) -> Iterator[Block]:
-    wanted = np.concatenate([parts.rows(start) for start in starts])
-    stream = extractor.stream(
-        parts.images.subset(wanted),
-        batch_size=settings["batch_size"],
-        skip_unreadable=settings["skip_unreadable"],
-    )
+def _computed(
+    cache: FeatureCache, extractor: Extractor, settings: Settings, rows: Ints
+) -> Generator[Block, None, None]:
     try:
-        for indices, features in stream:
-            if settings["normalize"]:
-                lengths = np.linalg.norm(features, axis=1, keepdims=True)
-                features = features / np.maximum(lengths, 1e-12)
-            yield wanted[indices], features
+        yield from cache.compute(
+            extractor,
+            rows,
+            batch_size=settings["batch_size"],
+            skip_unreadable=settings["skip_unreadable"],
+        )
     except UnreadableImageError as error:
-        raise UnreadableImageError(f"{error}; mend it, or add --skip-unreadable") from error
+        raise UnreadableImageError(f"{error}; fix it, or add --skip-unreadable") from error

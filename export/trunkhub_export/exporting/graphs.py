@@ -1,7 +1,10 @@
 """The module that an export is traced from, and compared with."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,13 +12,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trunkhub.errors import InputError, first_line
-from trunkhub.models.factory import load_pretrained
-from trunkhub.models.features import PooledFeatures
+from trunkhub.models.features import embedder
+from trunkhub.models.resizing import load_at_size
 from trunkhub.models.resolver import ModelRef
-from trunkhub_export.exporting.tracing import TRACED_BATCH, quietly
-from trunkhub_export.extractors.eager import describe_model
-from trunkhub_export.extractors.heads import linear_head
-from trunkhub_export.metadata import ExportInfo, GraphOptions, Head
+from trunkhub.sizes import CropMode, SizeLike
+from trunkhub_export.arrays import l2_normalize
+from trunkhub_export.extractors.eager import head_of, load_described
+from trunkhub_export.head import Head
+from trunkhub_export.metadata import ExportInfo, GraphOptions
+
+TRACED_BATCH = 2  # torch.export takes a batch of 1 for a constant
+PIXEL_AXES = {0: "batch", 1: "height", 2: "width"}
 
 
 @dataclass(frozen=True)
@@ -30,9 +37,43 @@ class Graph:
     """Heights and widths that prove a dynamic size."""
 
 
-class Unit(nn.Module):
+class Normalize(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return functional.normalize(features, dim=1)
+
+
+class Logits(nn.Module):
+    """A `Head` as a module."""
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.prepare = Normalize() if head.scoring == "cosine" else nn.Identity()
+        self.weight = nn.Parameter(torch.tensor(head.weight))
+        self.bias = nn.Parameter(torch.tensor(head.bias))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.linear(self.prepare(features), self.weight, self.bias)
+
+
+class WithScores(nn.Module):
+    """Returns features, and what `Head.scores` makes of them."""
+
+    def __init__(self, head: Head, *, normalized: bool) -> None:
+        super().__init__()
+        self.rule = head.scoring
+        weight = l2_normalize(head.weight) if self.rule == "cosine" else head.weight
+        self.logits = Logits(replace(head, weight=weight))
+        self.finish = Normalize() if normalized else nn.Identity()
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        scores = self.logits(features)
+        if self.rule == "max_softmax":
+            scores = scores.softmax(dim=1)
+        elif self.rule == "max_sigmoid":
+            scores = scores.sigmoid()
+        elif self.rule == "reciprocal":
+            scores = scores + features.square().mean(dim=1, keepdim=True)
+        return self.finish(features), scores
 
 
 class Maps(nn.Module):
@@ -48,23 +89,40 @@ class Maps(nn.Module):
         return tuple(m.permute(0, 3, 1, 2) if self.channels_last else m for m in maps)
 
 
-def build_graph(ref: ModelRef, options: GraphOptions, with_head: bool) -> Graph:
+def build_graph(
+    ref: ModelRef,
+    options: GraphOptions,
+    with_head: bool,
+    image_size: SizeLike | None = None,
+    crop_mode: CropMode | None = None,
+) -> Graph:
     """Load a model and cut it to the outputs that `options` ask for."""
-    model: Any = load_pretrained(ref)
-    info = describe_model(ref, model)
-    head = linear_head(model, info) if with_head and options.returns == "embeddings" else None
-    arguments: dict[str, Any] = {}
+    model: Any
+    model, info = load_described(ref, image_size, crop_mode)
+    wants_head = options.scores or (with_head and options.returns == "embeddings")
+    is_cosine = info.scoring == "cosine"  # such a head also reads normalised embeddings
+    head = head_of(ref, model, info) if wants_head or is_cosine else None
+    arguments: dict[str, Any] = {"size": info.resized}
     if options.dynamic_size and hasattr(model, "dynamic_img_size"):
         arguments["dynamic_img_size"] = True  # resample the position embedding in the graph
-        model = load_pretrained(ref, **arguments)
-    module: nn.Module = PooledFeatures(model)
+        model = load_at_size(ref, **arguments)
+    module: nn.Module = embedder(model, info.provenance)
     names = ["embeddings"]
-    if options.returns == "unit":
-        module = nn.Sequential(module, Unit())
+    if options.scores:
+        if head is None:
+            raise InputError(f"{ref.name} has no classifier, so no scores; drop --scores")
+        module = nn.Sequential(module, WithScores(head, normalized=options.returns == "unit"))
+        names += ["scores"]
+    elif options.returns == "unit":
+        module = nn.Sequential(module, Normalize())
+    elif options.returns == "logits" and head:
+        module = nn.Sequential(module, Logits(head))
+        names = ["logits"]
     elif options.returns == "logits":
         if not model.num_classes:
             raise InputError(f"{ref.name} has no classifier, so no logits; export its embeddings")
-        module, names = model, ["logits"]
+        module = model
+        names = ["logits"]
     elif options.returns == "maps":
         with quietly():  # timm warns of the head's weights, which a feature network lacks
             module, names = _maps(ref, options.stages, arguments)
@@ -73,20 +131,22 @@ def build_graph(ref: ModelRef, options: GraphOptions, with_head: bool) -> Graph:
     widths = _widths(module.eval().requires_grad_(False), example, ref, options)
     outputs = dict(zip(names, widths, strict=True))
     info = info.model_copy(update={"options": options, "outputs": outputs})
-    return Graph(module, info, head, example, other_sizes)
+    fits = options.returns == "embeddings" or (is_cosine and options.returns == "unit")
+    return Graph(module, info, head if with_head and fits else None, example, other_sizes)
 
 
 def _maps(
     ref: ModelRef, stages: Sequence[int] | None, arguments: dict[str, Any]
 ) -> tuple[nn.Module, list[str]]:
-    network: Any = load_pretrained(ref, features_only=True, **arguments)
+    network: Any = load_at_size(ref, features_only=True, **arguments)
     if stages is not None:
         count = len(network.feature_info)
         if not stages or not all(-count <= stage < count for stage in stages):
             raise InputError(f"{ref.name} has the stages 0 to {count - 1}, not {list(stages)}")
         chosen = tuple(sorted({stage % count for stage in stages}))
-        network = load_pretrained(ref, features_only=True, out_indices=chosen, **arguments)
-    count, indices = len(network.feature_info), network.feature_info.out_indices
+        network = load_at_size(ref, features_only=True, out_indices=chosen, **arguments)
+    count = len(network.feature_info)
+    indices = network.feature_info.out_indices
     indices = range(-indices, 0) if isinstance(indices, int) else indices
     return Maps(network), [f"stage{index % count}" for index in indices]
 
@@ -114,3 +174,24 @@ def _widths(module: nn.Module, example: Tensor, ref: ModelRef, options: GraphOpt
             f"{ref.name} works at one image size only ({first_line(error)}); drop --dynamic-size"
         ) from error
     return [output.shape[1] for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+
+def image_axes(options: GraphOptions) -> dict[int, str]:
+    return {0: "batch", 2: "height", 3: "width"} if options.dynamic_size else {0: "batch"}
+
+
+def example_pixels() -> Tensor:
+    """Return raw pixels to trace with, whose sides are unlikely to equal any other size."""
+    return torch.zeros(TRACED_BATCH, 211, 307, 3, dtype=torch.uint8)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence the exporters' advice and deprecation notes. The parity check is the judge."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from trunkhub.errors import InputError
-from trunkhub_export.exporting.graphs import Graph
+from trunkhub_export.exporting.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
 from trunkhub_export.exporting.pixels import Pixels
-from trunkhub_export.exporting.tracing import PIXEL_AXES, example_pixels, image_axes
 
 OPSET = 20
 IMAGES = "images"

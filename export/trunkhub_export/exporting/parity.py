@@ -12,11 +12,12 @@ from PIL import Image
 
 from trunkhub.console import progress
 from trunkhub.data.dataset import ImageSet
+from trunkhub_export.arrays import Floats
 from trunkhub_export.exporting.graphs import Graph
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.pytorch import forward
-from trunkhub_export.metadata import Floats, GraphOptions
-from trunkhub_export.similarity import cosines, neighbour_agreement
+from trunkhub_export.extractors.similarity import cosines, neighbour_agreement
+from trunkhub_export.metadata import GraphOptions
 
 BATCH_SIZES = (1, 3, 12)
 """The last one repeats. The traced size is not among them."""
@@ -31,7 +32,7 @@ class Limits:
     cosine: float
     """The least mean cosine."""
     relative_error: float = np.inf
-    """The largest error, as a share of the largest value that the eager model gave."""
+    """The largest error, as a fraction of the largest value that the eager model gave."""
     neighbours: float = 0
     """The least percentage of images that keep their nearest neighbour."""
 
@@ -69,16 +70,17 @@ def measure(
     graph: Graph, export: Extractor, images: ImageSet, device: torch.device
 ) -> dict[str, float | None]:
     """Run both on `images`, and return the metrics of a parity result."""
-    module, comparison = graph.module.to(device), Comparison()
+    module = graph.module.to(device)
+    comparison = Comparison()
     with progress("Checking the export", len(images)) as advance:
-        for expected_input, given_input, is_new in _trials(graph, images):
+        for expected_input, given_input, is_new in _test_batches(graph, images):
             expected = forward(module, expected_input, device)
             comparison.add(expected, list(export.outputs(given_input).values()), is_new)
             advance(len(given_input) * is_new)
     return comparison.metrics()
 
 
-def _trials(graph: Graph, images: ImageSet) -> Iterator[tuple[Floats, NDArray[Any], bool]]:
+def _test_batches(graph: Graph, images: ImageSet) -> Iterator[tuple[Floats, NDArray[Any], bool]]:
     """Yield the eager input, the export's input, and whether the images are new."""
     preprocessing, raw = graph.info.preprocessing, graph.info.options.preprocess
     start = 0

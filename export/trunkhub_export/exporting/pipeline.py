@@ -1,113 +1,148 @@
-"""`export`: write a draft, reload it, compare it with the model, and only then name it."""
+"""`export`: write a temporary file, reload it, compare it with the model, and only then name it."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Unpack, get_args
 
 from trunkhub.console import log
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.resolver import open_data
-from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.files import PathLike, staged
+from trunkhub.errors import InputError, TrunkhubError, first_line, suggest
+from trunkhub.files import OVERWRITE, PathLike, atomic_write, output_file, replacing_only
+from trunkhub.formats.exports import read_metadata
 from trunkhub.formats.results import Result, store_result
-from trunkhub.hardware import Device
+from trunkhub.formats.trained_on import keep_for_exports
+from trunkhub.hardware import Device, resolve_device
+from trunkhub.keywords import with_defaults
 from trunkhub.models.resolver import resolve_model
 from trunkhub_export.errors import ExportError
-from trunkhub_export.exporting import parity, request
+from trunkhub_export.exporting import parity
 from trunkhub_export.exporting.graphs import Graph, build_graph
-from trunkhub_export.exporting.samples import Samples, choose_samples
+from trunkhub_export.exporting.samples import FEWEST_FOR_INT8, Samples, choose_samples
+from trunkhub_export.exporting.sidecar import check_sidecar, write_sidecar
 from trunkhub_export.exporting.writing import write
 from trunkhub_export.extractors.loading import open_export
-from trunkhub_export.extractors.pytorch import torch_device
-from trunkhub_export.metadata import Format, Returns
+from trunkhub_export.metadata import (
+    SUFFIXES,
+    ExportInfo,
+    GraphOptions,
+    decode_info,
+    format_of,
+)
+from trunkhub_export.options import ExportOptions, Format, Returns
 
 PROTOCOL_VERSION = 1
 _WORRYING_COSINE = 0.9
 
 
-def export(
-    model: PathLike,
-    out: PathLike,
-    *,
-    format: Format | None = None,
-    returns: Returns = "embeddings",
-    stages: Sequence[int] | None = None,
-    preprocess: bool = False,
-    dynamic_size: bool = False,
-    fp16: bool = False,
-    int8: bool = False,
-    data: PathLike | Dataset | None = None,
-    calibration_size: int = 128,
-    min_cosine: float | None = None,
-    head: bool = True,
-    device: Device = "auto",
-    overwrite: bool = False,
-) -> Result:
-    """Write a model to one self-contained file, and return the stored result of checking it.
+def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> Result:
+    """Write a model to one self-contained file, after checking it against the eager model.
 
     Args:
         model: A catalog or timm name, `hf-hub:owner/name`, a model folder or a run folder.
         out: An `.onnx`, `.pt` (TorchScript) or `.pt2` (`torch.export`) file.
-        format: The format, if it should be stated as well as follow from the suffix.
-        returns: Pooled `embeddings`, `unit` embeddings, `logits`, or feature `maps`.
-        stages: Which feature maps; by default those of timm's `features_only`.
-        preprocess: Take uint8 (N, H, W, 3) of any size, and resize and normalise in the graph.
-        dynamic_size: Take any height and width that the architecture does.
-        fp16: Compute in half precision. The input and the outputs stay float32.
-        int8: Quantise an ONNX graph, calibrating on `data`.
-        data: Images like those that the file will see. The check falls back on `sample`.
-        calibration_size: How many images calibrate int8.
-        min_cosine: The least mean cosine with the eager model, in place of the usual one.
-        head: Store the classifier in the metadata, for `eval classify` and `eval openset`.
-        device: Where to check the file.
-        overwrite: Replace a file that is not an earlier run of this same export.
+        **options: What the file takes and returns, and how it is checked. See `ExportOptions`.
+
+    Returns:
+        The stored result of the parity check.
     """
-    path = request.export_path(out, format)
-    options = request.graph_options(
-        path,
-        returns=returns,
-        stages=stages,
-        preprocess=preprocess,
-        dynamic_size=dynamic_size,
-        fp16=fp16,
-        int8=int8,
+    options = with_defaults(ExportOptions, options)
+    path = _export_path(out, options["format"])
+    graph_options = _check_options(path, options)
+    ref = resolve_model(model)
+    dataset = open_data("sample" if options["data"] is None else options["data"])
+    samples = choose_samples(dataset, options["calibration_size"] if options["int8"] else None)
+    graph = build_graph(
+        ref, graph_options, options["head"], options["image_size"], options["crop_mode"]
     )
-    request.check_numbers(calibration_size, min_cosine)
-    if int8 and data is None:
-        raise InputError("--int8 calibrates on images like those it will see; give them as --data")
-    torch_device(device)
-    ref, dataset = resolve_model(model), open_data("sample" if data is None else data)
-    samples = choose_samples(dataset, calibration_size if int8 else None)
-    graph = build_graph(ref, options, head)
     if samples.calibration is not None:
         calibration = dataset.record(calibration=samples.calibration)
         graph = replace(graph, info=graph.info.model_copy(update={"calibration": calibration}))
-    if not overwrite:
-        request.refuse_to_replace(path, graph.info)
-    limits = parity.limits_for(options, min_cosine)
+    guard = None
+    if not options["overwrite"]:
+        guard = replacing_only("this export", partial(_holds, graph.info), OVERWRITE)
+        guard(path)
+        if options["sidecar"]:
+            check_sidecar(path)
+    limits = parity.limits_for(graph_options, options["min_cosine"])
     log.info("Exporting %s to %s", ref.name, path)
-    with staged(path) as draft:
-        graph = write(graph, draft, samples.calibration, limits.cosine)
-        result = _prove(graph, draft, dataset, samples, limits, device)
+    with atomic_write(path, guard) as tmp:
+        graph = write(graph, tmp, samples.calibration, limits.cosine)
+        result = _prove(graph, tmp, dataset, samples, limits, options["device"])
+    if options["sidecar"]:
+        write_sidecar(path, graph.info, graph.head)
     result.settings["file"] = path.name
-    writable = ref.folder is not None and os.access(ref.folder, os.W_OK)
-    store_result(result, ref.folder if writable else None)
+    store_result(result, ref.folder)
+    keep_for_exports(ref.folder, graph.info.weights_hash)
     return result
+
+
+def _export_path(out: PathLike, format: Format | None) -> Path:
+    """Check the file's name, whose suffix is how its format is told later."""
+    if format is None:
+        return output_file(out, *SUFFIXES.values())
+    if format not in SUFFIXES:
+        raise InputError(f"unknown format {format!r}; {suggest(format, SUFFIXES)}")
+    return output_file(out, SUFFIXES[format])
+
+
+def _check_options(path: Path, options: ExportOptions) -> GraphOptions:
+    """Refuse what cannot work before any slow step, and return what shapes the graph."""
+    returns, stages = options["returns"], options["stages"]
+    if returns not in get_args(Returns):
+        remedy = suggest(returns, get_args(Returns)[:-1])
+        raise InputError(f"an export cannot return {returns!r}; {remedy}")
+    if options["fp16"] and options["int8"]:
+        raise InputError("--fp16 and --int8 exclude each other; choose one")
+    if options["int8"] and format_of(path) != "onnx":
+        raise InputError("--int8 is for ONNX only; export to an .onnx file")
+    if options["preprocess"] and options["dynamic_size"]:
+        raise InputError("--preprocess takes images of any size already; drop --dynamic-size")
+    if stages is not None and returns != "maps":
+        raise InputError("--stage chooses feature maps; add '--returns maps'")
+    if options["scores"] and returns in ("logits", "maps"):
+        raise InputError(f"--scores come beside embeddings; drop '--returns {returns}'")
+    if options["scores"] and options["int8"]:
+        raise InputError("--int8 quantises the embeddings alone; drop --scores")
+    if options["calibration_size"] < FEWEST_FOR_INT8 // 2:
+        raise InputError(f"--calibration-size must be at least {FEWEST_FOR_INT8 // 2}")
+    if not 0 <= (options["min_cosine"] or 0) <= 1:
+        raise InputError(f"--min-cosine must lie between 0 and 1, not {options['min_cosine']}")
+    if options["int8"] and options["data"] is None:
+        raise InputError("--int8 calibrates on images like those it will see; give them as --data")
+    resolve_device(options["device"])
+    return GraphOptions(
+        returns="unit" if returns == "normalized" else returns,
+        precision="int8" if options["int8"] else "fp16" if options["fp16"] else "float32",
+        preprocess=options["preprocess"],
+        dynamic_size=options["dynamic_size"],
+        stages=None if stages is None else tuple(stages),
+        scores=options["scores"],
+    )
+
+
+def _holds(info: ExportInfo, path: Path) -> bool:
+    """A repeated export may replace its own file."""
+    old = decode_info(read_metadata(path), path)
+    same = ["weights_hash", "options", "preprocessing"]
+    # Release 0.1 had no hash of the config, and another fingerprint of the calibration images.
+    same += ["config_hash", "calibration"] if old.config_hash else []
+    return all(getattr(old, field) == getattr(info, field) for field in same)
 
 
 def _prove(
     graph: Graph,
-    draft: Path,
+    tmp: Path,
     dataset: Dataset,
     samples: Samples,
     limits: parity.Limits,
     device: Device,
 ) -> Result:
     info, options = graph.info, graph.info.options
-    extractor = open_export(draft, None, device)
+    extractor = open_export(tmp, None, device)
     try:
-        metrics = parity.measure(graph, extractor, samples.check, torch_device(device))
+        metrics = parity.measure(graph, extractor, samples.check, resolve_device(device))
         faults = limits.faults(metrics)
     except (TrunkhubError, RuntimeError, ValueError, AssertionError) as error:
         faults = [first_line(error)]
@@ -129,10 +164,11 @@ def _prove(
         protocol_version=PROTOCOL_VERSION,
         model=info.model,
         weights_hash=info.weights_hash,
+        config_hash=info.config_hash,
         runtime=extractor.runtime,
         data=dataset.record(**used),
         settings={
-            **options.model_dump(mode="json"),
+            **options.model_dump(mode="json", exclude=set() if options.scores else {"scores"}),
             "variant": extractor.variant,
             "provider": extractor.provider,
             "min_cosine": limits.cosine,

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trunkhub_export.exporting.graphs import Graph
+from trunkhub_export.exporting.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
 from trunkhub_export.exporting.pixels import Pixels
-from trunkhub_export.exporting.tracing import PIXEL_AXES, example_pixels, image_axes
 
 
 class Half(nn.Module):
@@ -43,9 +42,13 @@ def write_torchscript(
 
 
 def write_pt2(graph: Graph, pixels: Pixels | None, path: Path, metadata: Mapping[str, str]) -> None:
-    module, example, axes = _body(graph), graph.example, image_axes(graph.info.options)
+    module = _body(graph)
+    example = graph.example
+    axes = image_axes(graph.info.options)
     if pixels is not None:
-        module, example, axes = nn.Sequential(pixels, module), example_pixels(), PIXEL_AXES
+        module = nn.Sequential(pixels, module)
+        example = example_pixels()
+        axes = PIXEL_AXES
     dynamic = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     program = torch.export.export(module.eval(), (example,), dynamic_shapes=(dynamic,))
     program.example_inputs = None
@@ -53,8 +56,9 @@ def write_pt2(graph: Graph, pixels: Pixels | None, path: Path, metadata: Mapping
         for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
             for key in ("stack_trace", "from_node", "source_fn_stack"):
                 node.meta.pop(key, None)
-    with path.open("wb") as stream:  # given a name, torch would store it in the archive
-        torch.export.save(program, stream, extra_files=dict(metadata))
+    # Given a name, torch stores it in the archive. Given a file, a full disk aborts the process.
+    torch.export.save(program, saved := io.BytesIO(), extra_files=dict(metadata))
+    path.write_bytes(saved.getbuffer())
 
 
 def _body(graph: Graph) -> nn.Module:

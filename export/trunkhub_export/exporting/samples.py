@@ -24,23 +24,23 @@ class Samples:
 
 
 def choose_samples(dataset: Dataset, calibration_size: int | None) -> Samples:
-    """Draw the same images on every run. No image is in both parts, even under two names.
+    """Sample the same images on every run. No image is in both parts, even under two names.
 
     Calibration reads the training split and the check the test split. Without those two, they
     share out all the images.
     """
     seen: set[bytes] = set()
     if calibration_size is None:
-        check = _draw(dataset.splits.get("test", dataset.images), CHECKED, seen)
+        check = _sample(dataset.splits.get("test", dataset.images), CHECKED, seen)
         if not len(check):
             raise InputError(f"none of the images in {dataset.name} can be read")
         return Samples(check)
     train, test = dataset.splits.get("train"), dataset.splits.get("test")
     if train is None or test is None or min(len(train), len(test)) < FEWEST_FOR_INT8 // 2:
         train = test = dataset.images
-    share = len(test) // 2 if train is test else len(test)
-    check = _draw(test, min(CHECKED_INT8, share), seen)
-    calibration = _draw(train, calibration_size, seen)
+    available = len(test) // 2 if train is test else len(test)
+    check = _sample(test, min(CHECKED_INT8, available), seen)
+    calibration = _sample(train, calibration_size, seen)
     if min(len(check), len(calibration)) < FEWEST_FOR_INT8 // 2:
         raise InputError(
             f"int8 needs at least {FEWEST_FOR_INT8} different images, half to calibrate and half "
@@ -49,7 +49,7 @@ def choose_samples(dataset: Dataset, calibration_size: int | None) -> Samples:
     return Samples(check, calibration)
 
 
-def _draw(images: ImageSet, count: int, seen: set[bytes]) -> ImageSet:
+def _sample(images: ImageSet, count: int, seen: set[bytes]) -> ImageSet:
     return images.subset(np.array(list(islice(_fresh(images, seen), count)), np.int64))
 
 

@@ -14,37 +14,38 @@ from trunkhub.data.dataset import ImageSet
 from trunkhub.errors import TrunkhubError, first_line
 from trunkhub_export.errors import ExportError
 from trunkhub_export.exporting import onnx_graph, programs
-from trunkhub_export.exporting.graphs import Graph
+from trunkhub_export.exporting.graphs import Graph, quietly
 from trunkhub_export.exporting.pixels import Pixels
-from trunkhub_export.exporting.tracing import quietly
-from trunkhub_export.int8.activations import Batches
+from trunkhub_export.int8.activations import CalibrationBatches
 from trunkhub_export.int8.quantise import quantise
-from trunkhub_export.metadata import Format, Quantisation, encode, format_of
+from trunkhub_export.metadata import Quantisation, encode, format_of
+from trunkhub_export.options import Format
 
 
-def write(graph: Graph, draft: Path, calibration: ImageSet | None, floor: float) -> Graph:
-    """Write the file that `draft` names, and return `graph` with what its metadata says."""
-    info, format = graph.info, format_of(draft)
+def write(graph: Graph, tmp: Path, calibration: ImageSet | None, floor: float) -> Graph:
+    """Write the file that `tmp` names, and return `graph` with what its metadata says."""
+    info = graph.info
+    format = format_of(tmp)
     pixels = Pixels(info.preprocessing) if info.options.preprocess else None
     if format == "onnx":
-        graph = _write_onnx(graph, pixels, draft, calibration, floor)
+        graph = _write_onnx(graph, pixels, tmp, calibration, floor)
     else:
         write_program = programs.write_pt2 if format == "pt2" else programs.write_torchscript
         with _exporter(graph, format):
-            write_program(graph, pixels, draft, encode(info, graph.head))
-    _refuse_local_paths(draft)
+            write_program(graph, pixels, tmp, encode(info, graph.head))
+    _refuse_local_paths(tmp)
     return graph
 
 
 def _write_onnx(
-    graph: Graph, pixels: Pixels | None, draft: Path, calibration: ImageSet | None, floor: float
+    graph: Graph, pixels: Pixels | None, tmp: Path, calibration: ImageSet | None, floor: float
 ) -> Graph:
     with _exporter(graph, "onnx"):
         model = onnx_graph.trace(graph)
         if graph.info.options.precision == "fp16":
             model = onnx_graph.to_fp16(model)
     if calibration is not None:
-        done = quantise(model, Batches(calibration, graph.info.preprocessing), floor)
+        done = quantise(model, CalibrationBatches(calibration, graph.info.preprocessing), floor)
         model = done.model
         record = Quantisation(
             hash=hashlib.sha256(model.SerializeToString()).hexdigest(),
@@ -55,7 +56,7 @@ def _write_onnx(
     with _exporter(graph, "onnx"):
         if pixels is not None:
             model = onnx_graph.with_preprocessing(model, pixels)
-        onnx_graph.save(model, draft, encode(graph.info, graph.head))
+        onnx_graph.save(model, tmp, encode(graph.info, graph.head))
     return graph
 
 
@@ -77,10 +78,10 @@ def _exporter(graph: Graph, format: Format) -> Iterator[None]:
         ) from error
 
 
-def _refuse_local_paths(draft: Path) -> None:
+def _refuse_local_paths(tmp: Path) -> None:
     """Catch a debug record that a newer PyTorch adds. No format here compresses its contents."""
     folders = [Path(module.__file__ or "").parent for module in (torch, timm)]
-    with draft.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+    with tmp.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         for folder in [*folders, Path(__file__).parent]:
             if content.find(bytes(folder)) >= 0:
                 raise ExportError(

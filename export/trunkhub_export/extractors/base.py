@@ -2,13 +2,16 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +21,11 @@ from trunkhub.console import log
 from trunkhub.data.images import ImageLike, UnreadableImageError, load_image
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError
-from trunkhub.hardware import usable_cores
-from trunkhub_export.extractors.prefetch import prefetch
-from trunkhub_export.machine import compute_threads
-from trunkhub_export.metadata import ExportInfo, Floats, Head, decode_head, decode_info
+from trunkhub.formats.model_folder import Provenance
+from trunkhub.hardware import compute_threads, usable_cores
+from trunkhub_export.arrays import Floats
+from trunkhub_export.head import Head
+from trunkhub_export.metadata import ExportInfo, decode_head, decode_info
 
 if TYPE_CHECKING:
     from trunkhub.data.dataset import ImageSet
@@ -34,6 +38,9 @@ _MOST_IN_A_TASK = 16
 _MOST_DECODERS = 16  # more would only queue for the GIL
 
 
+T = TypeVar("T")
+
+
 class Extractor(ABC):
     """Computes a model's features, whatever runs it. Get one from `load_extractor`."""
 
@@ -43,6 +50,12 @@ class Extractor(ABC):
     """What really computes: an ONNX Runtime provider, or a PyTorch device."""
 
     def __init__(self, info: ExportInfo, folder: Path | None) -> None:
+        """For subclasses.
+
+        Args:
+            info: What the model takes and returns.
+            folder: The local model folder, if any.
+        """
         self._info = info
         self.folder = folder
         """The local model folder that the model is or belongs to, if any."""
@@ -58,25 +71,38 @@ class Extractor(ABC):
         return self._info.weights_hash
 
     @property
+    def config_hash(self) -> str | None:
+        """The hash of the original's architecture and preprocessing; None in a 0.1 export."""
+        return self._info.config_hash
+
+    @property
     def variant(self) -> str:
         """Differs whenever the same weights give other features, as in `fp16+preprocess`."""
         return self._info.variant
 
     @property
     def preprocessing(self) -> Preprocessing:
+        """How images are resized, cropped and normalised."""
         return self._info.preprocessing
 
     @property
+    def provenance(self) -> Provenance | None:
+        """How the model came to be, if trunkhub made it."""
+        return self._info.provenance
+
+    @property
     def hold_out(self) -> float:
-        """The share of its data's training split that the model is known not to have trained on."""
-        return self._info.provenance.hold_out if self._info.provenance else 0.0
+        """The fraction of its training split that the model is known not to have trained on."""
+        return self.provenance.hold_out if self.provenance else 0.0
 
     @property
     def on_cpu(self) -> bool:
+        """Whether the CPU computes."""
         return self.provider.lower().startswith("cpu")
 
     @property
     def num_features(self) -> int:
+        """The width D of an embedding."""
         if self._info.options.returns == "maps":
             raise InputError(
                 f"this export of {self.name} returns feature maps, not one vector for each image; "
@@ -92,11 +118,17 @@ class Extractor(ABC):
     def __call__(
         self, images: ImageLike | Sequence[ImageLike], *, batch_size: int = BATCH_SIZE
     ) -> Floats:
-        """Return the (N, D) features of paths, file contents, PIL images or uint8 arrays.
+        """Compute the features of images.
 
-        One image gives N = 1. A four-dimensional array is a batch of (H, W, 3) images.
+        Args:
+            images: Paths, file contents, PIL images or uint8 arrays, or one of them. A four-
+                dimensional array is a batch of (H, W, 3) images.
+            batch_size: The most images in one forward pass.
+
+        Returns:
+            float32 (N, D). One image gives N = 1.
         """
-        listed = _as_list(images)
+        listed = as_list(images)
         features = np.empty((len(listed), self.num_features), np.float32)
         for indices, rows in self._stream(listed.__getitem__, len(listed), batch_size, False):
             features[indices] = rows
@@ -105,14 +137,58 @@ class Extractor(ABC):
     def stream(
         self, images: "ImageSet", *, batch_size: int = BATCH_SIZE, skip_unreadable: bool = False
     ) -> Iterator[tuple[NDArray[np.int64], Floats]]:
-        """Yield `(indices, features)` in order, decoding the next batches while one is computed."""
+        """Compute features in order, decoding the next batches while one is computed.
+
+        Args:
+            images: A split of a data set.
+            batch_size: The most images in one forward pass.
+            skip_unreadable: Leave out, with a warning, images that cannot be decoded.
+
+        Yields:
+            The indices of a batch's images, and their features.
+        """
+        images = replace(images, pixel_range=images.pixel_range or self.preprocessing.pixel_range)
         return self._stream(images.image, len(images), batch_size, skip_unreadable)
 
-    def run(self, batch: NDArray[Any]) -> Floats:
-        """Return the (N, D) features of a batch in the form that the graph takes.
+    def prepare(self, image: ImageLike) -> NDArray[Any]:
+        """Decode and preprocess one image, which needs no model and so suits any thread.
 
-        That is normalised float32 (N, 3, H, W), or uint8 (N, H, W, 3) for an export that has its
-        preprocessing inside.
+        Args:
+            image: A path, a file's contents, a PIL image or a uint8 array.
+
+        Returns:
+            An input for `run_prepared`.
+        """
+        if self._info.options.preprocess:
+            return np.asarray(load_image(image, pixel_range=self.preprocessing.pixel_range))
+        return self.preprocessing([image])[0]
+
+    def run_prepared(self, inputs: Iterable[NDArray[Any]]) -> Floats:
+        """Compute the features of prepared images, in passes of a size that suits the device.
+
+        Args:
+            inputs: One or more results of `prepare`.
+
+        Returns:
+            float32 (N, D).
+        """
+        runs = []
+        for _, group in groupby(inputs, np.shape):  # a graph that preprocesses sees several shapes
+            same = list(group)
+            fitting = max(1, _VALUES_PER_CORE * usable_cores() // same[0].size)
+            size = fitting if self.on_cpu else len(same)
+            runs += [self.run(np.stack(same[i : i + size])) for i in range(0, len(same), size)]
+        return np.concatenate(runs)
+
+    def run(self, batch: NDArray[Any]) -> Floats:
+        """Compute the features of a prepared batch.
+
+        Args:
+            batch: Normalised float32 (N, 3, H, W), or uint8 (N, H, W, 3) for an export that has its
+                preprocessing inside.
+
+        Returns:
+            float32 (N, D).
         """
         width = self.num_features
         if np.shape(batch)[:1] == (0,):
@@ -120,12 +196,26 @@ class Extractor(ABC):
         return next(iter(self.outputs(batch).values()))
 
     def outputs(self, batch: NDArray[Any]) -> dict[str, Floats]:
-        """Like `run`, but return every output by name, as feature maps need."""
+        """Compute every output of a prepared batch, as feature maps need.
+
+        Args:
+            batch: As for `run`.
+
+        Returns:
+            The outputs by name.
+        """
         self._check_batch(batch)
         return dict(zip(self._info.outputs, self._forward(batch), strict=True))
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
-        """Return an extractor that shares this one's runtime but prepares images another way."""
+        """Prepare images another way.
+
+        Args:
+            preprocessing: The new settings.
+
+        Returns:
+            An extractor that shares this one's runtime.
+        """
         if preprocessing == self.preprocessing:
             return self
         if self._info.options.preprocess:
@@ -175,14 +265,14 @@ class Extractor(ABC):
             inputs = self._prepare(fetch, indices, skip_unreadable)
             if solo is None or not inputs:
                 return inputs
-            return dict(zip(inputs, solo._run_all(inputs.values()), strict=True))
+            return dict(zip(inputs, solo.run_prepared(inputs.values()), strict=True))
 
         task_size = min(
             _MOST_IN_A_TASK, max(1, _VALUES_IN_A_TASK // prod(self.preprocessing.input_size))
         )
         with closing(prefetch(work, count, batch_size, task_size, threads)) as batches:
             for ready in batches:
-                rows = np.stack(list(ready.values())) if solo else self._run_all(ready.values())
+                rows = np.stack(list(ready.values())) if solo else self.run_prepared(ready.values())
                 yield np.fromiter(ready, np.int64), rows
 
     def _single_threaded(self, count: int) -> "Extractor | None":
@@ -192,28 +282,15 @@ class Extractor(ABC):
     def _prepare(
         self, fetch: Callable[[int], ImageLike], indices: range, skip_unreadable: bool
     ) -> dict[int, NDArray[Any]]:
-        inputs, raw = {}, self._info.options.preprocess
+        inputs = {}
         for index in indices:
             try:
-                image = fetch(index)
-                inputs[index] = (
-                    np.asarray(load_image(image)) if raw else self.preprocessing([image])[0]
-                )
+                inputs[index] = self.prepare(fetch(index))
             except UnreadableImageError as error:
                 if not skip_unreadable:
                     raise
                 log.warning("%s; skipped", error)
         return inputs
-
-    def _run_all(self, inputs: Iterable[NDArray[Any]]) -> Floats:
-        """Run neighbours of one shape together: a graph that preprocesses sees several shapes."""
-        runs = []
-        for _, group in groupby(inputs, np.shape):
-            same = list(group)
-            fitting = max(1, _VALUES_PER_CORE * usable_cores() // same[0].size)
-            size = fitting if self.on_cpu else len(same)
-            runs += [self.run(np.stack(same[i : i + size])) for i in range(0, len(same), size)]
-        return np.concatenate(runs)
 
 
 class FileExtractor(Extractor):
@@ -229,9 +306,41 @@ class FileExtractor(Extractor):
         return decode_head(self._entries, self._info, self._path)
 
 
-def _as_list(images: Any) -> list[ImageLike]:
+def as_list(images: Any) -> list[ImageLike]:
     if isinstance(images, np.ndarray) and images.ndim != 4:
         return [images]
     if isinstance(images, str | bytes | Image.Image) or hasattr(images, "__fspath__"):
         return [images]
     return list(images)
+
+
+def prefetch(
+    work: Callable[[range], dict[int, T]], count: int, batch_size: int, task_size: int, threads: int
+) -> Generator[dict[int, T], None, None]:
+    """Yield, in order, what `work` makes of each batch of the indices below `count`.
+
+    `work` gets `task_size` indices at a time and may leave some out. One batch is prepared ahead,
+    or as many as keep the threads busy, so memory stays constant. Pillow and both runtimes release
+    the GIL.
+    """
+    pending: deque[list[Future[dict[int, T]]]] = deque()
+    starts = iter(range(0, count, batch_size))
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="prefetch")
+
+    def submit_next() -> None:
+        if (start := next(starts, None)) is not None:
+            batch = range(start, min(start + batch_size, count))
+            firsts = range(0, len(batch), task_size)
+            pending.append([pool.submit(work, batch[i : i + task_size]) for i in firsts])
+
+    try:
+        for _ in range(max(1, threads * min(task_size, batch_size) // batch_size)):
+            submit_next()
+        while pending:
+            submit_next()
+            if ready := {
+                i: item for task in pending.popleft() for i, item in task.result().items()
+            }:
+                yield ready
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,39 +1,82 @@
 """Running a timm model as it is."""
 
+import copy
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import timm
+import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.numpy import load_file
 from torch import Tensor, nn
 
-from trunkhub.formats.model_folder import provenance_of, weights_hash
-from trunkhub.hardware import Device
-from trunkhub.models.config import config_of
+from trunkhub.data.images import ImageLike
+from trunkhub.formats.model_folder import config_hash, provenance_of, weights_hash
+from trunkhub.hardware import Device, autocast, autocast_dtype, resolve_device, unfuse_attention
+from trunkhub.models.config import architecture_of, config_of
 from trunkhub.models.factory import load_pretrained
-from trunkhub.models.features import PooledFeatures, preprocessing_of
+from trunkhub.models.features import PooledFeatures, embedder, preprocessing_of
+from trunkhub.models.heads import read_head
+from trunkhub.models.resizing import fit_image_size, load_at_size, traits_of
 from trunkhub.models.resolver import ModelRef
+from trunkhub.models.stored import fetch
+from trunkhub.sizes import CropMode, SizeLike, sides
+from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.heads import linear_head
-from trunkhub_export.extractors.pytorch import forward, torch_device
-from trunkhub_export.metadata import ExportInfo, Floats, GraphOptions, Head
+from trunkhub_export.extractors.classes import imagenet_ids
+from trunkhub_export.extractors.pytorch import forward
+from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.head import Head
+from trunkhub_export.metadata import FORMAT, ExportInfo, GraphOptions
+
+_LEAST_COSINE = 0.999
 
 
 class EagerExtractor(Extractor):
     runtime = "eager"
 
-    def __init__(self, ref: ModelRef, device: Device, gpu: int = 0) -> None:
-        self._device = torch_device(device, gpu)
+    def __init__(
+        self,
+        ref: ModelRef,
+        device: Device,
+        gpu: int = 0,
+        image_size: SizeLike | None = None,
+        crop_mode: CropMode | None = None,
+    ) -> None:
+        self._device = resolve_device(device, gpu)
         self.provider = str(self._device)
-        self.module = load_pretrained(ref)
+        self.module, info = load_described(ref, image_size, crop_mode)
         """The timm model."""
-        super().__init__(describe_model(ref, self.module), ref.folder)
-        self.module.to(self._device)
+        super().__init__(info, ref.folder)
+        self.embedder = embedder(self.module.to(self._device), info.provenance)
+        """The module from normalised images to embeddings."""
+        self.ref = ref
+        self.resized = info.resized
+        """The image size, if it is not the model's own."""
+        self._in_bf16 = False
+
+    @property
+    def variant(self) -> str:
+        return super().variant.replace("float32", "bf16" if self._in_bf16 else "float32")
+
+    def in_bf16(self) -> "EagerExtractor":
+        """Return a twin whose backbone computes in bfloat16."""
+        twin = copy.copy(self)
+        twin.embedder, twin._in_bf16 = _Bfloat16(self.module, self.adapter), True
+        return twin
+
+    @cached_property
+    def adapter(self) -> tuple[Tensor, Tensor] | None:
+        """The weight and bias of the model's linear adapter, if it has one."""
+        is_adapted = self.provenance and self.provenance.adapter
+        return (
+            read_head(self.module, self.preprocessing.input_size, self.name) if is_adapted else None
+        )
 
     @cached_property
     def head(self) -> Head | None:
-        return linear_head(self.module, self._info)
+        return head_of(self.ref, self.module, self._info)
 
     def _forward(self, batch: NDArray[Any]) -> list[Floats]:
         return forward(self._features, batch, self._device)
@@ -41,29 +84,83 @@ class EagerExtractor(Extractor):
     def _features(self, images: Tensor) -> Tensor:
         if self._device.type == "cpu":  # where convolutions are much faster channels last
             images = images.contiguous(memory_format=torch.channels_last)
-        return PooledFeatures(self.module)(images)
+        return self.embedder(images)
 
 
-def describe_model(ref: ModelRef, model: nn.Module) -> ExportInfo:
-    """Describe a model that is on the CPU, as a source of pooled features."""
-    preprocessing = preprocessing_of(model)
+class _Bfloat16(nn.Module):
+    """An adapter stays in float32, because it magnifies small differences."""
+
+    def __init__(self, model: nn.Module, adapter: tuple[Tensor, Tensor] | None) -> None:
+        super().__init__()
+        self.backbone, self.adapter = PooledFeatures(copy.deepcopy(model)), adapter
+        if next(model.parameters()).is_cpu:
+            unfuse_attention(self.backbone)
+        for layer in self.backbone.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                layer.bfloat16()  # once, where autocast would in every pass
+
+    def forward(self, images: Tensor) -> Tensor:
+        with autocast(images.device, torch.bfloat16):
+            features = self.backbone(images).float()
+        if self.adapter is None:
+            return features
+        return nn.functional.linear(features, *(part.to(images.device) for part in self.adapter))
+
+
+def fastest(extractor: EagerExtractor, images: Sequence[ImageLike]) -> EagerExtractor:
+    """Prefer bfloat16, if the device has it and it keeps a cosine of 0.999 on all these images."""
+    if autocast_dtype("auto", torch.device(extractor.provider)) == torch.bfloat16:
+        twin = extractor.in_bf16()
+        if cosines(extractor(images), twin(images)).min() >= _LEAST_COSINE:
+            return twin
+    return extractor
+
+
+def load_described(
+    ref: ModelRef, size: SizeLike | None, crop_mode: CropMode | None = None
+) -> tuple[nn.Module, ExportInfo]:
+    """Load a model on the CPU. At another size it keeps its hash, and is a variant of itself."""
+    model = load_pretrained(ref)
+    digest = weights_hash(model.state_dict())
+    image_size = None if size is None else fit_image_size(size, traits_of(*architecture_of(ref)))
+    if image_size and preprocessing_of(model).input_size[1:] == sides(image_size):
+        image_size = None
+    if image_size:
+        model = load_at_size(ref, image_size)
+    preprocessing = preprocessing_of(model).with_crop_mode(crop_mode)
+    provenance = provenance_of(config := config_of(ref), ref.name)
+    adapter = provenance and provenance.adapter
     with torch.no_grad():  # no attribute gives the width for every architecture
-        width = PooledFeatures(model)(torch.zeros(1, *preprocessing.input_size)).shape[1]
-    return ExportInfo(
+        width = embedder(model, provenance)(torch.zeros(1, *preprocessing.input_size)).shape[1]
+    return model, ExportInfo(
+        format=FORMAT if adapter else 1,
         model=ref.name,
-        weights_hash=weights_hash(model.state_dict()),
+        weights_hash=digest,
+        config_hash=config_hash(config),
         options=GraphOptions(dynamic_size=True),
         preprocessing=preprocessing,
+        resized=image_size,
+        recropped=preprocessing != preprocessing_of(model),
         outputs={"embeddings": width},
-        classes=_class_names(ref, model),
-        provenance=provenance_of(config_of(ref), ref.name),
+        classes=adapter.classes if adapter else _class_names(ref, model),
+        provenance=provenance,
     )
+
+
+def head_of(ref: ModelRef, model: nn.Module, info: ExportInfo) -> Head | None:
+    """Return the model's classifier as arrays, with its classes and scoring rule."""
+    if info.provenance and info.provenance.adapter:
+        vectors = load_file(fetch(ref, weights=False).classes_file())["weight"]
+        return info.head(vectors, np.zeros(len(vectors), np.float32))
+    if (found := read_head(model, info.preprocessing.input_size, info.model)) is None:
+        return None
+    return info.head(*(tensor.detach().numpy() for tensor in found))
 
 
 def _class_names(ref: ModelRef, model: Any) -> tuple[str, ...] | None:
     names = model.pretrained_cfg.get("label_names")
-    if names is None and ref.kind == "timm" and (subset := timm.data.infer_imagenet_subset(model)):
-        names = timm.data.ImageNetInfo(subset).label_names()
+    if names is None and ref.kind == "timm":
+        names = imagenet_ids(model.num_classes)
     if isinstance(names, list | tuple) and len(names) == model.num_classes:
         return tuple(str(name) for name in names)
     return None

@@ -11,11 +11,11 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.hardware import Device
+from trunkhub.formats.exports import damaged
+from trunkhub.hardware import GPU, Device, compute_threads
+from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import FileExtractor
 from trunkhub_export.extractors.providers import TENSORRT, open_session, open_single_threaded
-from trunkhub_export.machine import compute_threads
-from trunkhub_export.metadata import Floats, damaged
 
 _IMAGES_PER_THREAD = 8  # below this, sharing each image among the cores answers sooner
 
@@ -34,7 +34,7 @@ class OnnxExtractor(FileExtractor):
             raise damaged(path, _cause(error)) from error
         super().__init__(path, self._session.get_modelmeta().custom_metadata_map, folder)
         self.provider = self._session.get_providers()[0]
-        self._device = ("cpu", 0) if self.on_cpu else ("cuda", gpu)
+        self._device = ("cpu", 0) if self.on_cpu else (GPU, gpu)
         self._input = self._session.get_inputs()[0].name
 
     @property

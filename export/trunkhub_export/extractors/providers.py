@@ -11,8 +11,8 @@ import onnxruntime as ort
 
 from trunkhub.console import log
 from trunkhub.errors import InputError, first_line
-from trunkhub.hardware import Device
-from trunkhub_export.machine import compute_threads, count_gpus, runtime_clash
+from trunkhub.hardware import GPU, Device, compute_threads, count_gpus
+from trunkhub_export.installation import runtime_clash
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -23,11 +23,11 @@ def open_session(
     model: Path | bytes, device: Device = "cpu", *, gpu: int = 0, tensorrt: bool = False
 ) -> ort.InferenceSession:
     """Open a session. Only `auto` may settle for the CPU, and it warns if a GPU goes unused."""
-    if tensorrt or device == "cuda" or (device == "auto" and count_gpus()):
+    if tensorrt or device == GPU or (device == "auto" and count_gpus()):
         try:
             return open_provider(model, TENSORRT if tensorrt else CUDA, gpu)
         except _NoProviderError as error:
-            if tensorrt or device == "cuda":
+            if tensorrt or device == GPU:
                 wanted, remedy = ("TensorRT", "drop it") if tensorrt else ("'cuda'", "use 'cpu'")
                 raise InputError(
                     f"{wanted} was asked for, but {error}; {remedy}, or see 'trunkhub doctor'"
@@ -82,7 +82,7 @@ def _session(
         options.intra_op_num_threads = threads or compute_threads()
     # Threads that spin between runs would take the cores from the decoders.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Smaller shares of work, taken as threads come free, so that a busy core holds up no other.
+    # Smaller pieces of work, taken as threads come free, so that a busy core holds up no other.
     options.add_session_config_entry("session.dynamic_block_base", "4")
     source = model if isinstance(model, bytes) else str(model)
     return ort.InferenceSession(source, options, providers, enable_fallback=False)

@@ -1,8 +1,7 @@
 """Running a model in PyTorch: eagerly, or from a TorchScript or `torch.export` file."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +11,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trunkhub.errors import TrunkhubError, first_line
-from trunkhub.hardware import Device, torch_device_type
+from trunkhub.formats.exports import damaged, read_metadata
+from trunkhub.hardware import Device, resolve_device, without_tf32
+from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import FileExtractor
-from trunkhub_export.metadata import Floats, damaged, format_of, read_entries
+from trunkhub_export.metadata import format_of
 
 
 class ProgramExtractor(FileExtractor):
     def __init__(self, path: Path, folder: Path | None, device: Device, gpu: int = 0) -> None:
         # The metadata comes first: a pickle that merely shares the suffix is never opened.
-        super().__init__(path, read_entries(path), folder)
+        super().__init__(path, read_metadata(path), folder)
         self.runtime = format_of(path)
-        self._device = torch_device(device, gpu)
+        self._device = resolve_device(device, gpu)
         self.provider = str(self._device)
         try:
             with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
@@ -41,17 +42,13 @@ class ProgramExtractor(FileExtractor):
         return forward(self._program, batch, self._device)
 
 
-def torch_device(device: Device, gpu: int = 0) -> torch.device:
-    return torch.device("cuda", gpu) if torch_device_type(device) == "cuda" else torch.device("cpu")
-
-
 def forward(
     module: Callable[[Tensor], Any], batch: NDArray[Any], device: torch.device
 ) -> list[Floats]:
     """Run a module that returns one tensor or several on an array."""
     images = torch.from_numpy(np.require(batch, requirements=["C", "W"]))
     try:
-        with torch.no_grad(), _without_tf32(device):
+        with torch.no_grad(), without_tf32(device):
             outputs = module(images.to(device))
     except (RuntimeError, AssertionError) as error:
         # TorchScript puts its own traceback before the cause, even when memory runs out.
@@ -61,18 +58,3 @@ def forward(
         raise TrunkhubError(f"PyTorch failed on a batch of shape {batch.shape}: {cause}") from error
     listed = [outputs] if isinstance(outputs, Tensor) else outputs
     return [output.float().cpu().numpy() for output in listed]
-
-
-@contextmanager
-def _without_tf32(device: torch.device) -> Iterator[None]:
-    """Compute in full float32, so that features agree between devices."""
-    cudnn: Any = torch.backends.cudnn
-    switches = [cudnn.conv, torch.backends.cuda.matmul] if device.type == "cuda" else []
-    before = [switch.fp32_precision for switch in switches]
-    for switch in switches:
-        switch.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision

@@ -9,8 +9,8 @@ import onnx
 from trunkhub.console import progress
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.preprocessing import Preprocessing
+from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.providers import open_session
-from trunkhub_export.metadata import Floats
 
 LEVELS = 255
 _BATCH_SIZE = 4  # every activation of a batch is in memory at once
@@ -19,7 +19,7 @@ _VALUES_PER_BATCH = 2**16
 
 
 @dataclass(frozen=True)
-class Batches:
+class CalibrationBatches:
     """Preprocessed images that can be gone through again without being kept."""
 
     images: ImageSet
@@ -32,7 +32,7 @@ class Batches:
 
 
 def watch(
-    model: onnx.ModelProto, names: Sequence[str], batches: Batches, label: str
+    model: onnx.ModelProto, names: Sequence[str], batches: CalibrationBatches, label: str
 ) -> Iterator[dict[str, Floats]]:
     """Yield the named tensors for each batch."""
     probe = onnx.ModelProto()
@@ -48,7 +48,7 @@ def watch(
 
 
 def channel_extremes(
-    model: onnx.ModelProto, names: Sequence[str], batches: Batches
+    model: onnx.ModelProto, names: Sequence[str], batches: CalibrationBatches
 ) -> dict[str, Floats]:
     """Return the least and greatest value, (2, C), of each map's channels, counting zero in.
 
@@ -76,7 +76,8 @@ class Histogram:
     """Counts a sample of a tensor's values, to choose its grid."""
 
     def __init__(self, low: float, high: float) -> None:
-        self._low, self._high = low, max(high, 1e-6)
+        self._low = low
+        self._high = max(high, 1e-6)
         self._counts = np.zeros(_BINS)
 
     def add(self, values: Floats, random: np.random.Generator) -> None:
@@ -90,8 +91,8 @@ class Histogram:
         """Return the grid with the least squared error of clipping and rounding together."""
         edges = np.linspace(self._low, self._high, _BINS + 1)
         centres = (edges[1:] + edges[:-1]) / 2
-        shares = np.geomspace(1, 0.02, 64)
-        lows, highs = self._low * shares, self._high * shares
+        fractions = np.geomspace(1, 0.02, 64)
+        lows, highs = self._low * fractions, self._high * fractions
         below = np.maximum(lows[:, None] - centres, 0) ** 2 @ self._counts
         above = np.maximum(centres - highs[:, None], 0) ** 2 @ self._counts
         steps = (highs - lows[:, None]) / LEVELS

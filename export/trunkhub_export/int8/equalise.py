@@ -11,27 +11,27 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx
 
+from trunkhub_export.arrays import Floats
 from trunkhub_export.int8.layers import Layer, readers_of
-from trunkhub_export.metadata import Floats
 
 _COMMUTING = ("Relu", "MaxPool", "Add")
-_LEAST_SHARE = 0.02  # a channel that calibration hardly woke may be louder on other images
+_LEAST_FRACTION = 0.02  # a channel that calibration hardly woke may be louder on other images
 
 
 def equalise(graph: onnx.GraphProto, layers: Sequence[Layer], extremes: dict[str, Floats]) -> None:
     """Rescale the weights of `layers`, and the `extremes` of the tensors between them to match."""
     for tensors, writers, readers in _linked(graph, layers):
         peaks = [np.abs(extremes[layer.source]).max(axis=0) for layer in readers]
-        factors = np.sqrt(_shares(peaks) / _shares([_input_gains(layer) for layer in readers]))
+        factors = np.sqrt(
+            _fractions(peaks) / _fractions([_input_gains(layer) for layer in readers])
+        )
         for layer in readers:
             grouped = _grouped(layer) * factors.reshape(layer.groups, 1, -1, 1)
             layer.weight = grouped.reshape(layer.weight.shape)
         for layer in writers:
             assert layer.bias is not None
-            layer.weight, layer.bias = (
-                layer.weight / factors[:, None, None, None],
-                layer.bias / factors,
-            )
+            layer.weight = layer.weight / factors[:, None, None, None]
+            layer.bias = layer.bias / factors
         for name in tensors & extremes.keys():
             extremes[name] = extremes[name] / factors
 
@@ -66,10 +66,10 @@ def _grouped(layer: Layer) -> Floats:
 def _input_gains(layer: Layer) -> Floats:
     """Return how much of its filters' ranges each input channel takes up."""
     sizes = np.abs(_grouped(layer)).max(axis=3)
-    shares = sizes / np.maximum(sizes.max(axis=2, keepdims=True), 1e-12)
-    return np.sqrt(np.square(shares).mean(axis=1)).ravel()
+    fractions = sizes / np.maximum(sizes.max(axis=2, keepdims=True), 1e-12)
+    return np.sqrt(np.square(fractions).mean(axis=1)).ravel()
 
 
-def _shares(sizes: Sequence[Floats]) -> Floats:
-    """Return each channel's greatest size in any row, as a share of that row's greatest."""
-    return np.max([row / max(row.max(), 1e-12) for row in sizes], axis=0).clip(_LEAST_SHARE)
+def _fractions(sizes: Sequence[Floats]) -> Floats:
+    """Return each channel's greatest size in any row, as a fraction of that row's greatest."""
+    return np.max([row / max(row.max(), 1e-12) for row in sizes], axis=0).clip(_LEAST_FRACTION)

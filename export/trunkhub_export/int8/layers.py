@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from trunkhub_export.metadata import Floats
+from trunkhub_export.arrays import Floats
 
 _FUSED_ACTIVATIONS = ("Relu", "Clip")
 

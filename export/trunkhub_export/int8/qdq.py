@@ -23,7 +23,8 @@ def write_qdq(
     """Return a copy of `model` in which the layers in `rounded` compute in int8."""
     result = onnx.ModelProto()
     result.CopyFrom(model)
-    nodes, writer = list(result.graph.node), _Writer(result.graph, grids)
+    nodes = list(result.graph.node)
+    writer = _Writer(result.graph, grids)
     del result.graph.node[:]
     weights = {layer.target: found for layer, found in rounded.items()}
     integers = set(integer_tensors(model.graph, rounded))
@@ -58,7 +59,9 @@ class _Writer:
         self._node("DequantizeLinear", [f"{target}.uint8", scale, zero], target)
 
     def quantise_layer(self, node: onnx.NodeProto, rounded: Rounded, reads_integers: bool) -> None:
-        source, name, grid = node.input[0], node.output[0], self._grids[node.input[0]]
+        source = node.input[0]
+        name = node.output[0]
+        grid = self._grids[node.input[0]]
         if not reads_integers:  # other readers of this tensor keep its float values
             node.input[0] = f"{source}.rounded"
             self.pair(source, node.input[0], grid)

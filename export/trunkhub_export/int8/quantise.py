@@ -9,16 +9,22 @@ import onnx
 
 from trunkhub.console import log, progress
 from trunkhub.errors import InputError
+from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.providers import open_session
-from trunkhub_export.int8.activations import Batches, Grid, Histogram, channel_extremes, watch
+from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.int8.activations import (
+    CalibrationBatches,
+    Grid,
+    Histogram,
+    channel_extremes,
+    watch,
+)
 from trunkhub_export.int8.equalise import equalise
 from trunkhub_export.int8.layers import Layer, find_layers, integer_tensors, store_weights
 from trunkhub_export.int8.qdq import write_qdq
 from trunkhub_export.int8.rounding import Moments, Rounded, round_layer
-from trunkhub_export.metadata import Floats
-from trunkhub_export.similarity import cosines
 
-_TRIAL_BATCHES = 6
+_CHECK_BATCHES = 6
 _MOST_SEGMENTS = 16
 _MARGIN = 0.8  # of the allowed error: the images that check the file are not these
 
@@ -30,7 +36,7 @@ class Quantised:
     float_layers: int
 
 
-def quantise(model: onnx.ModelProto, batches: Batches, floor: float) -> Quantised:
+def quantise(model: onnx.ModelProto, batches: CalibrationBatches, floor: float) -> Quantised:
     """Quantise `model`, which is consumed, aiming at a mean cosine of `floor` with it.
 
     Only calibration images are seen here. Whether the floor is reached is for the check to say.
@@ -39,14 +45,14 @@ def quantise(model: onnx.ModelProto, batches: Batches, floor: float) -> Quantise
     if not layers:
         raise InputError("this model has no layer that int8 can speed up; drop --int8")
     rounded, grids = _calibrate(model, layers, batches)
-    trial = list(islice(batches, _TRIAL_BATCHES))
-    expected = _outputs(model, trial)
+    batches_to_check = list(islice(batches, _CHECK_BATCHES))
+    expected = _outputs(model, batches_to_check)
 
     def build(chosen: Sequence[Layer]) -> onnx.ModelProto:
         return write_qdq(model, {layer: rounded[layer] for layer in chosen}, grids)
 
     def error(chosen: Sequence[Layer]) -> float:
-        found = _outputs(build(chosen), trial)
+        found = _outputs(build(chosen), batches_to_check)
         return 1 - float(np.min(list(map(cosines, expected, found)), axis=0).mean())
 
     chosen = _robust_layers(layers, error, _MARGIN * (1 - floor))
@@ -55,9 +61,10 @@ def quantise(model: onnx.ModelProto, batches: Batches, floor: float) -> Quantise
 
 
 def _calibrate(
-    model: onnx.ModelProto, layers: Sequence[Layer], batches: Batches
+    model: onnx.ModelProto, layers: Sequence[Layer], batches: CalibrationBatches
 ) -> tuple[dict[Layer, Rounded], dict[str, Grid]]:
-    graph, random = model.graph, np.random.default_rng(0)
+    graph = model.graph
+    random = np.random.default_rng(0)
     names = sorted({*integer_tensors(graph, layers), *(layer.source for layer in layers)})
     extremes = channel_extremes(model, names, batches)
     if not all(np.isfinite(pair).all() for pair in extremes.values()):

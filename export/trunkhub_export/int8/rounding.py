@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from trunkhub_export.arrays import Floats
 from trunkhub_export.int8.layers import Layer
-from trunkhub_export.metadata import Floats
 
 # x86 processors without VNNI add pairs of uint8 x int8 products in 16 bits, which saturates with
 # weights beyond 64. Staying within that gives the same answers on every processor.
@@ -56,7 +56,8 @@ class Moments:
 
     def spread(self) -> NDArray[np.float64]:
         """Return the covariance, or the plain second moment if no bias can absorb the mean."""
-        moment, mean = self._products.astype(np.float64) / self._count, self.mean()
+        moment = self._products.astype(np.float64) / self._count
+        mean = self.mean()
         power = np.einsum("bii->b", moment)[:, None, None] / self.block
         if self._layer.bias is not None:
             moment -= mean[:, :, None] * mean[:, None, :]
@@ -65,7 +66,8 @@ class Moments:
     def _sample(self, values: Floats, random: np.random.Generator) -> Floats:
         layer = self._layer
         if layer.node.op_type == "MatMul":
-            windows, places = values, values.shape[:-1]
+            windows = values
+            places = values.shape[:-1]
         else:
             top, left, bottom, right = layer.attribute("pads", [0] * 4)
             if top or left or bottom or right:

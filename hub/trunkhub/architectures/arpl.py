@@ -63,7 +63,8 @@ class ArplConvNet(nn.Module):
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         like = next(self.stages.parameters())
         self.head.reset(num_classes, global_pool, device=like.device, dtype=like.dtype)
-        self.num_classes, self.head_hidden_size = num_classes, self.head.num_features
+        self.num_classes = num_classes
+        self.head_hidden_size = self.head.num_features
 
     def forward_intermediates(
         self,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trunkhub.cards.document import Card, read_card
 from trunkhub.cards.evidence import gather
-from trunkhub.cards.render import Place
+from trunkhub.cards.render import Place, render_leaderboard
 from trunkhub.cards.writing import entry_card, model_card
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.sources import built_in_entries
@@ -18,7 +18,9 @@ _BUNDLED_FROM_CARDS = "../hub/trunkhub/catalog/bundled"
 def stale_cards(folder: Path) -> dict[Path, str | None]:
     """Map each outdated card in `folder` to its right text, or None if it should go."""
     wanted: dict[Path, str | None] = {p: None for p in folder.glob("*.md") if read_card(p).block}
-    for entry in built_in_entries():
+    entries = [entry for entry in built_in_entries() if entry.weights]
+    wanted[folder / "README.md"] = render_leaderboard(entries)
+    for entry in entries:
         path = folder / f"{entry.name}.md"
         wanted[path] = _card(entry, read_card(path)).text()
     return {
@@ -29,7 +31,7 @@ def stale_cards(folder: Path) -> dict[Path, str | None]:
 
 
 def refresh_cards(folder: Path) -> None:
-    """Rewrite the stale cards in `folder`, and remove those of models that left the catalog."""
+    """Rewrite the stale cards in `folder`, and remove those of models without weights."""
     for path, text in stale_cards(folder).items():
         if text is None:
             path.unlink()
@@ -38,9 +40,9 @@ def refresh_cards(folder: Path) -> None:
 
 
 def _card(entry: Entry, old: Card) -> Card:
-    if not entry.weights or entry.weights.startswith("hf-hub:"):
+    if entry.repo:
         return entry_card(entry, old, {})
-    folder = Path(entry.weights)
+    folder = Path(str(entry.weights))
     place = Place("catalog", entry.name, f"{_BUNDLED_FROM_CARDS}/{folder.name}/")
     evidence = gather(folder, entry.name, cached=False)
     own = replace(read_card(folder / CARD), before=old.before, after=old.after)

@@ -75,7 +75,8 @@ def parse_card(text: str, where: str) -> Card:
     """Split a card's text. Without markers, all of it is a person's."""
     card = Card()
     if header := _HEADER.match(text):
-        card, text = Card(_parse_header(header[1], where)), text[header.end() :]
+        card = Card(_parse_header(header[1], where))
+        text = text[header.end() :]
     begins, ends = list(_BEGIN.finditer(text)), list(_END.finditer(text))
     if not begins and not ends:
         return replace(card, before=text.strip("\n"))
@@ -99,7 +100,7 @@ def _parse_header(text: str, where: str) -> dict[str, Any]:
     try:
         metadata = yaml.safe_load(text) or {}
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"mend the YAML header of {where}: {first_line(error)}") from error
+        raise InputError(f"fix the YAML header of {where}: {first_line(error)}") from error
     if not isinstance(metadata, dict):
-        raise InputError(f"mend the YAML header of {where}: it should hold keys and values")
+        raise InputError(f"fix the YAML header of {where}: it should hold keys and values")
     return metadata

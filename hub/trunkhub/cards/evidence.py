@@ -1,7 +1,6 @@
 """What a model folder can prove: its results and exports that belong to the weights it holds."""
 
 import math
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,14 @@ from trunkhub.console import log
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError, first_line
 from trunkhub.files import PathLike
+from trunkhub.formats.exports import INFO_KEY, damaged, read_metadata
 from trunkhub.formats.model_folder import (
     EXPORT_SUFFIXES,
     EXPORTS,
     RESULTS,
     WEIGHTS,
     Provenance,
+    config_hash,
     provenance_of,
     read_config,
     stored_weights_hash,
@@ -32,6 +33,7 @@ class ExportRecord(Record):
     """The part of an export's metadata that a card needs."""
 
     weights_hash: str
+    config_hash: str | None = None
     options: dict[str, Any]
     preprocessing: Preprocessing
     provenance: Provenance | None = None
@@ -54,6 +56,19 @@ class Evidence:
         results = [result for result in self.results.values() if result.protocol != "parity"]
         return sorted(results, key=lambda result: result.settings.get("split", "test") != "test")
 
+    def data_name(self, result: Result) -> str:
+        """Name a result's data, with its fingerprint if another row would otherwise look alike."""
+        twins = [other for other in self.measurements if other.question == result.question]
+        return result.data.name + f" ({result.data.fingerprint[:8]})" * (len(twins) > 1)
+
+    @property
+    def notes(self) -> dict[str, list[str]]:
+        """What the results of each data set say about its splits and the images left out."""
+        notes: dict[str, dict[str, None]] = {}
+        for result in self.measurements:
+            notes.setdefault(result.data.name, {}).update(dict.fromkeys(result.data.notes))
+        return {name: list(texts) for name, texts in notes.items() if texts}
+
     @property
     def parameters(self) -> int:
         with safe_open(self.folder / WEIGHTS, "numpy") as tensors:
@@ -68,12 +83,13 @@ def gather(folder: Path, name: str, *, cached: bool = True) -> Evidence:
         raise InputError(f"{name} has no {WEIGHTS}; make a model folder with 'trunkhub import'")
     found = stored_weights_hash(folder / WEIGHTS)
     provenance = provenance_of(config, name) or Provenance(name=name, weights_hash=found)
+    identity = found, config_hash(config)
     # As when they are adopted, a cached result replaces the folder's of the same name.
     paths = [*_files(folder / RESULTS, (".json",)), *(waiting_results(found) if cached else ())]
     paths = sorted({path.name: path for path in paths}.values(), key=lambda path: path.name)
-    results = {path: result for path in paths if (result := _result(path, found))}
+    results = {path: result for path in paths if (result := _result(path, folder, *identity))}
     files = _files(folder / EXPORTS, EXPORT_SUFFIXES)
-    exports = {path: record for path in files if (record := _export(path, found))}
+    exports = {path: record for path in files if (record := _export(path, *identity))}
     return Evidence(folder, config, provenance, found, results, exports)
 
 
@@ -81,46 +97,37 @@ def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in suffixes and p.is_file())
 
 
-def _result(path: Path, weights_hash: str) -> Result | None:
+def _result(path: Path, folder: Path, weights_hash: str, config_hash: str) -> Result | None:
     try:
         result = read_result(path)
     except InputError as error:
         log.warning("Left out a result: %s", error)
         return None
-    if result.weights_hash != weights_hash:
-        log.warning("Left out %s: it was measured on other weights", path)
+    if not result.is_of(weights_hash, config_hash):
+        if path.is_relative_to(folder):  # the cache holds those of all models with these weights
+            log.warning("Left out %s: it was measured on other weights or another config", path)
         return None
     return result
 
 
-def _export(path: Path, weights_hash: str) -> ExportRecord | None:
+def _export(path: Path, weights_hash: str, config_hash: str) -> ExportRecord | None:
     try:
         record = read_export(path)
     except InputError as error:
         log.warning("Left out an export: %s", error)
         return None
-    if record.weights_hash != weights_hash:
-        log.warning("Left out %s: it was exported from other weights", path)
+    if record.weights_hash != weights_hash or record.config_hash not in (None, config_hash):
+        log.warning("Left out %s: it was exported from other weights or another config", path)
         return None
     return record
 
 
 def read_export(file: PathLike) -> ExportRecord:
     """Read what an exported file says about itself, without running any of it."""
-    import onnx
-    from google.protobuf.message import DecodeError
-
     path = Path(file)
+    if (text := read_metadata(path).get(INFO_KEY)) is None:
+        raise InputError(f"{path} has no record of its model; write it with 'trunkhub export'")
     try:
-        if path.suffix.lower() == ".onnx":
-            graph = onnx.load(path, format="protobuf", load_external_data=False)
-            texts = [entry.value for entry in graph.metadata_props if entry.key == "trunkhub"]
-        else:
-            with zipfile.ZipFile(path) as archive:
-                members = [name for name in archive.namelist() if name.endswith("/extra/trunkhub")]
-                texts = [archive.read(member).decode() for member in members]
-        if texts:
-            return ExportRecord.model_validate_json(texts[0])
-    except (DecodeError, zipfile.BadZipFile, UnicodeDecodeError, ValidationError) as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}); export it again") from error
-    raise InputError(f"{path} has no record of its model; write it with 'trunkhub export'")
+        return ExportRecord.model_validate_json(text)
+    except ValidationError as error:
+        raise damaged(path, first_line(error)) from error

@@ -28,7 +28,7 @@ _HUB_ID = r"(?:hf:|hf-hub:)?(\w[\w.-]*/\w[\w.-]*)(?:@\S+)?"
 def generate_metadata(evidence: Evidence, name: str) -> dict[str, Any]:
     """Return what the model's own files say."""
     provenance, config = evidence.provenance, evidence.config
-    task = _CLASSIFY if config.get("num_classes") else _EMBED
+    task = _CLASSIFY if config.get("num_classes") and not provenance.adapter else _EMBED
     has = {
         "onnx": any(path.suffix.lower() == ".onnx" for path in evidence.exports),
         "supdcl": provenance.method == "supdcl",
@@ -41,7 +41,7 @@ def generate_metadata(evidence: Evidence, name: str) -> dict[str, Any]:
         "pipeline_tag": task,
         "license": one_line(stated or UNKNOWN_LICENSE),
         "tags": [tag for tag in _GENERATED_TAGS if has.get(tag, True)],
-        "datasets": provenance.data and [dataset_id(provenance.data.name)],
+        "datasets": provenance.data and hub_datasets(provenance.data.name, provenance.command),
         "base_model": provenance.init and _base_model(provenance.init),
         "model-index": _model_index(one_line(name), evidence.measurements),
     }
@@ -79,6 +79,12 @@ def check_license(license: str | None) -> dict[str, str]:
     return {"license": license.lower()} if license else {}
 
 
+def hub_datasets(name: str, command: str | None = None) -> list[str]:
+    """Return the data's id on the Hub, if it is well known or the command took it from there."""
+    fetched = re.search(rf"\bhf:{_HUB_ID}", command or "")
+    return list(filter(None, [fetched[1] if fetched else data_facts(name).get("hub")]))
+
+
 def dataset_id(name: str) -> str:
     """Return the Hub's id of a data set if it is known, or else its name in a valid form."""
     return data_facts(name).get("hub") or _valid_id(name)
@@ -104,7 +110,7 @@ def _model_index(name: str, results: list[Result]) -> Any:
     scores = [
         EvalResult(
             task_type=_EMBED if result.protocol in ("retrieval", "geometry") else _CLASSIFY,
-            # Not the Hub's id: a subset's figure must not pass for the whole data set's.
+            # Not the Hub's id: a subset's result must not pass for the whole data set's.
             dataset_type=_valid_id(result.data.name),
             dataset_name=one_line(result.data.name),
             dataset_split=one_line(result.settings.get("split", "test")),

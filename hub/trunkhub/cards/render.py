@@ -1,6 +1,7 @@
 """The generated block of a card."""
 
 import math
+import statistics
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ from trunkhub.formats.model_folder import CURVES, RECIPE
 from trunkhub.formats.results import describe_result
 from trunkhub.models.resolver import OWN_ARCHITECTURES
 
+_HEADLINES = ("map", "top1", "ms_per_image")
 _LONGEST_SETTING = 40
 _RUNTIMES = {".onnx": "onnx", ".pt": "torchscript", ".pt2": "pt2"}
 
@@ -62,6 +64,27 @@ def render_entry(entry: Entry) -> str:
     return _render("entry.md.j2", entry=entry, **facts)
 
 
+def render_leaderboard(entries: list[Entry]) -> str:
+    """Return the page that ranks the entries that were measured on the same data by retrieval."""
+    tables: dict[str, dict[str, dict[str, float]]] = {}
+    for entry in (entry for entry in entries if entry.repo):
+        for score in entry.results:
+            value = next(score.metrics[key] for key in _HEADLINES if key in score.metrics)
+            table = tables.setdefault(score.protocol.partition(" ")[0], {})
+            table.setdefault(entry.name, {})[score.data] = value or 0.0
+    means = {
+        protocol: {name: statistics.mean(row.values()) for name, row in table.items()}
+        for protocol, table in tables.items()
+    }
+    ranked = [entry for entry in entries if entry.name in means.get("retrieval", ())]
+    ranked.sort(key=lambda entry: -means["retrieval"][entry.name])
+    others = [entry for entry in entries if entry not in ranked]
+    return (
+        _render("leaderboard.md.j2", tables=tables, means=means, ranked=ranked, others=others)
+        + "\n"
+    )
+
+
 def _render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values).strip("\n")
 
@@ -98,7 +121,10 @@ def _pairs(settings: dict[str, Any]) -> str:
 
 def _preprocessing(config: dict[str, Any]) -> Preprocessing | None:
     try:
-        return Preprocessing(**{"crop_mode": "center", **config.get("pretrained_cfg", {})})
+        return Preprocessing(
+            **{"crop_mode": "center", **config.get("pretrained_cfg", {})},
+            pixel_range=config.get("pixel_range"),
+        )
     except ValidationError:  # another's config may leave these to timm's defaults
         return None
 

@@ -7,13 +7,19 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from trunkhub.cache import cache_dir
 from trunkhub.cards.document import UNKNOWN_LICENSE, Card, read_card
 from trunkhub.cards.evidence import Evidence, gather
-from trunkhub.cards.metadata import check_license, dataset_id, generate_metadata, with_header
+from trunkhub.cards.metadata import (
+    check_license,
+    generate_metadata,
+    hub_datasets,
+    with_header,
+)
 from trunkhub.cards.render import Place, render_entry, render_model
 from trunkhub.catalog.entries import Entry
 from trunkhub.console import log
-from trunkhub.files import PathLike, cache_dir, output_file, write_text
+from trunkhub.files import PathLike, output_file, write_text
 from trunkhub.formats.model_folder import CARD
 from trunkhub.formats.results import adopt_results
 from trunkhub.models.resolver import ModelRef, resolve_model
@@ -21,7 +27,7 @@ from trunkhub.models.stored import local_copy
 
 
 def write_card(model: PathLike, *, out: PathLike | None = None, license: str | None = None) -> Path:
-    """Write a model's card from its results and exports, and return the card's path.
+    """Write a model's card from its results and exports.
 
     Text outside the card's two markers is kept, and so are keys that a person added to its header.
     Cached results of the same weights, such as those of an export, move into the model's folder.
@@ -30,6 +36,9 @@ def write_card(model: PathLike, *, out: PathLike | None = None, license: str | N
         model: A model or run folder, a catalog or timm name, or `hf-hub:owner/name`.
         out: A Markdown file. By default the folder's `README.md`, or else a file in the cache.
         license: The Hub's identifier of the weights' licence, such as `apache-2.0`.
+
+    Returns:
+        The card's path.
     """
     chosen = check_license(license)
     ref = resolve_model(model, needs_weights=False)
@@ -45,7 +54,7 @@ def write_card(model: PathLike, *, out: PathLike | None = None, license: str | N
         if evidence.weights_hash != evidence.provenance.weights_hash:
             log.warning("The weights of %s have changed since they were recorded", ref.name)
         elif ref.folder:
-            adopt_results(folder, evidence.weights_hash)
+            adopt_results(folder, evidence.results)
         beside = path.resolve().parent == folder.resolve()
         place = (
             Place("hub", repo, None) if repo else Place("folder", ref.name, "" if beside else None)
@@ -74,7 +83,7 @@ def entry_card(entry: Entry, old: Card, chosen: Mapping[str, Any]) -> Card:
         "pipeline_tag": "image-feature-extraction",
         "license": entry.license or UNKNOWN_LICENSE,
         "tags": ["trunkhub", "timm"],
-    } | ({"datasets": [dataset_id(entry.data)]} if entry.data else {})
+    } | ({"datasets": ids} if (ids := hub_datasets(entry.data or "")) else {})
     return replace(with_header(old, generated, chosen), block=render_entry(entry))
 
 

@@ -27,7 +27,7 @@ class Score(Options):
 
 
 class Reported(Options):
-    """Figures that a paper reports. They were not measured with trunkhub."""
+    """Results that a paper reports. They were not measured with trunkhub."""
 
     source: str
     results: tuple[Score, ...]
@@ -57,7 +57,7 @@ class Entry(Options):
     weights: str | None = None
     """`hf-hub:owner/name[@revision]`, or a model folder relative to the catalog file."""
     weights_hash: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
-    """Weights with any other hash are refused."""
+    """Of the tensors as they are stored there. Weights with any other hash are refused."""
     license: str | None = None
     pretrained_cfg: dict[str, Any] = Field(default_factory=dict)
     """What timm's registry says of the model before its config is downloaded."""
@@ -91,6 +91,17 @@ class Entry(Options):
     @property
     def architecture(self) -> str:
         return self.name.partition(".")[0]
+
+    @property
+    def repo(self) -> str | None:
+        """The `owner/name` of the Hub repository that holds the weights, if one does."""
+        scheme, _, location = (self.weights or "").partition(":")
+        return location.partition("@")[0] if scheme == "hf-hub" else None
+
+    @property
+    def is_timms(self) -> bool:
+        """Whether timm has these weights under the same name, so that the entry only pins them."""
+        return self.repo == f"timm/{self.name}"
 
     @property
     def status(self) -> Literal["ready", "untrained", "importable", "untried"]:

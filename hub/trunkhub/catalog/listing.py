@@ -18,14 +18,18 @@ from trunkhub.models.stored import fetch
 def list_catalog(
     pattern: str = "*", *, pretrained: bool = False, all: bool = False
 ) -> list[dict[str, Any]]:
-    """Return catalog entries, each with its `status` and any `command` that makes its weights.
+    """List the catalog's models, those with weights first.
 
     Args:
         pattern: Wildcards as in timm. A word without any matches every name that holds it.
         pretrained: Leave out the entries whose weights cannot be loaded as they are.
         all: Add timm's own models and trunkhub's bare architectures, with only name and status.
+
+    Returns:
+        Each entry's fields, with its `status` and any `command` that makes its weights.
     """
-    rows = {name: _row(entry) for name, entry in load_catalog(refresh=True).items()}
+    entries = sorted(load_catalog(refresh=True).values(), key=lambda entry: not entry.weights)
+    rows = {entry.name: _row(entry) for entry in entries}
     if all:
         import timm
 
@@ -44,14 +48,25 @@ def list_catalog(
 
 
 def model_info(model: PathLike) -> dict[str, Any]:
-    """Describe any MODEL. It has the keys of a `list_catalog` row, and no weights are fetched."""
+    """Describe a model without fetching its weights.
+
+    Args:
+        model: Any MODEL.
+
+    Returns:
+        The keys of a `list_catalog` row, and what else the model's files say.
+    """
     ref = resolve_model(model, needs_weights=False)
-    info: dict[str, Any] = dict.fromkeys(Entry.model_fields) | {"results": [], "command": None}
+    info: dict[str, Any] = dict.fromkeys(Entry.model_fields) | {
+        "results": [],
+        "command": None,
+        "repo": None,
+    }
     info |= {"name": ref.name, "status": "ready", "pretrained_cfg": {}}
     if ref.kind == "export":
         info |= _export_info(ref)
     elif ref.kind == "timm":
-        info |= {} if ref.entry else _timm_info(ref.location)
+        info |= {} if ref.entry and not ref.entry.weights else _timm_info(ref.location)
     else:
         info |= _stored_info(ref)
     if ref.entry:
@@ -60,7 +75,12 @@ def model_info(model: PathLike) -> dict[str, Any]:
 
 
 def _row(entry: Entry) -> dict[str, Any]:
-    derived = {"architecture": entry.architecture, "status": entry.status, "command": entry.command}
+    derived = {
+        "architecture": entry.architecture,
+        "status": entry.status,
+        "command": entry.command,
+        "repo": entry.repo,
+    }
     return entry.model_dump(mode="json") | derived
 
 
@@ -104,7 +124,7 @@ def _stored_info(ref: ModelRef) -> dict[str, Any]:
 
 def _export_info(ref: ModelRef) -> dict[str, Any]:
     record = read_export(ref.location)
-    results = stored_results(ref.folder, record.weights_hash)
+    results = stored_results(ref.folder, record.weights_hash, record.config_hash)
     return _provenance_info(record.provenance) | {
         "architecture": None,
         "weights": ref.location,

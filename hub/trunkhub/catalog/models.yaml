@@ -2,6 +2,42 @@
 # After a change, run: python -m trunkhub.cards model_cards
 format: 1
 models:
+  # Open pretrained backbones. results.json holds what benchmarks/catalog.py measured.
+  - name: vit_small_patch14_dinov2.facebook
+    description: DINOv2 ViT-S/14, self-supervised, by Meta AI.
+    data: LVD-142M
+    weights: hf-hub:facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
+    weights_hash: 578d355d638fadf3f437011f87e9d37902caa726111c09b8ea6a603c97c1510c
+    license: apache-2.0
+
+  - name: vit_base_patch16_224.google
+    description: ViT-B/16, pretrained on ImageNet-21K and fine-tuned on ImageNet-1K, by Google.
+    data: ImageNet-1K
+    weights: hf-hub:google/vit-base-patch16-224@3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3
+    weights_hash: b299ce688a3e0d86981ca6b2ec96be6c320f7c72106876610118b4949633f07e
+    license: apache-2.0
+
+  - name: resnet50.a1_in1k
+    description: ResNet-50, trained with timm's A1 recipe.
+    data: ImageNet-1K
+    weights: hf-hub:timm/resnet50.a1_in1k@767268603ca0cb0bfe326fa87277f19c419566ef
+    weights_hash: e2be8a33b927e734993a050dded3da2d89293757aa599c8108dd30f7805b58bc
+    license: apache-2.0
+
+  - name: resnet50.microsoft
+    description: ResNet-50 v1.5, as Microsoft publishes it for transformers.
+    data: ImageNet-1K
+    weights: hf-hub:microsoft/resnet-50@34c2154c194f829b11125337b98c8f5f9965ff19
+    weights_hash: 2bd975dc0018358194b13fb0a28e54c9bc4864884c2fe6c46d9f757207ff274c
+    license: apache-2.0
+
+  - name: resnet18.a1_in1k
+    description: ResNet-18, trained with timm's A1 recipe.
+    data: ImageNet-1K
+    weights: hf-hub:timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
+    weights_hash: 360bb78861eb99867252cac854a49f3d31afceb2d286e7d12eadc79a670fd3ee
+    license: apache-2.0
+
   # The papers' ImageNet models. Nobody has trained these with trunkhub yet.
   - name: resnet50.supdcl1024_in1k
     description: ResNet-50, SupDCL with 1024 embedding dimensions, 1000 epochs.

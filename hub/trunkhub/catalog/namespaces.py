@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from trunkhub.cache import cache_dir, optional_write
 from trunkhub.catalog.entries import Entry, dump_entries, published_name, read_entries
 from trunkhub.catalog.folders import describe_model
 from trunkhub.console import log
 from trunkhub.errors import InputError, first_line
-from trunkhub.files import cache_dir, write_text
+from trunkhub.files import write_text
 from trunkhub.formats.model_folder import CONFIG, read_config
 from trunkhub.models.downloads import download, is_network_error, pinned
 
@@ -27,7 +28,9 @@ def namespace_entries(owner: str, *, refresh: bool) -> list[Entry]:
         raise InputError(f"hf-hub:{owner} is not a namespace; write hf-hub:OWNER")
     listing = cache_dir() / "catalogs" / f"{owner}.yaml"
     if refresh and (entries := _fetch(owner)) is not None:
-        write_text(listing, dump_entries(entries))
+        with optional_write():
+            write_text(listing, dump_entries(entries))
+        return entries
     return read_entries(listing) if listing.is_file() else []
 
 

@@ -32,7 +32,7 @@ def register_catalog() -> None:
         _registry._model_has_pretrained.discard(name)
         _registry._model_with_tags[name.partition(".")[0]].remove(name)
     _registered.clear()
-    for entry in entries.values():
+    for entry in (entry for entry in entries.values() if not entry.is_timms):
         if not _registry.is_model(entry.architecture):
             log.warning("The catalog's %s has an architecture that timm does not know", entry.name)
         elif entry.name in _registry._model_pretrained_cfgs:

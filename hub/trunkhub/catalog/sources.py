@@ -4,13 +4,16 @@ import os
 from functools import cache
 from pathlib import Path
 
-from trunkhub.catalog.entries import Entry, read_entries
+from trunkhub.catalog.entries import Entry, Score, read_entries
 from trunkhub.catalog.folders import describe_folder
 from trunkhub.catalog.namespaces import namespace_entries
 from trunkhub.formats.model_folder import CONFIG
+from trunkhub.formats.versions import read_json
 
 VARIABLE = "TRUNKHUB_CATALOG"
 BUNDLED = Path(__file__).parent / "bundled"
+RESULTS = Path(__file__).parent / "results.json"
+"""What benchmarks/catalog.py measured on the entries whose weights are on the Hub."""
 _BUILT_IN = Path(__file__).parent / "models.yaml"
 
 
@@ -33,7 +36,14 @@ def load_catalog(*, refresh: bool = False) -> dict[str, Entry]:
 def built_in_entries() -> tuple[Entry, ...]:
     """Return the entries that ship with trunkhub."""
     folders = sorted(config.parent for config in BUNDLED.glob(f"[!.]*/{CONFIG}"))
-    return (*map(describe_folder, folders), *_file_entries(_BUILT_IN))
+    measured = read_json(RESULTS)["models"]
+    listed = [
+        entry.model_copy(
+            update={"results": tuple(Score(**s) for s in measured.get(entry.name, ()))}
+        )
+        for entry in _file_entries(_BUILT_IN)
+    ]
+    return (*listed, *map(describe_folder, folders))
 
 
 def _file_entries(path: Path) -> list[Entry]:

@@ -1,14 +1,26 @@
-"""From a source's rows to a data set: classes and domains numbered by name, and rows divided."""
+"""Building a `Dataset` from a source's listing: numbering classes and domains, and splitting."""
 
+import posixpath
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from trunkhub.console import log
 from trunkhub.data.dataset import UNLABELLED, Dataset, ImageSet, renumber
-from trunkhub.data.listing import NO_SPLIT, SPLITS, Listing, natural_key, tidy_name
+from trunkhub.data.listing import (
+    NO_SPLIT,
+    SPLITS,
+    Listing,
+    natural_key,
+    split_within,
+    texts,
+    tidy_name,
+)
 
 
 def assemble(listing: Listing, name: str, spec: str) -> Dataset:
@@ -26,6 +38,7 @@ def assemble(listing: Listing, name: str, spec: str) -> Dataset:
         rows=np.arange(count),
         _reader=listing.reader,
         _paths=listing.paths,
+        pixel_range=listing.pixel_range,
     )
     places = _places(listing.splits, groups)
     splits = {split: images.subset(places == index) for index, split in enumerate(SPLITS)}
@@ -74,3 +87,41 @@ def _few_shot_sets(splits: Mapping[str, ImageSet]) -> dict[str, tuple[str, ...]]
     members = [label for labels in sets.values() for label in labels]
     disjoint = len(members) == len(set(members))
     return sets if disjoint and sets.get("base") and sets.get("novel") else {}
+
+
+def with_splits_of_paths(listing: Listing) -> Listing:
+    """Give rows the splits that their folders name, or else their file names."""
+    count = len(listing.paths)
+    stated = texts([None]).take(np.zeros(count, int)) if listing.splits is None else listing.splits
+    if (
+        not stated.null_count
+        or pc.any(pc.is_in(stated.cast(pa.string()), pa.array(SPLITS))).as_py()
+    ):
+        return listing
+    rows = np.flatnonzero(stated.is_null().to_numpy(zero_copy_only=False)).tolist()
+    if not pc.any(pc.match_substring(listing.paths, "train", ignore_case=True)).as_py():
+        return listing
+    for part in (posixpath.dirname, posixpath.basename):
+        splits: list[str] = [NO_SPLIT] * count
+        for row in rows:
+            label = listing.labels[row].as_py() if listing.labels is not None else None
+            names = part(listing.paths[row].as_py()).split("/")
+            splits[row] = split_within("/".join(n for n in names if n != label)) or NO_SPLIT
+        stray = [row for row in rows if splits[row] == NO_SPLIT]
+        if "train" in splits and {"val", "test"} & set(splits) and 2 * len(stray) < len(rows):
+            log.info("taking the splits from the images' paths; ::splits=sampled ignores them")
+            if stray:
+                message = "%d paths name no split, so they are in none, such as %s"
+                log.warning(message, len(stray), listing.paths[stray[0]].as_py())
+            return replace(listing, splits=texts(splits))
+    return listing
+
+
+def without_splits(listing: Listing) -> Listing:
+    """Pool the source's splits. Images that are in none, or have no label, stay out."""
+    unused = (
+        [] if listing.splits is None else [pc.equal(listing.splits.cast(pa.string()), NO_SPLIT)]
+    )
+    unused += [] if listing.labels is None else [listing.labels.is_null()]
+    splits = pc.if_else(reduce(pc.or_kleene, unused), NO_SPLIT, None) if unused else None
+    return replace(listing, splits=splits, class_sets={})

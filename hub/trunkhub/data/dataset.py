@@ -2,40 +2,54 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
+from trunkhub.console import progress
+from trunkhub.data.digests import Digests, digests_of
 from trunkhub.data.images import UnreadableImageError, load_image
 from trunkhub.data.listing import NO_SPLIT, Reader, split_name
 from trunkhub.errors import InputError, first_line
 from trunkhub.formats.results import DataRecord
+from trunkhub.formats.versions import hash_of
+from trunkhub.hardware import usable_cores
+
+T = TypeVar("T")
 
 UNLABELLED = -1
-_FINGERPRINTED_FILES = 256
+_IMAGES_PER_TASK = 32  # one task for each would cost more than decoding a small image
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageSet:
-    """Images in a fixed order, such as one split. Get one from a `Dataset`."""
+    """A sequence of images with their labels, such as one split of a `Dataset`.
+
+    It is a map-style PyTorch data set. Images are read and decoded on demand.
+    """
 
     labels: NDArray[np.int64]
     """Each image's index into `classes`, or -1 if it has no label."""
     classes: tuple[str, ...]
+    """The class names, in label order."""
     domain_labels: NDArray[np.int64]
     """Each image's index into `domains`, or -1 if it has no domain."""
     domains: tuple[str, ...]
+    """The domain names; empty if the source has none."""
     groups: NDArray[np.int64]
-    """Equal for images that no drawn split may part, such as one patient's; -1 for none."""
+    """Each image's group, such as a patient, or -1. A sampled split never divides a group."""
     rows: NDArray[np.int64]
-    """Each image's place in the source, which tells whether two subsets share it."""
+    """Each image's row in the source. It identifies the image across subsets."""
     _reader: Reader
     _paths: pa.Array
+    pixel_range: tuple[float, float] | None = None
+    """The values of a 16-bit or float image that become black and white."""
 
     def __repr__(self) -> str:
         return f"<ImageSet of {len(self)} images in {len(self.classes)} classes>"
@@ -44,20 +58,48 @@ class ImageSet:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        """Return an RGB image and its label, as a PyTorch data set does."""
+        """Load one sample.
+
+        Args:
+            index: The image's position in this set.
+
+        Returns:
+            The RGB image and its label.
+        """
         return self.image(index), int(self.labels[index])
 
     def path(self, index: int) -> str:
-        """Return an image's name within its source."""
+        """Look up one image's path.
+
+        Args:
+            index: The image's position in this set.
+
+        Returns:
+            The path within the source, such as `train/cat/1.jpg`.
+        """
         return self._paths[int(self.rows[index])].as_py()
 
     def paths(self) -> Iterator[str]:
-        """Yield every image's name, much faster than calling `path` for each."""
+        """Iterate over all paths, much faster than calling `path` for each image.
+
+        Yields:
+            Each image's path within the source, in order.
+        """
         for start in range(0, len(self), 65536):
             yield from self._paths.take(self.rows[start : start + 65536]).to_pylist()
 
     def read(self, index: int) -> bytes:
-        """Return an image's file contents."""
+        """Read one image without decoding it.
+
+        Args:
+            index: The image's position in this set.
+
+        Returns:
+            The contents of the image file.
+
+        Raises:
+            UnreadableImageError: If the file cannot be read.
+        """
         try:
             return self._reader.read(int(self.rows[index]))
         except OSError as error:
@@ -65,11 +107,28 @@ class ImageSet:
             raise UnreadableImageError(f"cannot read {self.path(index)}: {cause}") from error
 
     def image(self, index: int) -> Image.Image:
-        """Return an image, decoded to RGB."""
-        return load_image(self.read(index), name=self.path(index))
+        """Read and decode one image, as `load_image` does.
+
+        Args:
+            index: The image's position in this set.
+
+        Returns:
+            The RGB image.
+
+        Raises:
+            UnreadableImageError: If the file cannot be read or decoded.
+        """
+        return load_image(self.read(index), name=self.path(index), pixel_range=self.pixel_range)
 
     def subset(self, chosen: NDArray[np.integer] | NDArray[np.bool_]) -> "ImageSet":
-        """Return the images at some indices, or where a mask is true."""
+        """Select some of the images.
+
+        Args:
+            chosen: Indices into this set, or a boolean mask over it.
+
+        Returns:
+            A set of those images, with the same classes and domains.
+        """
         return replace(
             self,
             labels=self.labels[chosen],
@@ -79,26 +138,57 @@ class ImageSet:
         )
 
     def labels_in(self, classes: Sequence[str]) -> NDArray[np.int64]:
-        """Return each image's index into other classes, such as a model's, by name; else -1."""
+        """Map the labels to another list of classes, by name.
+
+        Args:
+            classes: The other class names, such as a model's.
+
+        Returns:
+            Each image's index into `classes`, or -1 if its class is not among them.
+        """
         return renumber(self.labels, self.classes, classes)
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of every path and class name, and of the contents of 256 evenly spaced files.
+    def digests(self) -> Digests:
+        """Hash every image file as it is now. A file that has not changed is read only once.
 
-        It is the same wherever the source is copied, and takes seconds on ImageNet.
+        Returns:
+            The first 16 bytes of each file's SHA-256, or zeros if it cannot be read.
         """
-        digest = hashlib.sha256(json.dumps(self.classes).encode())
-        digest.update(self.labels.astype("<i8").tobytes())
-        for path in self.paths():
-            digest.update(path.encode() + b"\0")
-        count = min(len(self), _FINGERPRINTED_FILES)
+        return digests_of(self._reader, self.rows)
+
+    @property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the class names and of every image's label, domain, path and contents.
+
+        It does not change when the source is copied or moved.
+        """
+        digest = _hash_listing(self)
+        digest.update(self.domain_labels.astype("<i8").tobytes())
+        digest.update(self.digests().tobytes())
+        digest.update(str(self.pixel_range or "").encode())
+        return digest.hexdigest()
+
+
+def _hash_listing(images: ImageSet) -> "hashlib._Hash":
+    digest = hashlib.sha256(json.dumps(images.classes).encode())
+    digest.update(images.labels.astype("<i8").tobytes())
+    for path in images.paths():
+        digest.update(path.encode() + b"\0")
+    return digest
+
+
+def first_fingerprint(**used: ImageSet) -> str:
+    """Return the fingerprint that release 0.1 stored for these sets. It reads 256 files of each."""
+    parts = {}
+    for name, images in used.items():
+        digest, count = _hash_listing(images), min(len(images), 256)
         for position in range(count):
             try:
-                digest.update(self.read(position * len(self) // count))
+                digest.update(images.read(position * len(images) // count))
             except UnreadableImageError:
                 digest.update(b"unreadable")
-        return digest.hexdigest()
+        parts[name] = digest.hexdigest()
+    return hash_of(parts)
 
 
 @dataclass(frozen=True)
@@ -114,20 +204,32 @@ class Dataset:
     splits: Mapping[str, ImageSet]
     """`train` and `test`, and `val` if the source has all three."""
     notes: tuple[str, ...] = ()
-    """How any split that the source lacks was made, and how the source was narrowed."""
+    """How any missing split was made, and which filters were applied."""
     class_sets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The `base`, `val` and `novel` classes of a few-shot data set; otherwise empty."""
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The class names, in label order."""
         return self.images.classes
 
     @property
     def domains(self) -> tuple[str, ...]:
+        """The domain names; empty if the source has none."""
         return self.images.domains
 
     def split(self, name: str) -> ImageSet:
-        """Return a split, or raise an error that lists the ones there are."""
+        """Get a split by name.
+
+        Args:
+            name: `train`, `val` or `test`, or a synonym such as `validation`.
+
+        Returns:
+            The split's images, labelled or not.
+
+        Raises:
+            InputError: If the data set has no such split.
+        """
         if (images := self.splits.get(split_name(name) or name)) is None:
             have = ", ".join(self.splits) or "none"
             raise InputError(
@@ -136,7 +238,11 @@ class Dataset:
         return images
 
     def split_names(self) -> list[str]:
-        """Return the split of each of `images`, or `none` for one that is in no split."""
+        """List the split of every image.
+
+        Returns:
+            A split name for each of `images`; `none` for an image that is in no split.
+        """
         places = np.full(len(self.images), -1)
         for place, part in enumerate(self.splits.values()):
             places[np.isin(self.images.rows, part.rows)] = place
@@ -144,7 +250,18 @@ class Dataset:
         return [names[place] for place in places.tolist()]
 
     def labelled(self, name: str) -> ImageSet:
-        """Return a split for training or scoring, where every image needs a label."""
+        """Get a split for training or evaluation, checking that it is fully labelled.
+
+        Args:
+            name: `train`, `val` or `test`, or a synonym such as `validation`.
+
+        Returns:
+            The split's images.
+
+        Raises:
+            InputError: If the split is missing, an image in it has no label, or the data set has
+                fewer than two classes.
+        """
         if len(self.classes) < 2:
             found = f"only the class {self.classes[0]!r}" if self.classes else "no labels"
             raise InputError(
@@ -160,11 +277,17 @@ class Dataset:
         return images
 
     def record(self, **used: ImageSet) -> DataRecord:
-        """Describe the parts of this data set that a model or a result rests on."""
-        parts = {name: images.fingerprint for name, images in used.items()}
+        """Describe the data that a model was trained on or a result was measured on.
+
+        Args:
+            **used: The image sets that were used, by role, such as `train=...`.
+
+        Returns:
+            The data set's name and notes, the sets' sizes, and one fingerprint of them all.
+        """
         return DataRecord(
             name=self.name,
-            fingerprint=hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest(),
+            fingerprint=hash_of({name: images.fingerprint for name, images in used.items()}),
             num_classes=len(self.classes),
             sizes={name: len(images) for name, images in used.items()},
             notes=self.notes,
@@ -178,3 +301,30 @@ def renumber(
     places = {name: index for index, name in enumerate(new)}
     # The extra last entry is the one that -1 picks.
     return np.array([*(places.get(name, UNLABELLED) for name in old), UNLABELLED], np.int64)[labels]
+
+
+def map_images(
+    images: ImageSet, function: Callable[[int], T], title: str
+) -> Iterator[tuple[int, T | UnreadableImageError]]:
+    """Call `function` on each image's index, in threads, under a progress bar named `title`.
+
+    Yields:
+        Each index in order, with the function's result or the error of an unreadable image.
+    """
+
+    def task(start: int) -> list[tuple[int, T | UnreadableImageError]]:
+        results: list[tuple[int, T | UnreadableImageError]] = []
+        for index in range(start, min(start + _IMAGES_PER_TASK, len(images))):
+            try:
+                results.append((index, function(index)))
+            except UnreadableImageError as error:
+                results.append((index, UnreadableImageError(str(error))))  # frees the traceback
+        return results
+
+    threads = min(usable_cores(), 16)
+    starts = range(0, len(images), _IMAGES_PER_TASK)
+    with ThreadPoolExecutor(threads) as pool, progress(title, len(images)) as advance:
+        for first in range(0, len(starts), 4 * threads):
+            for results in pool.map(task, starts[first : first + 4 * threads]):
+                yield from results
+                advance(len(results))

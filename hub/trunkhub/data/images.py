@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from trunkhub.data.modes import to_rgb
+from trunkhub.data.modes import PixelRange, to_rgb
+from trunkhub.data.repairs import with_end_marker, without_faulty_metadata
 from trunkhub.errors import InputError, first_line
 from trunkhub.files import PathLike
 
@@ -28,6 +29,8 @@ _FORMATS = (
     *("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF"),
     *("PSD", "QOI", "DIB", "PCX", "ICO", "TGA"),
 )
+MAX_FILE_BYTES = 2**30
+MAX_ASPECT_RATIO = 200  # the shorter side is enlarged to the model's size, and the longer with it
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,15 +44,29 @@ _UPRIGHT = {
 
 
 class UnreadableImageError(InputError):
-    """An image that cannot be read or decoded. The message names it."""
+    """Raised when an image cannot be read or decoded. The message names the image and the cause."""
 
 
-def load_image(image: ImageLike, *, name: str | None = None) -> Image.Image:
-    """Return the RGB pixels that a viewer shows for a path, file contents, PIL image or array.
+def load_image(
+    image: ImageLike, *, name: str | None = None, pixel_range: PixelRange | None = None
+) -> Image.Image:
+    """Decode an image to 8-bit RGB, as an image viewer shows it.
 
-    The format is told from the content. EXIF rotation is applied, transparency is laid on white and
-    16-bit values are rescaled. An array is uint8, of shape (H, W), (H, W, 3) or (H, W, 4).
-    `name` is what an error calls the image.
+    The format is detected from the contents. EXIF rotation is applied, transparency is composited
+    on white, and 16-bit values are rescaled.
+
+    Args:
+        image: A path, the contents of a file, a PIL image, or a uint8 array of shape (H, W),
+            (H, W, 3) or (H, W, 4).
+        name: The image's name in error messages. Default: its path, if it has one.
+        pixel_range: The values of a 16-bit or float image that become black and white.
+
+    Returns:
+        The RGB image.
+
+    Raises:
+        UnreadableImageError: If the file is missing, damaged, too large or not an image.
+        InputError: If `image` has another type, shape or dtype.
     """
     if isinstance(image, np.ndarray):
         image = _from_array(image)
@@ -61,13 +78,14 @@ def load_image(image: ImageLike, *, name: str | None = None) -> Image.Image:
         )
     with decoding(name or "the image"):
         if not isinstance(image, Image.Image):
-            image = open_image(image if isinstance(image, bytes) else Path(image).read_bytes())
-        return as_shown(image)
+            image = open_image(image if isinstance(image, bytes) else read_file(Path(image)))
+        _check_shape(image)
+        return as_shown(image, pixel_range)
 
 
 @contextmanager
 def decoding(name: str) -> Iterator[None]:
-    """Report any failure in the block as this image's being unreadable."""
+    """Turn any failure in the block into an `UnreadableImageError` that names the image."""
     try:
         yield
     except (InputError, MemoryError):
@@ -76,24 +94,47 @@ def decoding(name: str) -> Iterator[None]:
         raise UnreadableImageError(f"cannot read {name}: {_cause(error)}") from error
 
 
+def read_file(path: Path) -> bytes:
+    check_file_size(path.stat().st_size)
+    return path.read_bytes()
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise OSError(f"it has {size / 2**30:.1f} GiB, and the limit for an image file is 1 GiB")
+
+
+def _check_shape(image: Image.Image) -> None:
+    if max(image.size) > MAX_ASPECT_RATIO * min(image.size):
+        raise ValueError(
+            f"it is {image.width} x {image.height} pixels, and one side may be at most "
+            f"{MAX_ASPECT_RATIO} times the other"
+        )
+
+
 def open_image(contents: bytes) -> Image.Image:
-    """Read a file's header alone, and refuse an image past the pixel limit."""
+    """Read a file's header alone, and refuse an image past the limits on its size and shape."""
     if not contents:
         raise ValueError("the file is empty")
     formats = _formats()
     if contents[4:8] == b"ftyp" and contents[8:12] in _HEIF_BRANDS and b"avif" not in contents[:48]:
         formats = _heif()
+    if contents.startswith(b"\x89PNG"):
+        contents = without_faulty_metadata(contents)
     image = Image.open(io.BytesIO(contents), formats=formats)
     if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
         raise Image.DecompressionBombError  # Pillow itself only warns below twice its limit
+    _check_shape(image)
+    if image.format == "JPEG" and (closed := with_end_marker(contents)):
+        return Image.open(io.BytesIO(closed), formats=["JPEG"])
     return image
 
 
-def as_shown(image: Image.Image) -> Image.Image:
+def as_shown(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
     """Decode an opened image to upright RGB. A second call changes nothing."""
     image.load()  # first, because a TIFF turns itself upright and a PNG may end with its EXIF
     turn = upright_turn(image)
-    shown = to_rgb(image)
+    shown = to_rgb(image, pixel_range)
     if turn is not None:
         shown = shown.transpose(turn)
     if shown is not image:
@@ -102,10 +143,17 @@ def as_shown(image: Image.Image) -> Image.Image:
 
 
 def upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """Return the transpose that the EXIF orientation asks for, if any."""
     try:
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # viewers show a photo whose metadata is damaged
         return None
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Return an opened image's width and height as it is shown."""
+    turn = upright_turn(image) if image.format != "PNG" else None  # whose EXIF needs decoding
+    return image.size[::-1] if turn in [_UPRIGHT[code] for code in range(5, 9)] else image.size
 
 
 def has_image_signature(start: bytes) -> bool:

@@ -1,21 +1,24 @@
-"""What every source gives the resolver: one row an image, and a way to read any row."""
+"""The interface between sources and the resolver: one row for each image, and a row reader."""
 
+import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import pyarrow as pa
+
+from trunkhub.console import log
+from trunkhub.errors import InputError
 
 COLUMNS = ("path", "label", "split", "domain", "group")
 SPLITS = ("train", "val", "test")
 NO_SPLIT = "none"
 """Marks an image that `embed` sees, but that is neither trained on nor scored."""
 
-_INVISIBLE = str.maketrans(
-    "\u00a0\u202f", "  ", "\u200b\ufeff"
-)  # unbreakable and zero-width spaces
+# Non-breaking and zero-width spaces.
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
@@ -49,10 +52,11 @@ class Listing:
     notes: tuple[str, ...] = ()
     name: str | None = None
     """What the source calls itself, where that says more than its path."""
+    pixel_range: tuple[float, float] | None = None
 
     @classmethod
     def of(cls, reader: Reader, table: pa.Table, **facts: Any) -> "Listing":
-        """Take the rows from a table that has the COLUMNS."""
+        """Build a listing from a table that has the COLUMNS."""
         paths, labels, splits, domains, groups = (
             column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
             for column in table.select(COLUMNS).columns
@@ -76,8 +80,29 @@ def split_within(name: str) -> str | None:
     return None
 
 
+def splits_of_files(names: Sequence[str]) -> list[str | None]:
+    """Return each shard's split. Beside named splits, others such as `extra` are not used."""
+    splits = [split_within(name) for name in names]
+    if not any(splits) or all(splits):
+        return splits
+    log.warning("%s names no split, so it is not trained on or scored", names[splits.index(None)])
+    return [split or NO_SPLIT for split in splits]
+
+
+def check_one_set(names: Sequence[str], source: object) -> None:
+    """Refuse shards of several configurations, which repeat their splits in different folders."""
+    homes = set()
+    for name in names:
+        if split_within(name) == "train":
+            home = posixpath.dirname(name)
+            homes.add(posixpath.dirname(home) if split_within(posixpath.basename(home)) else home)
+    if len(homes) > 1:
+        listed = ", ".join(sorted(home or "." for home in homes))
+        raise InputError(f"{source} holds several data sets; add one of the folders {listed}")
+
+
 def texts(values: Iterable[str | None]) -> pa.Array:
-    """Make a column of names."""
+    """Make an Arrow string column."""
     return pa.array(values, pa.large_string())
 
 
@@ -88,5 +113,5 @@ def natural_key(text: str) -> tuple[list[str | int], str]:
 
 
 def tidy_name(text: str) -> str:
-    """Give one spelling to names that look alike, such as macOS's with separate accents."""
+    """Normalise a name: compose accents (macOS separates them) and drop invisible spaces."""
     return unicodedata.normalize("NFC", text).translate(_INVISIBLE).strip()

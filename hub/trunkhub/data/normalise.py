@@ -1,16 +1,12 @@
 """The last step of the training pipeline, which runs on the training device."""
 
-import weakref
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 _CACHED_VALUES = 1 << 17  # as float32, these fit a core's own cache
-_spare: deque[NDArray[np.float32]] = deque(maxlen=1)
 
 
 def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
@@ -21,7 +17,8 @@ def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Te
     shift = torch.tensor([-m / s for m, s in zip(mean, std, strict=True)]).repeat(width)
     rows = pixels.reshape(-1, 3 * width)
     if pixels.is_cpu:
-        result = _recycled(rows.numel()).view(rows.shape)
+        # NumPy asks for huge pages, which makes a large batch twice as fast as with torch.empty.
+        result = torch.from_numpy(np.empty(rows.shape, np.float32))
         step = max(1, _CACHED_VALUES // (3 * width)) * torch.get_num_threads()
         for part, source in zip(result.split(step), rows.split(step), strict=True):
             torch.addcmul(shift, part.copy_(source), scale, out=part)
@@ -29,16 +26,3 @@ def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Te
         scale, shift = (part.to(pixels.device, non_blocking=True) for part in (scale, shift))
         result = torch.addcmul(shift, rows, scale)
     return result.view(pixels.shape).movedim(-1, -3)
-
-
-def _recycled(count: int) -> Tensor:
-    """Take a dropped result's memory if it is enough: fresh pages cost more than the arithmetic."""
-    try:
-        memory = _spare.pop()
-    except IndexError:
-        memory = np.empty(0, np.float32)
-    if len(memory) < count:
-        memory = np.empty(count, np.float32)
-    lent = memory[:count]  # lives for as long as any tensor uses it
-    weakref.finalize(lent, _spare.append, memory)
-    return torch.from_numpy(lent)

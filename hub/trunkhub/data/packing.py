@@ -9,15 +9,14 @@ import pyarrow as pa
 from PIL import Image
 
 from trunkhub.console import log
-from trunkhub.data.dataset import Dataset, ImageSet
+from trunkhub.data.dataset import Dataset, ImageSet, map_images
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
 from trunkhub.data.listing import COLUMNS
 from trunkhub.data.resolver import open_data
 from trunkhub.data.sources.packed import INDEX_FILE, SCHEMA, PackIndex
 from trunkhub.data.sources.shards import write_shard
-from trunkhub.data.sweep import sweep
 from trunkhub.errors import InputError
-from trunkhub.files import PathLike, staged
+from trunkhub.files import PathLike, atomic_write
 
 SHARD_BYTES = 1 << 30
 _ROWS_AT_ONCE = 64
@@ -32,10 +31,20 @@ def pack_data(
     quality: int = 90,
     skip_unreadable: bool = False,
 ) -> Path:
-    """Write `data`, with its splits, as a new folder of shards that is itself DATA.
+    """Write a data set, with its splits, as Arrow shards that allow fast random access.
 
-    Images whose shorter side exceeds `size` are shrunk to it: photos become JPEG of `quality`, and
-    lossless images PNG. All others keep their bytes. Every image is decoded, to prove it readable.
+    Every image is decoded once to check it. Images that are not resized keep their bytes.
+
+    Args:
+        data: The data set: anything that `open_data` accepts.
+        out: The folder to write, which must be new or empty.
+        size: Shrink images whose shorter side exceeds this many pixels. Images in lossy formats
+            become JPEG, and the others PNG. Default: no resizing.
+        quality: The JPEG quality of resized images, from 1 to 100.
+        skip_unreadable: Leave out unreadable images with a warning, instead of failing.
+
+    Returns:
+        The folder, which `open_data` and every command accept as DATA.
     """
     if size is not None and size < 1:
         raise InputError(f"size must be at least 1 pixel, not {size}")
@@ -45,9 +54,9 @@ def pack_data(
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{out} exists already; name a new folder, or remove it")
     dataset = open_data(data)
-    with staged(target) as draft:
-        draft.mkdir()
-        shards = _write_shards(draft, _batches(dataset, size, quality, skip_unreadable))
+    with atomic_write(target) as tmp:
+        tmp.mkdir()
+        shards = _write_shards(tmp, _batches(dataset, size, quality, skip_unreadable))
         if not shards:
             raise InputError(f"no image of {dataset.name} can be read; run trunkhub data check")
         notes = list(dataset.notes)
@@ -61,8 +70,11 @@ def pack_data(
             class_sets=dict(dataset.class_sets),
             notes=tuple(notes),
             shards=shards,
+            pixel_range=dataset.images.pixel_range,
         )
-        (draft / INDEX_FILE).write_text(index.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        (tmp / INDEX_FILE).write_text(
+            index.model_dump_json(indent=2, exclude_none=True) + "\n", encoding="utf-8"
+        )
     return target
 
 
@@ -86,12 +98,14 @@ def _write_shards(folder: Path, batches: Iterator[pa.RecordBatch]) -> dict[str, 
 def _batches(
     dataset: Dataset, size: int | None, quality: int, skip_unreadable: bool
 ) -> Iterator[pa.RecordBatch]:
-    images, splits = dataset.images, dataset.split_names()
+    images = dataset.images
+    splits = dataset.split_names()
     rows = []
-    for index, contents in sweep(images, lambda at: _stored(images, at, size, quality), "Packing"):
+    stored = map_images(images, lambda at: _stored(images, at, size, quality), "Packing")
+    for index, contents in stored:
         if isinstance(contents, UnreadableImageError):
             if not skip_unreadable:
-                raise UnreadableImageError(f"{contents}; mend it, or pass --skip-unreadable")
+                raise UnreadableImageError(f"{contents}; fix it, or pass --skip-unreadable")
             log.warning("%s; left out", contents)
             continue
         group = None if images.groups[index] < 0 else str(images.groups[index])
@@ -114,7 +128,7 @@ def _stored(images: ImageSet, index: int, size: int | None, quality: int) -> byt
     contents = images.read(index)
     with decoding(images.path(index)):
         opened = open_image(contents)
-        image = as_shown(opened)
+        image = as_shown(opened, images.pixel_range)
     if size is None or min(image.size) <= size:
         return contents
     width, height = (round(side * size / min(image.size)) for side in image.size)

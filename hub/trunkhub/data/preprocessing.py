@@ -2,34 +2,67 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from trunkhub.data.images import ImageLike, load_image
+from trunkhub.sizes import CropMode, check_crop_mode
 
 
 class Preprocessing(BaseModel):
-    """How an image becomes a model's input. The fields are those of timm's `pretrained_cfg`."""
+    """How an image becomes a model's input. All but `pixel_range` are timm's fields."""
 
     model_config = ConfigDict(frozen=True)
 
     input_size: tuple[int, int, int]
+    """The model's input as (channels, height, width)."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
+    """The resampling filter."""
     crop_pct: float
-    crop_mode: Literal["center", "squash", "border"]
+    """The crop's side as a fraction of the resized image's."""
+    crop_mode: CropMode
+    """Resize by the shorter side (`center`), both (`squash`), or the longer and pad (`border`)."""
     mean: tuple[float, float, float]
+    """The mean to subtract from each RGB channel, on a scale of 0 to 1."""
     std: tuple[float, float, float]
+    """The standard deviation to divide each RGB channel by, on the same scale."""
+    pixel_range: tuple[float, float] | None = None
+    """The values of a 16-bit or float image that become black and white; by default its type's."""
+
+    @model_serializer(mode="wrap")
+    def _as_in_timm(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialise(self).items() if value is not None}
+
+    def with_crop_mode(self, mode: CropMode | None) -> Self:
+        """Fit images in another way.
+
+        Args:
+            mode: The new `crop_mode`, or None for no change.
+
+        Returns:
+            The new settings. With `squash` and `border` they keep the whole image.
+        """
+        check_crop_mode(mode)
+        whole = {} if mode in (None, "center") else {"crop_pct": 1.0}
+        return self.model_copy(update={"crop_mode": mode or self.crop_mode, **whole})
 
     def __call__(self, images: Sequence[ImageLike]) -> NDArray[np.float32]:
-        """Turn paths, file contents, PIL images or arrays into a float32 (N, 3, H, W) batch."""
+        """Decode, resize, crop and normalise images.
+
+        Args:
+            images: Paths, file contents, PIL images or uint8 arrays.
+
+        Returns:
+            A float32 batch of shape (N, 3, H, W).
+        """
         _, height, width = self.input_size
         pixels = np.empty((len(images), height, width, 3), np.uint8)
         for position, image in enumerate(images):
-            pixels[position] = self._fit(load_image(image))
+            pixels[position] = self._fit(load_image(image, pixel_range=self.pixel_range))
         batch = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)
         batch /= 255
         batch -= np.array(self.mean, np.float32)[:, None, None]

@@ -53,7 +53,7 @@ class Draws:
         return self.uniform(stream) < probability
 
     def rows(self, stream: str, probability: float) -> list[int]:
-        """List the samples to which something happens with this probability."""
+        """Return the rows of the batch that are sampled, each with the given probability."""
         return np.flatnonzero(self.chance(stream, probability)).tolist() if probability else []
 
     def seeds(self, stream: str) -> list[int]:

@@ -1,17 +1,26 @@
-"""The one reading of a DATA argument."""
+"""Resolving a DATA argument: finding its source, then splitting and filtering it."""
 
+import math
 import os
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from trunkhub.console import log
-from trunkhub.data.assembly import assemble
-from trunkhub.data.dataset import Dataset
-from trunkhub.data.narrowing import narrow
-from trunkhub.data.sources.locate import locate
+from trunkhub.data.assembly import assemble, with_splits_of_paths, without_splits
+from trunkhub.data.dataset import Dataset, ImageSet
+from trunkhub.data.filters import apply_filters
+from trunkhub.data.listing import Listing, split_name
+from trunkhub.data.sources.detect import expand, list_files, list_folder
+from trunkhub.data.sources.known import KNOWN, fetch_known, known_name
+from trunkhub.data.sources.remote import fetch_hub
 from trunkhub.data.spec import Choice, Spec, write_choice
-from trunkhub.data.splits import HELD_OUT_SHARE, complete_splits
-from trunkhub.errors import InputError
+from trunkhub.data.splits import HELD_OUT_FRACTION, complete_splits
+from trunkhub.errors import InputError, suggest
 from trunkhub.files import PathLike
+
+_SAMPLE = "sample"
+_FORMS = "DATA is a folder, manifest or shards, a known data set's name, hf:owner/name or sample"
 
 
 def open_data(
@@ -21,30 +30,76 @@ def open_data(
     domains: Choice | None = None,
     test_domain: str | None = None,
 ) -> Dataset:
-    """Open labelled images: a path, a known data set's name, `hf:owner/name` or `sample`.
+    """Open a data set of images. No image is decoded until it is used.
 
-    `classes` and `domains` keep only some, by name or index. `test_domain` makes all of one domain
-    the test split. A string takes the same options as a suffix: `pacs::test_domain=sketch`.
-    No image is decoded here.
+    If the source has no test split, its validation split is used, or else one is sampled from
+    each class. `Dataset.notes` says which.
+
+    Args:
+        data: A folder, a manifest, Parquet or tar files, packed data, a known data set's name,
+            `hf:owner/name`, `sample`, or an open `Dataset`. A string may end with options, as in
+            `photos::test_size=0.1::split_seed=1` or `pacs::test_domain=sketch`.
+        classes: Keep only these classes: a list of names or indices, or text such as `cat,dog`
+            or `0::2`.
+        domains: Keep only these domains, given in the same way.
+        test_domain: Use all of this domain as the test split, and train on the others.
+
+    Returns:
+        The data set with its classes and splits.
+
+    Raises:
+        InputError: If the source is missing or malformed, or an option does not apply to it.
     """
     given = {"classes": classes, "domains": domains, "test_domain": test_domain}
     options = [(key, write_choice(value, key)) for key, value in given.items() if value is not None]
     if isinstance(data, Dataset) and not options:
         return data
     spec = _spec_of(data)
-    spec = replace(spec, options=(*spec.options, *options))
-    seed, share = _split_options(spec)
-    listing, name, source = locate(spec.source, spec.last("label"), spec.last("folders"))
+    return _open(replace(spec, options=(*spec.options, *options)))
+
+
+def _open(spec: Spec, *, draw: bool = True) -> Dataset:
+    seed, test_size = _split_options(spec)
+    test_size *= draw
+    listing, name, source = _locate(
+        spec.source, spec.last("label"), spec.last("folders"), _encoding(spec)
+    )
+    if (splits := spec.last("splits") or "stated") not in ("stated", "sampled"):
+        raise InputError(f"splits={splits} must be stated or sampled")
+    if splits == "sampled":
+        listing = without_splits(listing)
+    elif not spec.last("folders"):
+        listing = with_splits_of_paths(listing)
+    listing = replace(listing, pixel_range=_pixel_range(spec) or listing.pixel_range)
     if name.lower() == "sample" and source != "sample":
         name = "local-sample"  # or its card would give it the bundled sample's credit and terms
     dataset = assemble(listing, name, str(replace(spec, source=source)))
     del listing  # its columns of text are the larger part of a large source
-    dataset = narrow(_completed(dataset, seed, share), spec)
+    could_draw = set(dataset.splits) == {"train"}
+    dataset = apply_filters(_completed(dataset, seed, test_size), spec)
     if dataset.class_sets and set(dataset.splits) == {"train"}:  # the base classes alone
-        dataset = _completed(dataset, seed, share)
+        dataset, could_draw = _completed(dataset, seed, test_size), True
+    for option in ("test_size", "split_seed"):
+        if spec.last(option) and not could_draw:
+            message = (
+                f"::{option} cannot take effect, as the splits of {dataset.name} are given; "
+                "drop it, or add ::splits=sampled to ignore them"
+            )
+            if not spec.last("test_domain"):  # there it concerns only the validation images
+                raise InputError(message)
+            log.warning("%s", message)
     for note in dataset.notes:
         log.info("%s: %s", dataset.name, note)
     return dataset
+
+
+def open_images(data: PathLike | Dataset, split: str | None) -> tuple[Dataset, ImageSet]:
+    """Return the data with one of its splits, or with all its images, for which none is sampled."""
+    if split is not None:
+        return (dataset := open_data(data)), dataset.split(split)
+    if not isinstance(data, Dataset):
+        data = _open(_spec_of(data), draw=False)
+    return data, data.images
 
 
 def _spec_of(data: PathLike | Dataset) -> Spec:
@@ -55,17 +110,86 @@ def _spec_of(data: PathLike | Dataset) -> Spec:
 
 
 def _split_options(spec: Spec) -> tuple[int, float]:
-    seed, share = spec.last("split_seed") or "0", spec.last("test_share") or str(HELD_OUT_SHARE)
+    seed = spec.last("split_seed") or "0"
+    test_size = spec.last("test_size") or str(HELD_OUT_FRACTION)
     if not (seed.isascii() and seed.isdigit()):
         raise InputError(f"split_seed={seed} must be a whole number, such as 1")
     try:
-        if 0 <= float(share) < 1:
-            return int(seed), float(share)
+        if 0 <= float(test_size) < 1:
+            return int(seed), float(test_size)
     except ValueError:
         pass
-    raise InputError(f"test_share={share} must be a number between 0 and 1, such as 0.1")
+    raise InputError(f"test_size={test_size} must be a number between 0 and 1, such as 0.1")
 
 
-def _completed(dataset: Dataset, seed: int, share: float) -> Dataset:
-    splits, notes = complete_splits(dataset.splits, seed=seed, share=share)
+def _encoding(spec: Spec) -> str | None:
+    try:
+        if name := spec.last("encoding"):
+            "".encode(name)
+    except LookupError:
+        raise InputError(f"encoding={name} is unknown; write one such as cp1251 or gbk") from None
+    return name
+
+
+def _pixel_range(spec: Spec) -> tuple[float, float] | None:
+    if not (text := spec.last("pixel_range")):
+        return None
+    with suppress(ValueError):
+        low, high = map(float, text.split(":"))
+        if -math.inf < low < high < math.inf:
+            return low, high
+    raise InputError(f"pixel_range={text} must be LOW:HIGH, such as 0:4095")
+
+
+def _completed(dataset: Dataset, seed: int, test_size: float) -> Dataset:
+    splits, notes = complete_splits(dataset.splits, seed=seed, test_size=test_size)
     return replace(dataset, splits=splits, notes=tuple(dict.fromkeys((*dataset.notes, *notes))))
+
+
+def _locate(
+    source: str, label: str | None, folders: str | None, encoding: str | None
+) -> tuple[Listing, str, str]:
+    """Return a source's listing, its public name, and a reference that any process can open."""
+    if not source.strip():
+        raise InputError(f"the data path is empty; {_FORMS}")
+    if source == _SAMPLE:
+        if Path(source).is_dir():
+            log.warning("using the bundled sample; write ./sample for the folder of that name")
+        return list_folder(Path(__file__).parent / _SAMPLE, label, folders), source, source
+    if source.startswith("hf:"):
+        folder, name, pinned = fetch_hub(source)
+        return list_folder(folder, label, folders, encoding), name, pinned
+    path = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111
+    if not os.path.exists(path) and (known := known_name(source)):  # noqa: PTH110
+        folder, notes = fetch_known(known)
+        listing = list_folder(folder, label, folders)
+        listing = replace(listing, notes=(*notes, *listing.notes))
+        finish = KNOWN[known].finish
+        return finish(listing) if finish else listing, known, known
+    listing, name = _list_path(source, path, label, folders, encoding)
+    return listing, listing.name or name, str(path)
+
+
+def _list_path(
+    source: str, path: Path, label: str | None, folders: str | None, encoding: str | None
+) -> tuple[Listing, str]:
+    if os.path.isdir(path):  # noqa: PTH112
+        return list_folder(path, label, folders, encoding), _name(path)
+    if os.path.isfile(path):  # noqa: PTH113
+        return list_files([path], label, folders, encoding), _file_name(path)
+    if files := expand(path):
+        return list_files(files, label, folders, encoding), _name(files[0].parent)
+    remedy = _FORMS if "/" in source else suggest(source, [*KNOWN, _SAMPLE], _FORMS)
+    raise InputError(f"no such data: {source} does not exist; {remedy}")
+
+
+def _name(path: Path) -> str:
+    """Name data after its path; a bare `train` or `val` would not tell two data sets apart."""
+    path = Path(os.path.normpath(path))
+    return f"{path.parent.name}-{path.name}" if split_name(path.name) else path.name or "data"
+
+
+def _file_name(file: Path) -> str:
+    """A file's stem, such as `labels`, seldom names a data set; its folder does."""
+    generic = file.stem.lower() in ("labels", "metadata", "data", "annotations", "manifest")
+    return _name(file.parent) if generic else f"{_name(file.parent)}-{file.stem}"

@@ -12,13 +12,19 @@ from trunkhub.errors import InputError, suggest
 Choice = str | Iterable[str | int]
 """Names or indices: as a list, or as the text of a DATA option."""
 
-_OPTIONS = ("classes", "domains", "test_domain", "label", "folders", "test_share", "split_seed")
+_OPTIONS = (
+    *("classes", "domains", "test_domain", "label", "folders", "encoding", "pixel_range"),
+    *("splits", "test_size", "split_seed"),
+)
+_ALIASES = {"test_share": "test_size"}
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _SLICE = re.compile(r"(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17})?)?")
 
 
 @dataclass(frozen=True)
 class Spec:
+    """A parsed DATA string. Options keep their spelling, because checkpoints store the string."""
+
     source: str
     options: tuple[tuple[str, str], ...] = ()
 
@@ -29,7 +35,7 @@ class Spec:
         options = []
         for part in parts:
             key, _, value = part.partition("=")
-            if key not in _OPTIONS:
+            if _ALIASES.get(key, key) not in _OPTIONS:
                 raise InputError(f"unknown data option {key!r}; {suggest(key, _OPTIONS)}")
             if not value.strip():
                 raise InputError(f"the data option {key} has no value; write ::{key}=VALUE")
@@ -41,7 +47,8 @@ class Spec:
         return "::".join([source, *(f"{key}={value}" for key, value in self.options)])
 
     def last(self, key: str) -> str | None:
-        return dict(self.options).get(key)
+        """Return the last value given for an option, under its name or an alias."""
+        return {_ALIASES.get(name, name): value for name, value in self.options}.get(key)
 
 
 def write_choice(choice: Choice, option: str) -> str:

@@ -7,23 +7,41 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.data.dataset import UNLABELLED, ImageSet
+from trunkhub.data.dataset import UNLABELLED, Dataset, ImageSet
 from trunkhub.errors import InputError
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT_FRACTION = 0.2
+_SAMPLED = "of each class is held out as the test split"
 
 
-def hold_out(images: ImageSet, purpose: str, share: float = HELD_OUT_SHARE) -> NDArray[np.bool_]:
-    """Mark `share` of each class: at least one image, never all, and never part of a group.
+def hold_out(
+    images: ImageSet,
+    purpose: str,
+    fraction: float = HELD_OUT_FRACTION,
+    *,
+    share: float | None = None,
+) -> NDArray[np.bool_]:
+    """Sample a stratified held-out subset, such as a validation split.
 
-    Images are ranked by a hash of `purpose` and their path. So training and evaluation agree on
-    the choice whatever their seeds. Without groups, a class's draw ignores the other classes.
+    Each class gives at least one image but never all, and a group is never divided. Images are
+    ranked by a hash of `purpose` and their path, so training and evaluation choose the same ones
+    whatever their seeds. Without groups, a class's sample does not depend on the other classes.
+
+    Args:
+        images: The images to sample from.
+        purpose: A name that seeds the sample, such as `val`.
+        fraction: The fraction of each class to hold out, between 0 and 1.
+
+    Returns:
+        A boolean mask over `images` that is true for the held-out ones.
     """
-    if not 0 < share < 1:
-        raise InputError(f"the held-out share must lie between 0 and 1, not {share}")
+    if share is not None:  # an alias of `fraction`
+        fraction = share
+    if not 0 < fraction < 1:
+        raise InputError(f"the held-out fraction must lie between 0 and 1, not {fraction}")
     ranks = rank_paths(images.paths(), purpose)
     sizes = np.bincount(images.labels + 1, minlength=1)  # the unlabelled come first
-    wanted = np.minimum(np.maximum(np.round(sizes * share), 1), sizes - 1).astype(np.int64)
+    wanted = np.minimum(np.maximum(np.round(sizes * fraction), 1), sizes - 1).astype(np.int64)
     wanted[0] = 0
     if (images.groups >= 0).any():
         return _hold_out_groups(images, ranks, sizes.tolist(), wanted.tolist())
@@ -41,7 +59,7 @@ def rank_paths(paths: Iterable[str], purpose: str) -> NDArray[np.uint64]:
 
 
 def places_within(parts: NDArray[np.int64], *keys: NDArray[np.generic]) -> NDArray[np.int64]:
-    """Number the members of each part from 0, in the order of `keys`, of which the last leads."""
+    """Rank the members of each part from 0, sorted by `keys`; the last is the primary key."""
     order = np.lexsort((*keys, parts))
     places = np.empty(len(parts), np.int64)
     places[order] = np.arange(len(parts)) - np.searchsorted(parts[order], parts[order])
@@ -61,7 +79,8 @@ def _hold_out_groups(
     # A group's first image would put large groups first, so each draws a rank of its own.
     shuffled = rank_paths(map(str, ranks[order][_firsts(units[order], members)]), "group")
     candidates = np.array(list(members), np.int64)[np.argsort(shuffled)].tolist()
-    held, taken = [0] * len(sizes), set[int]()
+    held = [0] * len(sizes)
+    taken: set[int] = set()
     for filling_gaps in (False, True):
         for unit in candidates:
             counts = Counter(members[unit]).items()
@@ -83,10 +102,11 @@ def _firsts(values: NDArray[np.int64], sought: Iterable[int]) -> NDArray[np.int6
 
 
 def complete_splits(
-    given: Mapping[str, ImageSet], *, seed: int = 0, share: float = HELD_OUT_SHARE
+    given: Mapping[str, ImageSet], *, seed: int = 0, test_size: float = HELD_OUT_FRACTION
 ) -> tuple[dict[str, ImageSet], tuple[str, ...]]:
     """Make sure of a labelled `test` split, and return the splits with notes on what was done."""
-    splits, notes = {name: images for name, images in given.items() if len(images)}, []
+    splits = {name: images for name, images in given.items() if len(images)}
+    notes = []
     if any(map(_has_labels, splits.values())):
         for name in ("val", "test"):
             if name in splits and not _has_labels(splits[name]):
@@ -95,17 +115,31 @@ def complete_splits(
     if "test" not in splits and "val" in splits:
         splits["test"] = splits.pop("val")
         notes.append("The validation split serves as the test split.")
-    elif share and splits.keys() == {"train"} and _has_labels(train := splits["train"]):
-        held = hold_out(train, f"test {seed}" if seed else "test", share)
+    elif test_size and splits.keys() == {"train"} and _has_labels(train := splits["train"]):
+        held = hold_out(train, f"test {seed}" if seed else "test", test_size)
         grouped = (train.groups >= 0).any()
         if held.any():
-            splits["train"], splits["test"] = train.subset(~held), train.subset(held)
+            # Copies leave the test split without joining `train`, which so rests on paths alone.
+            digests = train.digests()
+            copies = held & (digests != b"") & np.isin(digests, digests[~held])
+            splits["train"], splits["test"] = train.subset(~held), train.subset(held & ~copies)
             how = f"split seed {seed}, whole groups" if grouped else f"split seed {seed}"
-            notes.append(f"{share:.0%} of each class is held out as the test split ({how}).")
+            notes.append(f"{test_size:.0%} {_SAMPLED} ({how}).")
+            if copies.any():
+                notes.append(f"Left out of it as copies of training images: {copies.sum()} images.")
+            if not len(splits["test"]):
+                del splits["test"]
         else:
             unit = "groups" if grouped else "images"
-            notes.append(f"No test split can be drawn: a class needs two {unit} to spare one.")
+            notes.append(f"No test split can be sampled: a class needs two {unit} to spare one.")
     return splits, tuple(notes)
+
+
+def is_sampled(dataset: Dataset, split: str) -> bool:
+    """Tell a split that trunkhub samples from one that the source states. A pack keeps the note."""
+    if split == "val":
+        return "val" not in dataset.splits
+    return split == "test" and any(_SAMPLED in note for note in dataset.notes)
 
 
 def _has_labels(images: ImageSet) -> bool:

@@ -13,35 +13,41 @@ from safetensors import SafetensorError, safe_open
 
 from trunkhub.errors import InputError, first_line
 from trunkhub.formats.results import DataRecord, Record
-from trunkhub.formats.versions import check_format, read_json
+from trunkhub.formats.versions import check_format, hash_of, read_json
 from trunkhub.options import describe
 from trunkhub.version import __version__
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 1
+FORMAT = 2
+"""Only a model with an adapter needs 2. Any other is written as 1, which every release reads."""
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+CLASSES = "classes.safetensors"
 RECIPE = "recipe.yaml"
 CARD = "README.md"
 METRICS = "metrics.jsonl"
 CURVES = "curves.png"
+FIT = "fit.json"
+TRAINED_ON = "trained_on.npy"
 RESULTS = "results"
 EXPORTS = "exports"
 EXPORT_SUFFIXES = (".onnx", ".pt", ".pt2")
 
 _LOADER_OPTIONS = ("checkpoint_path", "cache_dir", "device", "features_only", "model_name")
+_PREPROCESSING_KEYS = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
 _TORCH_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
     f"{code}{bits}": f"{kind}{bits}"
     for code, kind in (("F", "float"), ("I", "int"), ("U", "uint"))
     for bits in (8, 16, 32, 64)
 }
 
-Scoring = Literal["max_softmax", "max_logit", "max_sigmoid", "reciprocal"]
+Scoring = Literal["max_softmax", "max_logit", "max_sigmoid", "reciprocal", "cosine"]
 """How a head says that an image is of a known class.
 
-`reciprocal` is ARPL's rule: the largest logit plus the mean of the squared features.
+`reciprocal` is ARPL's rule: the largest logit plus the mean of the squared features. `cosine` is
+the similarity to the nearest class's vector; a head with that rule reads normalised features.
 """
 
 
@@ -56,10 +62,55 @@ class Origin(Record):
     url: str | None = None
 
 
+class StartComparison(Record):
+    """k-NN top-1, in percent, of a fine-tuned model and of the model that it started from."""
+
+    split: str
+    """`val`, or `train` if no images were held out."""
+    start: float
+    final: float
+    init_weight: float = 0.0
+    """The weight of the start in the average that became the model."""
+
+    @property
+    def is_worse(self) -> bool:
+        return self.final < self.start
+
+    def in_words(self) -> str:
+        images = "validation images" if self.split == "val" else "the images that it trained on"
+        verdict = "Fine-tuning made the model worse: " if self.is_worse else ""
+        change = f"{self.final:.1f}%, from {self.start:.1f}% at the start"
+        return f"{verdict}k-NN top-1 on {images} is {change}"
+
+
+class CandidateRecord(Record):
+    """One model that `fit` compared, with its mAP in percent on validation images."""
+
+    name: str
+    known: float | None
+    """Held-out images of the classes that it was fitted to."""
+    new: float | None
+    """Held-out classes."""
+    chosen: bool = False
+
+
+class Adapter(Record):
+    """Says that the model's classifier layer is a linear adapter, whose output is the embedding."""
+
+    name: str
+    classes: tuple[str, ...]
+    classes_sha256: str
+    """Of the file that holds a vector for each class."""
+    threshold: float | None
+    """The least similarity of a known image to its class."""
+    base_license: str | None = None
+    candidates: tuple[CandidateRecord, ...] = ()
+
+
 class Provenance(Record):
     """How a model came to be. Stored under the key `trunkhub` of `config.json`."""
 
-    format: int = FORMAT
+    format: int = 1
     trunkhub_version: str = __version__
     name: str
     weights_hash: str
@@ -68,9 +119,10 @@ class Provenance(Record):
     """The CDL variant that regularised the method, if any."""
     init: str | None = None
     """The model that training started from; none means random weights."""
+    against_init: StartComparison | None = None
     data: DataRecord | None = None
     hold_out: float = Field(0.0, ge=0, lt=1)
-    """The share of the training split that was set aside for validation."""
+    """The fraction of the training split that was set aside for validation."""
     scoring: Scoring = "max_softmax"
     command: str | None = None
     """The command that reproduces the model, free of local paths."""
@@ -79,6 +131,7 @@ class Provenance(Record):
     recipe: str | None = None
     """The bundled recipe that the model's own started from."""
     origin: Origin | None = None
+    adapter: Adapter | None = None
 
     @property
     def methods(self) -> str | None:
@@ -103,6 +156,7 @@ class _Config(Record):
     model_args: Annotated[dict[str, Any], AfterValidator(check_model_args)] | None = None
     pretrained_cfg: dict[str, Any] = Field(default_factory=dict)
     label_names: list[str] | dict[str, str] | None = None
+    pixel_range: tuple[float, float] | None = None
 
 
 def weights_hash(state: Mapping[str, "Tensor"]) -> str:
@@ -115,6 +169,16 @@ def weights_hash(state: Mapping[str, "Tensor"]) -> str:
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
         digest.update(tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def config_hash(config: Mapping[str, Any]) -> str:
+    """Hash the rest of a model's identity: architecture, classes, adapter and preprocessing."""
+    network = [config.get(key) or None for key in ("architecture", "model_args", "global_pool")]
+    preprocessing = [config.get("pretrained_cfg", config).get(key) for key in _PREPROCESSING_KEYS]
+    adapter = (config.get("trunkhub") or {}).get("adapter") or {}
+    preprocessing += config.get("pixel_range") or []
+    names = config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names")
+    return hash_of([network, preprocessing, adapter.get("classes_sha256"), *(names or ())])[:16]
 
 
 def stored_weights_hash(path: Path) -> str:
@@ -147,9 +211,14 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def is_transformers_config(config: Mapping[str, Any]) -> bool:
+    return "model_type" in config and "architecture" not in config
+
+
 def read_config(folder: Path, where: str | None = None) -> dict[str, Any]:
     """Read and check a model folder's `config.json`. Errors call the model `where`."""
-    config, where = read_json(folder / CONFIG), where or str(folder)
+    config = read_json(folder / CONFIG)
+    where = where or str(folder)
     if "architecture" not in config:
         raise InputError(f"{CONFIG} of {where} names no 'architecture', so it is not a timm model")
     try:
@@ -175,7 +244,7 @@ def provenance_of(config: Mapping[str, Any], where: str) -> Provenance | None:
 def write_model(
     folder: Path, state: Mapping[str, "Tensor"], config: Mapping[str, Any], provenance: Provenance
 ) -> None:
-    """Create `folder` with the weights and timm's `config`. Call it on a `staged` name."""
+    """Create `folder` with the weights and timm's `config`. Call it on a `atomic_write` name."""
     from safetensors.torch import save_file
 
     folder.mkdir()

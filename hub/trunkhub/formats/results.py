@@ -1,21 +1,21 @@
 """A result: what one protocol measured, on which weights and which data."""
 
 import base64
-import hashlib
-import json
 import os
 import re
 import zlib
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
+from trunkhub.cache import cache_dir, optional_write
 from trunkhub.console import log
 from trunkhub.errors import InputError, first_line
-from trunkhub.files import PathLike, cache_dir, write_text
-from trunkhub.formats.versions import check_format, read_json
+from trunkhub.files import PathLike, make_folder, replacing_only, write_text
+from trunkhub.formats.versions import check_format, hash_of, read_json
 from trunkhub.options import describe
 from trunkhub.version import __version__
 
@@ -78,38 +78,89 @@ class Result(Record):
     """One measurement of one model. Accuracies are in percent."""
 
     format: int = FORMAT
+    """The version of this record's format."""
     trunkhub_version: str = __version__
+    """The version that wrote it."""
     protocol: str
+    """Such as `linear` or `parity`."""
     protocol_version: int
+    """Goes up with any change that would move the protocol's metrics."""
     model: str
+    """The model's name."""
     weights_hash: str
+    """The SHA-256 of its tensors."""
+    config_hash: str | None = None
+    """The hash of its architecture, arguments, adapter and preprocessing; None from release 0.1."""
     runtime: str
     """What computed the features, such as `eager` or `onnx`."""
     variant: str = ""
     """Sets apart exports that give other features from the same weights, such as int8."""
     data: DataRecord
+    """The data's name, fingerprint and sizes."""
     settings: dict[str, Any] = {}
     """What was asked for. `split` names the images that were scored."""
     metrics: dict[str, float | None]
+    """Each metric's value, or None where it is undefined."""
     intervals: dict[str, tuple[float, float]] = {}
     """The 95% confidence interval of each metric that has one."""
     details: dict[str, Any] = {}
     """What else the protocol found, such as each class's accuracy."""
     outcomes: Outcomes | None = None
+    """Which images or episodes were right, for paired comparisons."""
 
     @property
     def key(self) -> str:
         """A hash of the question that was asked. Repeating a measurement gives the same."""
-        model = [self.weights_hash, self.runtime, self.variant]
+        model = [self.weights_hash, self.runtime, self.variant, *filter(None, [self.config_hash])]
         question = [self.protocol, self.protocol_version, self.data.fingerprint, self.settings]
-        return hashlib.sha256(json.dumps([model, question], sort_keys=True).encode()).hexdigest()
+        return hash_of([model, question])
+
+    @property
+    def question(self) -> list[Any]:
+        """What was asked, in words. It is equal before and after the data's files change."""
+        return [self.protocol, self.runtime, self.variant, self.data.name, self.settings]
+
+    def is_of(self, weights_hash: str, config_hash: str | None) -> bool:
+        """Tell whether this was measured on a model.
+
+        Args:
+            weights_hash: The hash of the model's weights.
+            config_hash: The hash of its config, or None to accept any.
+
+        Returns:
+            Whether the hashes agree, as far as both sides have them.
+        """
+        configs = {self.config_hash, config_hash} - {None}
+        return self.weights_hash == weights_hash and len(configs) < 2
 
     def to_json(self) -> str:
+        """Serialise the result.
+
+        Returns:
+            The text of a result file.
+        """
         return self.model_dump_json(indent=2) + "\n"
+
+    def __str__(self) -> str:
+        from trunkhub.formats.tables import format_result
+
+        return format_result(self)
+
+    def _repr_html_(self) -> str:
+        from trunkhub.formats.tables import result_as_html
+
+        return result_as_html(self)
 
 
 def read_result(path: PathLike) -> Result:
-    """Read a result file."""
+    """Read a result file.
+
+    Args:
+        path: A JSON file that a protocol or `export` wrote.
+
+    Returns:
+        The result.
+    """
     record = read_json(Path(path))
     check_format(record.get("format"), FORMAT, f"the result {path}")
     try:
@@ -120,7 +171,8 @@ def read_result(path: PathLike) -> Result:
 
 def describe_result(result: Result) -> str:
     """Name a result's protocol with the settings that tell it from the usual measurement."""
-    settings, words = result.settings, []
+    settings = result.settings
+    words = []
     if result.protocol == "fewshot":
         words += [
             f"{settings.get('method')}, {settings.get('ways')}-way {settings.get('shots')}-shot"
@@ -145,49 +197,68 @@ def describe_result(result: Result) -> str:
     return f"{result.protocol} ({', '.join(words)})" if words else result.protocol
 
 
-def stored_results(model_folder: Path | None, weights_hash: str) -> list[Result]:
-    """Read the results of these weights from their model folder, if any, and from the cache."""
-    folders = [_waiting_room(weights_hash), *([model_folder / "results"] if model_folder else [])]
+result_guard = replacing_only("a result", read_result)
+
+
+def stored_results(
+    model_folder: Path | None, weights_hash: str, config_hash: str | None
+) -> list[Result]:
+    """Read a model's results from its folder, if it has one, and from the cache."""
+    folders = _result_folders(model_folder, weights_hash)
     found = [read_result(path) for folder in folders for path in sorted(folder.glob("[!.]*.json"))]
-    return list({one.key: one for one in found if one.weights_hash == weights_hash}.values())
+    return list({one.key: one for one in found if one.is_of(weights_hash, config_hash)}.values())
 
 
 def store_result(result: Result, model_folder: Path | None, out: Path | None = None) -> Path:
     """Write `result` to `out`, else into its model's folder if writable, else into the cache.
 
-    Repeating a measurement replaces its file; other weights, data or settings get their own.
+    Repeating a measurement replaces its file; another model, data or settings get their own.
     """
-    if out is None:
-        if model_folder and not os.access(model_folder, os.W_OK):
-            model_folder = None
-        folder = model_folder / "results" if model_folder else _waiting_room(result.weights_hash)
-        out = folder / _file_name(result)
-    write_text(out, result.to_json())
-    log.info("Result saved to %s", out)
-    return out
+    path = out or _result_folders(model_folder, result.weights_hash)[-1] / _file_name(result)
+    in_cache = not out and not (model_folder and os.access(model_folder, os.W_OK))
+    if in_cache:
+        path = waiting_room(result.weights_hash) / path.name
+    with optional_write() if in_cache else nullcontext():
+        write_text(path, result.to_json(), result_guard if out else None)
+        log.info("Result saved to %s", path)
+    return path
+
+
+def supersede_result(result: Result, model_folder: Path | None) -> None:
+    """Move a filed result to where no card or report looks, as its data has since changed."""
+    for folder in _result_folders(model_folder, result.weights_hash):
+        if (path := folder / _file_name(result)).is_file() and os.access(folder, os.W_OK):
+            kept = path.replace(make_folder(folder / "superseded") / path.name)
+            log.info("The result that this replaces is now %s", kept)
 
 
 def discard_result(result: Result, model_folder: Path | None) -> None:
     """Delete a result that `store_result` filed, because a fuller one has taken its place."""
-    (_waiting_room(result.weights_hash) / _file_name(result)).unlink(missing_ok=True)
-    if model_folder and os.access(model_folder, os.W_OK):
-        (model_folder / "results" / _file_name(result)).unlink(missing_ok=True)
+    for folder in _result_folders(model_folder, result.weights_hash):
+        if os.access(folder, os.W_OK):
+            (folder / _file_name(result)).unlink(missing_ok=True)
 
 
-def adopt_results(model_folder: Path, weights_hash: str) -> None:
-    """Move the cached results of these weights, such as those of an export, into their folder."""
-    for path in waiting_results(weights_hash):
+def adopt_results(model_folder: Path, results: Iterable[Path]) -> None:
+    """Move those of a model's results that are in the cache, such as an export's, to its folder."""
+    for path in (path for path in results if path.parent != model_folder / "results"):
         write_text(model_folder / "results" / path.name, path.read_text(encoding="utf-8"))
-        path.unlink()
+        with optional_write():
+            path.unlink()
         log.info("Moved %s from the cache to %s", path.name, model_folder / "results")
 
 
 def waiting_results(weights_hash: str) -> list[Path]:
-    """List the files that `adopt_results` would move."""
-    return sorted(_waiting_room(weights_hash).glob("[!.]*.json"))
+    """List the cached results of these weights."""
+    return sorted(waiting_room(weights_hash).glob("[!.]*.json"))
 
 
-def _waiting_room(weights_hash: str) -> Path:
+def _result_folders(model_folder: Path | None, weights_hash: str) -> list[Path]:
+    return [waiting_room(weights_hash), *([model_folder / "results"] if model_folder else [])]
+
+
+def waiting_room(weights_hash: str) -> Path:
+    """Return the cache's folder for what belongs to weights that have no model folder at hand."""
     return cache_dir() / "results" / _slug(weights_hash)
 
 

@@ -1,5 +1,6 @@
 """Reading JSON records and checking their format numbers."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -26,3 +27,8 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise InputError(f"{path} should hold a JSON object, not a {type(record).__name__}")
     return record
+
+
+def hash_of(value: Any) -> str:
+    """Return the SHA-256 of plain data, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

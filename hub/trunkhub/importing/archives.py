@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from trunkhub.errors import InputError, first_line
-from trunkhub.importing.pickles import Inert, Reader, StorageRef
+from trunkhub.importing.pickles import Inert, InertUnpickler, StorageRef
 
 _OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C
 _DTYPES = {
@@ -109,19 +109,20 @@ def _from_zip(stream: IO[bytes]) -> dict[str, Saved]:
     if "byteorder" in names and archive.read(names["byteorder"]) != b"little":
         raise ValueError("it was saved on a big-endian machine")
     with archive.open(names["data.pkl"]) as pickled:
-        root = Reader(pickled).load()
+        root = InertUnpickler(pickled).load()
     return _find_tensors(root, lambda storage: archive.read(names[f"data/{storage.key}"]))
 
 
 def _from_old_format(stream: IO[bytes]) -> dict[str, Saved]:
     """Read five pickles in a row, after which each storage follows its length."""
-    if Reader(stream).load() != _OLD_FORMAT_MAGIC:
+    if InertUnpickler(stream).load() != _OLD_FORMAT_MAGIC:
         raise ValueError("it is a pickle that torch.save did not write")
-    _version, _machine = Reader(stream).load(), Reader(stream).load()
-    reader = Reader(stream)
+    _version, _machine = InertUnpickler(stream).load(), InertUnpickler(stream).load()
+    reader = InertUnpickler(stream)
     root = reader.load()
-    keys = Reader(stream).load()
-    position, spans = stream.tell(), {}
+    keys = InertUnpickler(stream).load()
+    position = stream.tell()
+    spans = {}
     for key in keys:
         storage = reader.storages[key]
         size = storage.length * _DTYPES.get(storage.kind, torch.uint8).itemsize

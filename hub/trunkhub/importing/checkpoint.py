@@ -10,29 +10,35 @@ from typing import Any
 import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from torch import Tensor
 
-from trunkhub.cards.writing import write_card
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.console import log
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError, first_line, suggest
-from trunkhub.files import PathLike, staged
+from trunkhub.files import PathLike
 from trunkhub.formats.model_folder import (
     Origin,
-    Provenance,
     check_model_args,
     sha256_of,
-    weights_hash,
-    write_model,
 )
-from trunkhub.importing.archives import open_checkpoint
+from trunkhub.importing.archives import Saved, open_checkpoint
+from trunkhub.importing.conversion import converted
 from trunkhub.importing.downloads import download_checkpoint
-from trunkhub.importing.matching import Backbone, find_backbone, read_backbone
-from trunkhub.importing.methods import METHODS, Method, method_name
+from trunkhub.importing.matching import (
+    METHODS,
+    BackboneCopy,
+    CheckpointLayout,
+    find_backbone,
+    method_name,
+    read_backbone,
+)
 from trunkhub.models.config import portable_args, timm_config
+from trunkhub.models.features import preprocessing_of
+from trunkhub.models.resizing import args_at_size, fit_image_size, traits_of
 from trunkhub.models.resolver import check_timm_name, expanded
+from trunkhub.models.saving import save_model
+from trunkhub.sizes import Size, SizeLike, as_size, sides, size_in_words
 
 _LARGEST_UNCROPPED = 96
 _BAD_ARGUMENTS = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
@@ -47,25 +53,29 @@ def import_checkpoint(
     prefix: str | None = None,
     head: bool = False,
     model_args: Mapping[str, Any] | None = None,
-    image_size: int | None = None,
+    image_size: SizeLike | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
 ) -> Path:
-    """Make a model folder of the backbone in a checkpoint, and return the folder.
+    """Make a model folder of the backbone in a checkpoint.
 
     None of the pickle's code runs, and the classes that it names need not be installed.
 
     Args:
         checkpoint: A PyTorch or safetensors file, or the name of a download in the catalog.
         out: A new folder.
-        arch: The timm architecture. A catalog name implies it.
+        arch: The timm architecture; with a tag, its preprocessing too. A catalog name implies it.
         method: Whose checkpoint this is. It picks among copies and sets the preprocessing.
         prefix: Where the backbone lies, if there are several. The path's end is enough.
         head: Keep the linear classifier too. Without this it is dropped like any projector.
         model_args: Arguments for the architecture.
-        image_size: The side of the input, if not the architecture's usual one.
+        image_size: The input's side, or its height and width, if not the usual one. Position
+            embeddings are resampled.
         mean: The three channel means, if not the method's or ImageNet's.
         std: Likewise the deviations.
+
+    Returns:
+        The model folder.
     """
     folder, entry = _new_folder(out), _catalog_entry(checkpoint)
     download = entry.checkpoint if entry else None
@@ -74,29 +84,44 @@ def import_checkpoint(
     check_timm_name(arch)
     method = method or (download.method if download else None)
     method = method_name(method) if method else None
-    arch, arguments = arch.partition(".")[0], portable_args(model_args or {})
-    model = _blank(arch, arguments, image_size)
-    preprocessing = _preprocessing(model, METHODS.get(method or ""), image_size, mean, std)
+    tagged, arch = arch, arch.partition(".")[0]
+    arguments = portable_args(model_args or {})
+    model = _blank(tagged, arguments, None)
+    size = None if image_size is None else fit_image_size(image_size, traits_of(arch, arguments))
+    if size is not None:
+        model = _blank(tagged, arguments, size)
+    layout = METHODS.get(method or "")
+    stock = preprocessing_of(model)
+    stock = stock.model_copy(update={"input_size": (3, *sides(size))} if size else {})
+    preprocessing = _normalised(
+        stock if tagged != arch and not layout else _shared(stock, layout), mean, std
+    )
+    if size is None and tagged != arch and traits_of(arch, arguments).fixed_size:
+        size = as_size(preprocessing.input_size[1:])  # which may not be the default tag's
     path = download_checkpoint(download) if download else expanded(checkpoint)
-    state, found_at = _read(path, model, method, prefix, head)
+    found_at = _load(path, model, method, prefix, head, resample=image_size is not None)
     given: dict[str, Any] = {"method": method, "prefix": prefix, "head": head}
-    given |= {"model_args": arguments, "image_size": image_size, "mean": mean, "std": std}
+    given |= {"model_args": arguments, "mean": mean, "std": std}
+    given |= {"image_size": size_in_words(size) if size and image_size else None}
     url = download.url.partition("?")[0] if download else None  # a query may hold a signature
-    provenance = Provenance(
+    config = timm_config(
+        model,
+        architecture=arch,
+        model_args=args_at_size(arch, arguments, size),
+        preprocessing=preprocessing,
+        label_names=(),
+    )
+    save_model(
+        model,
+        folder,
+        config,
         name=entry.name if entry else f"{arch}.{method or _tag(path)}",
-        weights_hash=weights_hash(state),
         method=method,
         license=entry.license if entry else None,
         origin=Origin(file=path.name, sha256=sha256_of(path), prefix=found_at, url=url),
-        command=_command(entry.name if entry else path.name, arch, given),
+        command=_command(entry.name if entry else path.name, tagged, given),
     )
-    config = timm_config(
-        model, architecture=arch, model_args=arguments, preprocessing=preprocessing, label_names=()
-    )
-    with staged(folder.resolve()) as draft:
-        write_model(draft, state, config, provenance)
-    write_card(folder)
-    if method is None and mean is None:
+    if method is None and mean is None and tagged == arch:
         log.info(
             "Assumed ImageNet's normalisation. For SimCLR, which has none, add --method simclr"
         )
@@ -129,10 +154,8 @@ def _catalog_entry(checkpoint: PathLike) -> Entry | None:
     return entry
 
 
-def _blank(arch: str, arguments: dict[str, Any], image_size: int | None) -> Any:
+def _blank(arch: str, arguments: dict[str, Any], image_size: Size | None) -> Any:
     """Build the architecture without a head."""
-    if image_size is not None and image_size < 1:
-        raise InputError(f"--image-size {image_size} must be positive")
     is_fixed = getattr(timm.get_pretrained_cfg(arch), "fixed_input_size", False)
     size = {"img_size": image_size} if image_size and is_fixed else {}
     try:
@@ -142,52 +165,58 @@ def _blank(arch: str, arguments: dict[str, Any], image_size: int | None) -> Any:
         raise InputError(f"--model-args do not fit {arch}: {first_line(error)}") from error
 
 
-def _preprocessing(
-    model: Any,
-    method: Method | None,
-    image_size: int | None,
-    mean: Sequence[float] | None,
-    std: Sequence[float] | None,
-) -> Preprocessing:
+def _shared(stock: Preprocessing, method: CheckpointLayout | None) -> Preprocessing:
     """Return the baselines' shared evaluation: the stock weights' settings would not be theirs."""
-    method = method or Method()
-    channels, *sides = timm.data.resolve_model_data_config(model)["input_size"]
-    height, width = (image_size, image_size) if image_size else sides
-    usual = (
-        (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD) if method.normalised else ([0] * 3, [1] * 3)
+    method = method or CheckpointLayout()
+    return Preprocessing(
+        input_size=stock.input_size,
+        interpolation=method.interpolation,
+        crop_pct=0.875 if stock.input_size[1] > _LARGEST_UNCROPPED else 1.0,
+        crop_mode="center",
+        mean=IMAGENET_DEFAULT_MEAN if method.normalised else (0, 0, 0),
+        std=IMAGENET_DEFAULT_STD if method.normalised else (1, 1, 1),
     )
-    mean, std = usual[0] if mean is None else mean, usual[1] if std is None else std
-    if channels != 3:
-        raise InputError(f"the model takes {channels} channels; trunkhub reads RGB")
+
+
+def _normalised(
+    usual: Preprocessing, mean: Sequence[float] | None, std: Sequence[float] | None
+) -> Preprocessing:
+    mean, std = usual.mean if mean is None else mean, usual.std if std is None else std
     if len(mean) != 3 or len(std) != 3 or 0 in std or not all(0 <= v <= 1 for v in (*mean, *std)):
         raise InputError("--mean and --std each take three numbers on a scale from 0 to 1")
-    return Preprocessing(
-        input_size=(3, height, width),
-        interpolation=method.interpolation,
-        crop_pct=0.875 if height > _LARGEST_UNCROPPED else 1.0,
-        crop_mode="center",
-        mean=(mean[0], mean[1], mean[2]),
-        std=(std[0], std[1], std[2]),
-    )
+    return Preprocessing(**usual.model_dump() | {"mean": mean, "std": std})
 
 
-def _read(
-    path: Path, model: Any, method: str | None, prefix: str | None, head: bool
-) -> tuple[dict[str, Tensor], str]:
-    """Return the model's tensors and their prefix. With `head`, the model gains the classifier."""
+def _load(
+    path: Path, model: Any, method: str | None, prefix: str | None, head: bool, *, resample: bool
+) -> str:
+    """Load the backbone and return its prefix. With `head`, the model gains the classifier."""
     named = model.pretrained_cfg.get("classifier") or ()
     classifiers = [named] if isinstance(named, str) else list(named)
-    with open_checkpoint(path) as saved, torch.no_grad():
+
+    def load(saved: Mapping[str, Saved]) -> str:
         backbone = find_backbone(saved, model, method=method, prefix=prefix, where=str(path))
+        if head:
+            model.reset_classifier(_count_classes(backbone, classifiers, path))
+        model.load_state_dict(
+            read_backbone(backbone, model, set(classifiers), str(path), resample=resample)
+        )
         log.info(
             "Found the backbone at %s", repr(backbone.prefix) if backbone.prefix else "the top"
         )
-        if head:
-            model.reset_classifier(_count_classes(backbone, classifiers, path))
-        return read_backbone(backbone, model, set(classifiers), str(path)), backbone.prefix
+        return backbone.prefix
+
+    with open_checkpoint(path) as saved, torch.no_grad():
+        try:
+            return load(saved)
+        except InputError:
+            if not (renamed := converted(saved, model)):
+                raise
+        log.info("Converting the checkpoint's layout as timm does")
+        return load(renamed)
 
 
-def _count_classes(backbone: Backbone, classifiers: list[str], path: Path) -> int:
+def _count_classes(backbone: BackboneCopy, classifiers: list[str], path: Path) -> int:
     key = f"{next(iter(classifiers), 'head')}.weight"
     weight = backbone.get(key)
     if weight is None or len(weight.shape) < 2:

@@ -6,13 +6,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
+from trunkhub.cache import cache_dir
 from trunkhub.catalog.entries import Checkpoint
 from trunkhub.console import log, progress
 from trunkhub.errors import TrunkhubError, first_line
-from trunkhub.files import cache_dir, staged
+from trunkhub.files import atomic_write
 from trunkhub.formats.model_folder import sha256_of
 
-_CHUNK, _TIMEOUT = 1 << 20, 60
+_CHUNK = 1 << 20
+_TIMEOUT = 60
 
 
 def download_checkpoint(checkpoint: Checkpoint) -> Path:
@@ -22,9 +24,9 @@ def download_checkpoint(checkpoint: Checkpoint) -> Path:
     path = folder / (Path(urlsplit(url).path).name.lstrip(".") or "checkpoint")
     if not path.is_file():
         log.info("Downloading %s", url)
-        with staged(path) as draft:
+        with atomic_write(path) as tmp:
             try:
-                _fetch(url, draft)
+                _fetch(url, tmp)
             except (OSError, HTTPException) as error:
                 raise TrunkhubError(
                     f"cannot download {url} ({first_line(error)}); "

@@ -1,18 +1,19 @@
 """Finds a backbone among a checkpoint's tensors by their names and shapes."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
 from trunkhub.console import log
-from trunkhub.errors import InputError
+from trunkhub.errors import InputError, suggest
 from trunkhub.importing.archives import Saved
-from trunkhub.importing.methods import METHODS
 from trunkhub.models.strict import some_of
 
 _COUNTER = "num_batches_tracked"  # absent from old checkpoints, and unused in evaluation
@@ -25,7 +26,38 @@ Spelling = Callable[[str], str]
 
 
 @dataclass(frozen=True)
-class Backbone:
+class CheckpointLayout:
+    backbone: str = ""
+    """A pattern for the prefix of the copy to use, where a checkpoint holds several."""
+    normalised: bool = True
+    """False if it takes values from 0 to 1, without ImageNet's mean and deviation."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+
+
+METHODS = {
+    "barlow": CheckpointLayout(),
+    "vicreg": CheckpointLayout(),
+    "swav": CheckpointLayout(),
+    "dino": CheckpointLayout(r"^teacher\.(module\.)?backbone\.$", interpolation="bicubic"),
+    "mocov3": CheckpointLayout(r"(^|\.)base_encoder\.$"),
+    "simclr": CheckpointLayout(normalised=False),
+    "supcon": CheckpointLayout(),
+    "paco": CheckpointLayout(r"(^|\.)encoder_q\.$"),
+    "gpaco": CheckpointLayout(r"(^|\.)encoder_q\.$"),
+}
+_LONG_NAMES = {"barlowtwins": "barlow"}
+
+
+def method_name(name: str) -> str:
+    """Return a method's key, however its name is spelt: `MoCo v3` is `mocov3`."""
+    key = re.sub(r"[\s_-]", "", name.lower())
+    if (key := _LONG_NAMES.get(key, key)) not in METHODS:
+        raise InputError(f"unknown --method {name!r}; {suggest(key, METHODS)}")
+    return key
+
+
+@dataclass(frozen=True)
+class BackboneCopy:
     """One place in a checkpoint that holds most of the architecture's tensors."""
 
     prefix: str
@@ -41,14 +73,16 @@ class Backbone:
 
 def find_backbone(
     saved: Mapping[str, Saved], model: Any, *, method: str | None, prefix: str | None, where: str
-) -> Backbone:
+) -> BackboneCopy:
     """Choose the copy of `model`, which has no head, that the user or the method means."""
     tensors = {_WRAPPERS.sub("", key): tensor for key, tensor in saved.items()}
     found = _candidates(tensors, model)
     architecture = model.pretrained_cfg["architecture"]
     if not found:
         held = f"its tensors are {some_of(list(tensors))}" if tensors else "it holds no tensors"
-        raise InputError(f"found no {architecture} in {where} ({held}); check --arch")
+        raise InputError(
+            f"found no {architecture} in {where}, in any layout that timm knows: {held}"
+        )
     choices = ", ".join(repr(backbone.prefix) for backbone in found)
     if prefix is not None:
         ending = "." + _WRAPPERS.sub("", prefix.strip(".") + ".")
@@ -67,14 +101,25 @@ def find_backbone(
     return found[0]
 
 
-def read_backbone(backbone: Backbone, model: Any, head: set[str], where: str) -> dict[str, Tensor]:
+def read_backbone(
+    backbone: BackboneCopy, model: Any, head: set[str], where: str, *, resample: bool
+) -> dict[str, Tensor]:
     """Return every tensor of `model`. `head` names modules that the checkpoint may have besides."""
-    wanted, architecture = model.state_dict(), model.pretrained_cfg["architecture"]
-    state, missing = {}, []
+    wanted = model.state_dict()
+    architecture = model.pretrained_cfg["architecture"]
+    state = {}
+    missing = []
     for key, blank in wanted.items():
         saved = backbone.get(key)
         if saved is None and not key.endswith(_COUNTER):
             missing.append(backbone.name(key))
+        elif (
+            saved
+            and resample
+            and key == "pos_embed"
+            and (fitted := _resampled(saved, model)) is not None
+        ):
+            state[key] = fitted
         elif saved and saved.shape != blank.shape:
             raise InputError(
                 f"{backbone.name(key)} in {where} has the shape {list(saved.shape)}, but "
@@ -83,14 +128,38 @@ def read_backbone(backbone: Backbone, model: Any, head: set[str], where: str) ->
         else:
             state[key] = saved.read().to(blank.dtype) if saved else blank
     if missing:
-        raise InputError(f"{where} lacks {some_of(missing)}; check the file and --arch")
+        raise InputError(f"{where} lacks {some_of(missing)}; {_layout(backbone)}")
     if broken := [backbone.name(key) for key in state if not state[key].isfinite().all()]:
         raise InputError(f"{some_of(broken)} in {where} holds NaN or infinity; use an earlier one")
     _check_rest(backbone, model, head, where)
     return state
 
 
-def _check_rest(backbone: Backbone, model: Any, head: set[str], where: str) -> None:
+def _layout(backbone: BackboneCopy) -> str:
+    names = [
+        key.removeprefix(backbone.prefix)
+        for key in backbone.tensors
+        if key.startswith(backbone.prefix)
+    ]
+    parts = list(dict.fromkeys(name.partition(".")[0] for name in names))
+    return f"it holds {len(names)} tensors, under {some_of(parts)}"
+
+
+def _resampled(positions: Saved, model: Any) -> Tensor | None:
+    """Fit a transformer's position embeddings to the model's grid, if they hold a square one."""
+    prefix = (
+        0 if getattr(model, "no_embed_class", False) else getattr(model, "num_prefix_tokens", 0)
+    )
+    if len(positions.shape) != 3 or positions.shape[::2] != model.pos_embed.shape[::2]:
+        return None
+    if (patches := positions.shape[1] - prefix) < 1 or math.isqrt(patches) ** 2 != patches:
+        return None
+    return resample_abs_pos_embed(
+        positions.read().float(), model.patch_embed.grid_size, None, prefix
+    )
+
+
+def _check_rest(backbone: BackboneCopy, model: Any, head: set[str], where: str) -> None:
     """Refuse a larger network: a ResNet-34 holds every tensor of a ResNet-18, and more."""
     keys = [*model.state_dict(), *(name for name, _ in model.named_buffers())]
     used = {backbone.name(key) for key in keys}
@@ -101,16 +170,16 @@ def _check_rest(backbone: Backbone, model: Any, head: set[str], where: str) -> N
     if spare := [k for k in rest if k.startswith(tuple(inside)) and not k.startswith(heads)]:
         raise InputError(
             f"{where} also holds {some_of(spare)}, which {model.pretrained_cfg['architecture']} "
-            "has no place for; check --arch and --model-args"
+            f"has no place for; {_layout(backbone)}"
         )
     if groups := sorted({key.removeprefix(backbone.prefix).partition(".")[0] for key in rest}):
         log.info("Left out beside the backbone: %s", some_of(groups))
 
 
-def _candidates(tensors: Mapping[str, Saved], model: Any) -> list[Backbone]:
+def _candidates(tensors: Mapping[str, Saved], model: Any) -> list[BackboneCopy]:
     """Return each prefix under which over half of the names occur, in its best spelling."""
     shapes = {k: t.shape for k, t in model.state_dict().items() if not k.endswith(_COUNTER)}
-    best: dict[str, tuple[int, Backbone]] = {}
+    best: dict[str, tuple[int, BackboneCopy]] = {}
     fitting: Counter[str] = Counter()
     for spelling in _spellings(model):
         wanted = {spelling(key): shape for key, shape in shapes.items()}
@@ -122,7 +191,7 @@ def _candidates(tensors: Mapping[str, Saved], model: Any) -> list[Backbone]:
                     fitting[key[:start]] += tensor.shape == wanted[key[start:]]
         for prefix, count in votes.items():
             if count > best.get(prefix, (len(wanted) // 2,))[0]:
-                best[prefix] = count, Backbone(prefix, spelling, tensors)
+                best[prefix] = count, BackboneCopy(prefix, spelling, tensors)
     # A teacher and a student may share names but not shapes.
     most = max((fitting[prefix] for prefix in best), default=0)
     return [backbone for prefix, (_, backbone) in best.items() if 2 * fitting[prefix] >= most]
@@ -143,7 +212,7 @@ def _spellings(model: Any) -> list[Spelling]:
     return [str, sequential, shortcut]
 
 
-def _are_equal(first: Backbone, second: Backbone, model: Any) -> bool:
+def _are_equal(first: BackboneCopy, second: BackboneCopy, model: Any) -> bool:
     pairs = ((first.get(key), second.get(key)) for key in model.state_dict())
     return all(
         a is b or (a and b and a.shape == b.shape and torch.equal(a.read(), b.read()))

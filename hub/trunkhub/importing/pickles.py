@@ -19,7 +19,9 @@ class Inert:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         made = super().__new__(cls)
-        made.args, made.state, made.items = args, None, {}
+        made.args = args
+        made.state = None
+        made.items = {}
         return made
 
     def __call__(self, *args: Any) -> "Inert":
@@ -50,7 +52,7 @@ class StorageRef(NamedTuple):
     length: int
 
 
-class Reader(pickle.Unpickler):
+class InertUnpickler(pickle.Unpickler):
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream, encoding="latin1")  # which decodes any Python 2 string
         self.storages: dict[str, StorageRef] = {}

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trunkhub.errors import InputError
+from trunkhub.formats.model_folder import config_hash, sha256_of, stored_weights_hash
+from trunkhub.formats.versions import hash_of
 from trunkhub.models.resolver import ModelRef
 from trunkhub.models.stored import fetch
 
@@ -36,11 +38,13 @@ def timm_config(
         "num_features": timm_model.num_features,
         "model_args": portable_args(model_args),
         "pretrained_cfg": {
-            **preprocessing.model_dump(mode="json"),
+            **preprocessing.model_dump(mode="json", exclude={"pixel_range"}),
             **{key: stock[key] for key in _ARCHITECTURE_KEYS if key in stock},
             "num_classes": num_classes,
         },
     }
+    if preprocessing.pixel_range:
+        config["pixel_range"] = list(preprocessing.pixel_range)
     return config | ({"label_names": list(label_names)} if label_names else {})
 
 
@@ -51,9 +55,22 @@ def portable_args(model_args: Mapping[str, Any]) -> dict[str, Any]:
 
 def config_of(ref: ModelRef) -> dict[str, Any]:
     """Return a model's checked config, without fetching weights. A timm name has a minimal one."""
-    if ref.kind in ("folder", "hub"):
+    if ref.kind not in ("timm", "export"):
         return fetch(ref, weights=False).config
     return {"architecture": ref.timm_name.partition(".")[0]}
+
+
+def model_identity(ref: ModelRef) -> str:
+    """Hash a model's weights and config, without building it. A timm name stands for its own."""
+    if ref.kind == "timm":
+        return hash_of(ref.timm_name)
+    stored = fetch(ref, weights=True)
+    if stored.weights.is_file():
+        return hash_of([stored_weights_hash(stored.weights), config_hash(stored.config)])
+    others = sorted(
+        path for path in stored.folder.iterdir() if path.suffix in (".bin", ".pth", ".safetensors")
+    )
+    return hash_of([stored.hub_id or list(map(sha256_of, others)), config_hash(stored.config)])
 
 
 def architecture_of(ref: ModelRef) -> tuple[str, dict[str, Any]]:

@@ -43,7 +43,9 @@ def explained(name: str, filename: str) -> Iterator[None]:
             "check the name, the network and HF_HUB_OFFLINE"
         ) from error
     except errors.RemoteEntryNotFoundError as error:
-        raise MissingFileError(f"{name} lacks {filename}, so it is not a timm model") from error
+        raise MissingFileError(
+            f"{name} lacks {filename}, so it is no model that loads here"
+        ) from error
     except errors.RevisionNotFoundError as error:
         raise InputError(f"{name}: no such branch, tag or commit; check the revision") from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:

@@ -1,12 +1,17 @@
 """timm's two entry points, for every kind of MODEL."""
 
 import pickle
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import timm
+import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import nn
 
 import trunkhub.architectures  # noqa: F401
@@ -14,11 +19,10 @@ from trunkhub.catalog.registry import register_catalog
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
 from trunkhub.formats.model_folder import stored_weights_hash
-from trunkhub.models.blank import skipping_draws
 from trunkhub.models.downloads import explained
 from trunkhub.models.resolver import ModelRef, resolve_model
 from trunkhub.models.stored import Stored, fetch
-from trunkhub.models.strict import check_complete, watch_loading
+from trunkhub.models.strict import check_complete, head_prefixes
 
 _BAD_FILE_ERRORS = (RuntimeError, SafetensorError, pickle.UnpicklingError)
 # What a constructor may raise when a config gives it arguments that make no sense.
@@ -46,9 +50,22 @@ def create_model(
     `model_name` may also be a catalog name, a model folder or a run folder. As in timm, weights are
     random unless `pretrained` is true, and the model arrives in training mode. Unlike timm, it
     refuses weights that leave part of the backbone random or that differ from their recorded hash.
+
+    Args:
+        model_name: Any MODEL but an exported file.
+        pretrained: Load the model's weights.
+        pretrained_cfg: A tag, or a config in place of the model's own.
+        pretrained_cfg_overlay: Entries to lay over that config.
+        checkpoint_path: A file of weights to load after the model is built.
+        cache_dir: Where downloads from the Hub are kept.
+        **kwargs: timm's other arguments, such as `num_classes` and `features_only`.
+
+    Returns:
+        The timm model.
     """
     if isinstance(pretrained_cfg, str) and "." not in str(model_name):
-        model_name, pretrained_cfg = f"{model_name}.{pretrained_cfg}", None
+        model_name = f"{model_name}.{pretrained_cfg}"
+        pretrained_cfg = None
     return _create(
         resolve_model(model_name, needs_weights=pretrained),
         pretrained,
@@ -61,7 +78,15 @@ def create_model(
 
 
 def list_models(*args: Any, **kwargs: Any) -> list[str]:
-    """List timm's, trunkhub's and the catalog's names, with the arguments of `timm.list_models`."""
+    """List timm's, trunkhub's and the catalog's model names.
+
+    Args:
+        *args: As for `timm.list_models`, such as a wildcard filter.
+        **kwargs: Likewise, such as `pretrained=True`.
+
+    Returns:
+        The sorted names.
+    """
     register_catalog()
     return timm.list_models(*args, **kwargs)
 
@@ -72,41 +97,89 @@ def load_pretrained(ref: ModelRef, **kwargs: Any) -> nn.Module:
 
 
 def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
-    if ref.kind in ("folder", "hub"):
+    if ref.kind not in ("timm", "export"):
         stored = fetch(ref, weights=pretrained, cache_dir=kwargs.get("cache_dir"))
         model = _load(stored, kwargs) if pretrained else _build(stored, False, kwargs)
-        if stored.hub_id:
+        if stored.hub_id and not stored.is_converted:
             config: Any = model.pretrained_cfg
             config.pop("file", None)
             config.update(source="hf-hub", hf_hub_id=stored.hub_id)
+        if pixel_range := stored.config.get("pixel_range"):
+            vars(model)["pixel_range"] = pixel_range  # timm's `pretrained_cfg` has no place for it
         return model
-    name = ref.timm_name
+    build = partial(_build_by_name, ref.timm_name)
+    if pretrained and (kwargs.get("pretrained_cfg") or kwargs.get("pretrained_cfg_overlay")):
+        model = build(True, kwargs)  # perhaps not with timm's own weights
+        check_complete(model, build, kwargs, ref.timm_name, exact=False)
+        return model
+    if pretrained and ref.entry and ref.entry.weights:  # the catalog pins these weights of timm's
+        pinned = replace(ref, kind="hub", location=ref.entry.weights.removeprefix("hf-hub:"))
+        stored = fetch(pinned, weights=True, cache_dir=kwargs.get("cache_dir"))
+        with _checking_hash(stored):
+            return build(True, kwargs | {"pretrained_cfg_overlay": {"hf_hub_id": stored.hub_id}})
+    return build(pretrained, kwargs)
+
+
+def _build_by_name(name: str, pretrained: bool, kwargs: Mapping[str, Any]) -> nn.Module:
     try:
-        with explained(name, "its weights file"), watch_loading() as mismatch:
-            model = timm.create_model(name, pretrained, **kwargs)
+        with explained(name, "its weights file"):
+            return timm.create_model(name, pretrained, **kwargs)
     except _BAD_FILE_ERRORS as error:
         raise _cannot_load(name, error) from error
-    if kwargs.get("pretrained_cfg") or kwargs.get("pretrained_cfg_overlay"):  # not timm's weights
-        check_complete(mismatch, model, name, name, kwargs, exact=False)
-    return model
 
 
-def _load(stored: Stored, kwargs: dict[str, Any]) -> nn.Module:
-    architecture, exact = stored.config["architecture"], stored.provenance is not None
+@contextmanager
+def _checking_hash(stored: Stored) -> Iterator[None]:
     # hashlib lets go of the interpreter, so hashing runs while timm builds the layers.
-    with ThreadPoolExecutor(1) as pool, watch_loading() as mismatch:
+    with ThreadPoolExecutor(1) as pool:
         hashing = pool.submit(stored_weights_hash, stored.weights) if stored.hashes else None
         try:
-            with skipping_draws(kwargs) if exact else nullcontext():
-                model = _build(stored, True, kwargs)
+            yield
         finally:
             if hashing:  # a changed file explains a failure better than its symptoms do
                 stored.check_hash(hashing.result())
-    check_complete(mismatch, model, stored.label, architecture, kwargs, exact=exact)
+
+
+def _load(stored: Stored, kwargs: dict[str, Any]) -> nn.Module:
+    with _checking_hash(stored):
+        if (model := _load_unchanged(stored, kwargs)) is not None:
+            return model
+        model = _build(stored, True, kwargs)
+    exact = stored.provenance is not None
+    check_complete(model, partial(_build, stored), kwargs, stored.label, exact=exact)
     return model
 
 
-def _build(stored: Stored, pretrained: bool, kwargs: dict[str, Any]) -> nn.Module:
+def _load_unchanged(stored: Stored, kwargs: dict[str, Any]) -> nn.Module | None:
+    """Build on the meta device if the file alone fills the model, and else return None.
+
+    Random initialisation is most of the time that timm takes to load; saving it pays for the hash.
+    """
+    given = {(key, value == 0) for key, value in kwargs.items() if value is not None}
+    if stored.provenance is None or not given <= {("num_classes", True), ("cache_dir", False)}:
+        return None
+    try:
+        with torch.device("meta"):
+            model = _build(stored, False, kwargs)
+    except InputError:  # some constructors compute with their tensors
+        return None
+    state = load_file(stored.weights)
+    wanted = model.state_dict()
+    head = head_prefixes(model) if kwargs.get("num_classes") == 0 else ()
+    shapes = {key: tensor.shape for key, tensor in state.items() if not key.startswith(head)}
+    attributes = (value for module in model.modules() for value in vars(module).values())
+    if (
+        shapes != {key: tensor.shape for key, tensor in wanted.items()}
+        or any(name not in wanted for name, _ in model.named_buffers())
+        or any(isinstance(value, torch.Tensor) for value in attributes)
+        or len([*model.parameters()]) != len([*model.named_parameters(remove_duplicate=False)])
+    ):
+        return None
+    model.to_empty(device=torch.get_default_device()).load_state_dict(state, strict=False)
+    return model
+
+
+def _build(stored: Stored, pretrained: bool, kwargs: Mapping[str, Any]) -> nn.Module:
     if not timm.is_model(stored.config["architecture"]):
         raise InputError(
             f"{stored.label} needs the architecture {stored.config['architecture']!r}; "
@@ -114,6 +187,17 @@ def _build(stored: Stored, pretrained: bool, kwargs: dict[str, Any]) -> nn.Modul
         )
     try:
         with explained(stored.label, "a weights file"):
+            if stored.is_converted:  # without weights, so there is no folder for timm to read
+                config = stored.config
+                options = {
+                    **config["model_args"],
+                    **{k: v for k, v in kwargs.items() if v is not None},
+                }
+                options["pretrained_cfg"] = {
+                    **config["pretrained_cfg"],
+                    "label_names": config.get("label_names"),
+                }
+                return timm.create_model(config["architecture"], False, **options)
             return timm.create_model(stored.timm_name, pretrained, **kwargs)
     except InputError:
         raise

@@ -1,24 +1,71 @@
-"""What trunkhub means by a timm model's features and its preprocessing."""
+"""What a timm model's embedding is, and how its images are prepared."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import timm
+import torch
 from torch import Tensor, nn
 
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError
+from trunkhub.formats.model_folder import Provenance
+
+
+class EncoderOutput(NamedTuple):
+    """What a backbone makes of one or more views of N images."""
+
+    embeddings: tuple[Tensor, ...]
+    """(N, D) for each view."""
+    stages: tuple[Tensor, ...] = ()
+    """The first view's maps (N, C, H, W) from the last stages, if any were asked for."""
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.embeddings + self.stages
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "EncoderOutput":
+        return EncoderOutput(*(tuple(map(function, group)) for group in self))
+
+    @staticmethod
+    def cat(parts: Sequence["EncoderOutput"]) -> "EncoderOutput":
+        """Join the outputs of consecutive micro-batches."""
+        groups = zip(*parts, strict=True)
+        return EncoderOutput(*(tuple(map(torch.cat, zip(*g, strict=True))) for g in groups))
+
+
+def encode(model: Any, images: Tensor, stages: int = 0) -> EncoderOutput:
+    """Embed normalised images (N, 3, H, W). The embedding is the input of timm's classifier."""
+    if not stages:
+        final = model.forward_features(images)
+        maps = []
+    elif hasattr(model, "forward_intermediates"):
+        final, maps = model.forward_intermediates(images, indices=stages, norm=True)
+        if final.ndim == 4 and final.shape[2:] == maps[-1].shape[2:]:
+            maps[-1] = final  # after any closing convolution and norm: what the classifier pools
+    else:
+        raise InputError(f"the method needs stage maps, which timm's {type(model).__name__} lacks")
+    return EncoderOutput((pool(model, final),), tuple(maps))
+
+
+def pool(model: Any, final: Tensor) -> Tensor:
+    """Turn what timm's `forward_features` returns into embeddings (N, D)."""
+    return model.forward_head(final, pre_logits=True).flatten(1)
 
 
 class PooledFeatures(nn.Module):
-    """Maps normalised images (N, 3, H, W) to the (N, D) input of a timm model's classifier."""
+    """A timm model as a module from normalised images (N, 3, H, W) to embeddings (N, D)."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model: Any = model
+        self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.model.forward_features(images)
-        return self.model.forward_head(maps, pre_logits=True).flatten(1)
+        return encode(self.model, images).embeddings[0]
+
+
+def embedder(model: nn.Module, provenance: Provenance | None) -> nn.Module:
+    """Return the module that computes a model's embedding: with an adapter, the model itself."""
+    return model if provenance and provenance.adapter else PooledFeatures(model)
 
 
 def preprocessing_of(model: nn.Module) -> Preprocessing:
@@ -26,4 +73,4 @@ def preprocessing_of(model: nn.Module) -> Preprocessing:
     config = timm.data.resolve_model_data_config(model)
     if config["input_size"][0] != 3:
         raise InputError(f"the model takes {config['input_size'][0]} channels; trunkhub reads RGB")
-    return Preprocessing(**config)
+    return Preprocessing(**config, pixel_range=getattr(model, "pixel_range", None))

@@ -1,38 +1,132 @@
-"""A copy of a model that takes its images at another size."""
+"""Models at another image size than their own."""
 
+import json
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+import timm
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from trunkhub.console import log
 from trunkhub.errors import InputError, first_line
-from trunkhub.files import PathLike, make_folder, staged
-from trunkhub.formats.model_folder import Provenance, provenance_of, weights_hash, write_model
+from trunkhub.files import PathLike
+from trunkhub.formats.model_folder import CLASSES, provenance_of, weights_hash
+from trunkhub.formats.trained_on import trained_on
+from trunkhub.formats.versions import hash_of
 from trunkhub.models.config import architecture_of, config_of, timm_config
 from trunkhub.models.factory import load_pretrained
-from trunkhub.models.features import preprocessing_of
-from trunkhub.models.resolver import resolve_model
+from trunkhub.models.features import encode, preprocessing_of
+from trunkhub.models.heads import has_bias
+from trunkhub.models.resolver import ModelRef, resolve_model
+from trunkhub.models.saving import save_model
+from trunkhub.models.stored import fetch
+from trunkhub.models.transformers import POSITIONS
+from trunkhub.models.transformers_weights import resample_positions
+from trunkhub.sizes import Size, SizeLike, as_size, sides, size_in_words
 
 
-def at_size(model: PathLike, size: int, within: Path) -> Path:
-    """Write the copy as a model folder under `within`, once, and return it."""
+class Traits(NamedTuple):
+    """What an architecture is like, whatever its weights."""
+
+    has_batch_norm: bool
+    fixed_size: bool
+    """Whether it is built for one image size, as most transformers are."""
+    patch_size: int
+    has_head_bias: bool
+
+
+def traits_of(architecture: str, model_args: dict[str, Any]) -> Traits:
+    return _traits(architecture, json.dumps(model_args))
+
+
+@cache
+def _traits(architecture: str, arguments: str) -> Traits:
+    model_args = json.loads(arguments)
+    try:
+        with torch.random.fork_rng([]):
+            model = timm.create_model(architecture, **model_args | {"num_classes": 2})
+    except (TypeError, ValueError, AssertionError, RuntimeError, LookupError) as error:
+        raise InputError(f"cannot build {architecture}: {first_line(error)}") from error
+    patch = getattr(getattr(model, "patch_embed", None), "patch_size", 1)
+    return Traits(
+        has_batch_norm=any(isinstance(module, _BatchNorm) for module in model.modules()),
+        fixed_size="img_size" in model_args or model.pretrained_cfg.get("fixed_input_size", False),
+        patch_size=max(patch) if isinstance(patch, tuple | list) else patch,
+        has_head_bias=has_bias(model),
+    )
+
+
+def fit_image_size(given: SizeLike, traits: Traits) -> Size:
+    """Round a size to whole patches, aloud. timm would drop the last rows and columns."""
+    size, patch = as_size(given), traits.patch_size
+    fitted = as_size([max(1, round(side / patch)) * patch for side in sides(size)])
+    if fitted != size:
+        message = "%s px is no multiple of the %d px patches; using %s"
+        log.warning(message, size_in_words(size), patch, size_in_words(fitted))
+    return fitted
+
+
+def load_at_size(ref: ModelRef, size: Size | None, **kwargs: Any) -> nn.Module:
+    """Load a model for images of a fitted size, with position embeddings resampled."""
+    if size is None:
+        return load_pretrained(ref, **kwargs)
+    if traits_of(*architecture_of(ref)).fixed_size:
+        kwargs["img_size"] = size
+    model: Any = load_pretrained(ref, **kwargs)
+    model.pretrained_cfg["input_size"] = (3, *sides(size))
+    if ref.kind != "timm" and (file := fetch(ref, weights=True).folder / POSITIONS).is_file():
+        vit = getattr(model, "model", model)  # inside timm's wrapper for `features_only`
+        positions = torch.from_numpy(np.load(file))
+        grid = vit.patch_embed.grid_size
+        vit.pos_embed.data = resample_positions(positions, grid, registers=vit.no_embed_class)
+    if not kwargs.get("features_only"):
+        try:
+            with torch.no_grad():
+                encode(model, torch.zeros(1, 3, *sides(size)))
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"cannot run {ref.name} at {size_in_words(size)} px: {first_line(error)}"
+            ) from error
+    return model
+
+
+def args_at_size(
+    architecture: str, model_args: dict[str, Any], size: Size | None
+) -> dict[str, Any]:
+    """Return the arguments that a saved config needs to build the architecture at a size."""
+    fixed = size and traits_of(architecture, model_args).fixed_size
+    return model_args | {"img_size": size} if fixed else model_args
+
+
+def at_size(model: PathLike, size: Size, within: Path) -> Path:
+    """Write a copy at a size as a model folder under `within`, once, and return it."""
     ref = resolve_model(model)
     architecture, model_args = architecture_of(ref)
-    try:
-        network = load_pretrained(ref, pretrained_cfg_overlay={"input_size": (3, size, size)})
-    except (AssertionError, RuntimeError) as error:
-        raise InputError(f"cannot run {ref.name} at {size} px: {first_line(error)}") from error
-    state = network.state_dict()
-    source, digest = config_of(ref), weights_hash(state)
-    stored = provenance_of(source, ref.name) or Provenance(name=ref.name, weights_hash=digest)
-    provenance = stored.model_copy(update={"weights_hash": digest})  # position embeddings resize
-    folder = within / f"{architecture}-{size}px-{digest[:10]}"
+    size = fit_image_size(size, traits_of(architecture, model_args))
+    network = load_at_size(ref, size)
+    source = config_of(ref)
+    identity = hash_of([weights_hash(network.state_dict()), source])
+    folder = within / f"{architecture}-{size_in_words(size)}px-{identity[:10]}"
     if not folder.exists():
         config = timm_config(
             network,
             architecture=architecture,
-            model_args=model_args,
+            model_args=args_at_size(architecture, model_args, size),
             preprocessing=preprocessing_of(network),
             label_names=source.get("label_names"),
         )
-        make_folder(within)
-        with staged(folder) as draft:
-            write_model(draft, state, config, provenance)
+        provenance = provenance_of(source, ref.name) or {"name": ref.name}
+        stored = dict(provenance)
+        files = (
+            {CLASSES: fetch(ref, weights=False).classes_file().read_bytes()}
+            if stored.get("adapter")
+            else {}
+        )
+        save_model(
+            network, folder, config, files=files, trained_on=trained_on(ref.folder), **stored
+        )
     return folder

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +14,14 @@ from trunkhub.formats.model_folder import (
     CONFIG,
     EXPORT_SUFFIXES,
     EXPORTS,
+    FIT,
     RECIPE,
+    is_transformers_config,
     provenance_of,
     read_config,
 )
+from trunkhub.formats.versions import read_json
+from trunkhub.models.downloads import download
 
 OWN_ARCHITECTURES = re.compile(
     r"(resnet(18|34|50|101)|preact_resnet(18|34)|densenet121|mobilenetv2)_small"
@@ -26,7 +30,8 @@ OWN_ARCHITECTURES = re.compile(
 """What `trunkhub.architectures` registers, for code that must not import torch to find out."""
 
 _FORMS = (
-    "MODEL is a catalog or timm name, hf-hub:owner/name, a model or run folder, or an exported file"
+    "MODEL is a catalog or timm name, the Hub's owner/name, a model or run folder, "
+    "or an exported file"
 )
 
 
@@ -34,7 +39,8 @@ _FORMS = (
 class ModelRef:
     """Where a model is."""
 
-    kind: Literal["timm", "hub", "folder", "export"]
+    kind: Literal["timm", "hub", "folder", "transformers", "export"]
+    """`transformers` is a local folder in that format. On the Hub, only the config tells."""
     name: str
     """A name that is safe to publish: never a local path."""
     location: str
@@ -50,7 +56,7 @@ class ModelRef:
                 f"{self.location} is an exported file, which can only embed and be evaluated; "
                 "name the model that it was exported from"
             )
-        return {"timm": "", "hub": "hf-hub:", "folder": "local-dir:"}[self.kind] + self.location
+        return {"timm": "", "hub": "hf-hub:"}.get(self.kind, "local-dir:") + self.location
 
     @property
     def folder(self) -> Path | None:
@@ -84,6 +90,8 @@ def resolve_model(model: PathLike, *, needs_weights: bool = True) -> ModelRef:
         return _from_disk(expanded(rest))
     path = expanded(text)
     is_bare_name = isinstance(model, str) and text == path.name and text != ".."
+    if isinstance(model, str) and _names_a_repository(text):
+        return _from_repository(text)
     if not is_bare_name or path.suffix.lower() in EXPORT_SUFFIXES or _model_folder(path):
         return _from_disk(path)
     try:
@@ -116,6 +124,26 @@ def check_timm_name(name: str) -> None:
         raise InputError(f"{architecture} has no weights tagged {tag!r}; {remedy}")
 
 
+def _names_a_repository(text: str) -> bool:
+    """`runs/typo` is a wrong path, not a name to send to the Hub, if `runs` is a folder here."""
+    is_file = text.lower().endswith((*EXPORT_SUFFIXES, ".json", ".pth", ".safetensors"))
+    fits = re.fullmatch(HUB_PATTERN, text) and not text.startswith(".") and not is_file
+    return bool(fits) and not Path(text).parent.exists()
+
+
+def _from_repository(name: str) -> ModelRef:
+    """Without a revision, a repository that the catalog pins means the pinned commit."""
+    for entry in load_catalog().values():
+        if entry.repo == name:
+            ref = _from_name(entry.name, needs_weights=True)
+            return ref if entry.is_timms else replace(ref, name=name)
+    try:
+        download(name, CONFIG)
+    except InputError as error:
+        raise InputError(f"no such model: {name} does not exist here, and {error}") from error
+    return ModelRef("hub", name, name)
+
+
 def _from_name(name: str, needs_weights: bool) -> ModelRef:
     entry = load_catalog().get(name) if "." in name else None
     if entry is None:
@@ -129,6 +157,8 @@ def _from_name(name: str, needs_weights: bool) -> ModelRef:
         if needs_weights:
             raise InputError(f"{name} has no weights in the catalog; {entry.remedy}")
         return ModelRef("timm", name, entry.architecture, entry)
+    if entry.is_timms:
+        return ModelRef("timm", name, name, entry)
     if entry.weights.startswith("hf-hub:"):
         return ModelRef("hub", name, entry.weights.removeprefix("hf-hub:"), entry)
     if (folder := _model_folder(Path(entry.weights))) is None:
@@ -147,6 +177,8 @@ def _model_folder(path: Path) -> Path | None:
 
 def _from_disk(path: Path) -> ModelRef:
     if folder := _model_folder(path):
+        if is_transformers_config(read_json(folder / CONFIG)):
+            return ModelRef("transformers", path.resolve().name, str(folder))
         provenance = provenance_of(read_config(folder), str(folder))
         name = provenance.name if provenance else path.resolve().name
         return ModelRef("folder", name, str(folder))
@@ -159,6 +191,9 @@ def _from_disk(path: Path) -> ModelRef:
                 "or convert a checkpoint with 'trunkhub import'"
             )
         return ModelRef("export", path.name, str(path))
-    if (path / RECIPE).is_file():
-        raise InputError(f"the run {path} has no model yet; repeat its train command to finish it")
+    for file, command in ((RECIPE, "train"), (FIT, "fit")):
+        if (path / file).is_file():
+            raise InputError(
+                f"the run {path} has no model yet; repeat its {command} command to finish it"
+            )
     raise InputError(f"{path} is not a model or run folder: it holds no {CONFIG}")

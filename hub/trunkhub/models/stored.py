@@ -1,6 +1,6 @@
 """A folder's or a Hub repository's model, as files on this machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from trunkhub.errors import InputError
 from trunkhub.files import PathLike
 from trunkhub.formats.model_folder import (
     CARD,
+    CLASSES,
     CONFIG,
     CURVES,
     EXPORTS,
@@ -16,11 +17,15 @@ from trunkhub.formats.model_folder import (
     RESULTS,
     WEIGHTS,
     Provenance,
+    is_transformers_config,
     provenance_of,
     read_config,
+    sha256_of,
 )
+from trunkhub.formats.versions import read_json
 from trunkhub.models.downloads import MissingFileError, download, explained, pinned
 from trunkhub.models.resolver import ModelRef
+from trunkhub.models.transformers import convert_config, converted_folder
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Stored:
     """What the config and the catalog say that the weights hash to."""
     hub_id: str | None
     """`owner/name@commit`, if `folder` is in the Hub client's cache."""
+    is_converted: bool = False
+    """Whether `config` was made from transformers' config, which is what `folder` holds."""
 
     @property
     def weights(self) -> Path:
@@ -46,6 +53,14 @@ class Stored:
         if self.hub_id and (renamed or not self.weights.is_file()):
             return f"hf-hub:{self.hub_id}"
         return f"local-dir:{self.folder}"
+
+    def classes_file(self) -> Path:
+        """Return the checked file of an adapted model's class vectors, downloaded if need be."""
+        path = download(self.hub_id, CLASSES) if self.hub_id else self.folder / CLASSES
+        adapter = self.provenance and self.provenance.adapter
+        if not (adapter and path.is_file() and sha256_of(path) == adapter.classes_sha256):
+            raise InputError(f"{CLASSES} of {self.label} is lost or has changed; restore it")
+        return path
 
     def check_hash(self, found: str) -> None:
         """Refuse weights that are not the recorded ones."""
@@ -63,10 +78,29 @@ class Stored:
 
 def fetch(ref: ModelRef, *, weights: bool, cache_dir: PathLike | None = None) -> Stored:
     """Find or download the config of a folder or Hub model and, if asked, its weights."""
-    folder, label, hub_id = Path(ref.location), ref.location, None
+    folder = Path(ref.location)
+    label = ref.location
+    hub_id = None
     if ref.kind == "hub":
         path = download(ref.location, CONFIG, cache_dir)
-        folder, label, hub_id = path.parent, ref.timm_name, pinned(ref.location, path)
+        folder = path.parent
+        label = ref.timm_name
+        hub_id = pinned(ref.location, path)
+    if is_transformers_config(source := read_json(folder / CONFIG)):
+
+        def find(name: str) -> Path | None:
+            try:
+                path = download(hub_id, name, cache_dir) if hub_id else folder / name
+            except MissingFileError:
+                return None
+            return path if path.is_file() else None
+
+        config = convert_config(source, find, label)
+        if not weights:
+            return Stored(label, folder, config, None, frozenset(), hub_id, is_converted=True)
+        folder = converted_folder(ref, source, config, find, hub_id)
+        # The catalog's hash is that of the source, and was checked in converting.
+        return replace(fetch(ModelRef("folder", ref.name, str(folder)), weights=True), label=label)
     config = read_config(folder, label)
     provenance = provenance_of(config, label)
     if provenance and config.get("pretrained_cfg", {}).get("custom_load"):
@@ -105,7 +139,7 @@ def local_copy(ref: ModelRef) -> tuple[Path, str | None]:
     if stored.hub_id is None:
         return stored.folder, None
     repo, _, commit = stored.hub_id.partition("@")
-    wanted = [CARD, RECIPE, METRICS, CURVES, f"{RESULTS}/*.json", f"{EXPORTS}/*.onnx"]
+    wanted = [CARD, CLASSES, RECIPE, METRICS, CURVES, f"{RESULTS}/*.json", f"{EXPORTS}/*.onnx"]
     with explained(stored.label, "its list of files"):
         snapshot_download(repo, revision=commit, allow_patterns=wanted)
     return stored.folder, repo

@@ -1,95 +1,85 @@
-"""Finds the tensors that timm passes over in silence when it adapts a model while loading."""
+"""Finds the tensors that timm passes over in silence when it adapts a model while loading.
 
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+timm builds, renames keys, loads and wraps in one call, and drops `load_state_dict`'s report.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import timm
-from torch import nn
-from torch.nn.modules.module import register_module_module_registration_hook
-from torch.utils.hooks import RemovableHandle
+import torch
+from torch import Tensor, nn
 
 from trunkhub.errors import InputError
 
 _POOLING = ("fc_norm.", "norm.", "attn_pool.")
 """Layers that a transformer gains or loses with another `global_pool`."""
+_COUNTER = "num_batches_tracked"  # absent from old checkpoints, and unused in evaluation
+_FEATURE_OPTIONS = ("features_only", "out_indices", "feature_cls")
 
-_this_thread = threading.local()
-
-
-@dataclass
-class Mismatch:
-    missing: set[str] = field(default_factory=set)
-    unexpected: set[str] = field(default_factory=set)
-
-
-@contextmanager
-def watch_loading() -> Iterator[Mismatch]:
-    """Collect what `load_state_dict` reports for the modules that this thread builds in the block.
-
-    timm builds, renames keys, loads and wraps in one call and drops that report. Comparing names
-    afterwards would miss the renaming, and loading twice would double the cost.
-    """
-    mismatch = Mismatch()
-    handles: dict[nn.Module, RemovableHandle] = {}
-
-    def record(_: nn.Module, keys: Any) -> None:
-        mismatch.missing.update(keys.missing_keys)
-        mismatch.unexpected.update(keys.unexpected_keys)
-
-    def watch(module: nn.Module) -> None:
-        if module not in handles:
-            handles[module] = module.register_load_state_dict_post_hook(record)
-
-    outer, _this_thread.watch = getattr(_this_thread, "watch", None), watch
-    try:
-        yield mismatch
-    finally:
-        _this_thread.watch = outer
-        for handle in handles.values():
-            handle.remove()
-
-
-def _on_new_child(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    if watch := getattr(_this_thread, "watch", None):
-        watch(parent)
-
-
-# Once and for good: adding or removing a hook would break a thread that is building a module.
-register_module_module_registration_hook(_on_new_child)
+Build = Callable[[bool, Mapping[str, Any]], nn.Module]
+"""`timm.create_model` for one name. It takes `pretrained` and the other options."""
 
 
 def check_complete(
-    mismatch: Mismatch,
-    model: nn.Module,
-    label: str,
-    architecture: str,
-    options: Mapping[str, Any],
-    *,
-    exact: bool,
+    model: Any, build: Build, options: Mapping[str, Any], label: str, *, exact: bool
 ) -> None:
     """Refuse a backbone with tensors that were not loaded or, if `exact`, with some left over."""
-    if not (mismatch.missing or mismatch.unexpected):
+    if options.get("features_only"):  # the wrapper renames and prunes the layers that were loaded
+        with torch.random.fork_rng([]):
+            model = build(False, {k: v for k, v in options.items() if k not in _FEATURE_OPTIONS})
+    if not (stored := _checkpoint_of(model, options.get("cache_dir"))):
         return
-    head = _head_prefixes(model, architecture)
+    architecture = model.pretrained_cfg["architecture"]
+    head = head_prefixes(model)
     if options.get("global_pool") is not None:
         head += _POOLING
-    missing = sorted(key for key in mismatch.missing if not key.startswith(head))
-    if missing:
-        raise InputError(
-            f"the weights of {label} lack {some_of(missing)}, which would stay random; "
-            "check the architecture, or convert the file with 'trunkhub import'"
-        )
+    wanted = model.state_dict().keys()
+    backbone = [key for key in wanted if not key.startswith(head) and not key.endswith(_COUNTER)]
+    dropped = _prefixes(model.pretrained_cfg.get("classifier"))
+    if any(key not in stored or key.startswith(dropped) for key in backbone):
+        missing = [key for key in _unloaded(build, options, stored) if not key.startswith(head)]
+        if missing:
+            raise InputError(
+                f"the weights of {label} lack {some_of(missing)}, which would stay random; "
+                "check the architecture, or convert the file with 'trunkhub import'"
+            )
     head = tuple(f"{prefix.partition('.')[0]}." for prefix in head)
-    spare = sorted(key for key in mismatch.unexpected if not key.startswith(head))
-    # Some feature extractors are built without the layers after their last map.
-    if spare and exact and (hasattr(model, "num_classes") or _same_blocks(spare, model)):
+    if exact and (spare := sorted(k for k in stored.keys() - wanted if not k.startswith(head))):
         raise InputError(
             f"the weights of {label} hold {some_of(spare)}, which {architecture} has no place for; "
             "check the architecture and its arguments"
         )
+
+
+def _checkpoint_of(model: nn.Module, cache_dir: Any) -> dict[str, Any]:
+    """Return the checkpoint as timm finds it. It is empty if the model reads its own format."""
+    found: dict[str, Any] = {}
+
+    def keep(state: dict[str, Any], _: nn.Module) -> dict[str, Any]:
+        found.update(state)
+        return {}
+
+    timm.models.load_pretrained(
+        model, num_classes=-1, filter_fn=keep, strict=False, cache_dir=cache_dir
+    )
+    return found
+
+
+def _unloaded(build: Build, options: Mapping[str, Any], stored: dict[str, Any]) -> list[str]:
+    """Names that differ may be ones that timm converts. Load NaN to see which tensors it fills."""
+    overlay = {**(options.get("pretrained_cfg_overlay") or {}), "source": ""}
+    overlay["state_dict"] = _as_nan(stored)
+    with torch.random.fork_rng([]):
+        state = build(True, {**options, "pretrained_cfg_overlay": overlay}).state_dict()
+    floats = {key: t for key, t in state.items() if t.is_floating_point() and t.numel()}
+    return sorted(key.removeprefix("model.") for key, t in floats.items() if not t.isnan().any())
+
+
+def _as_nan(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: _as_nan(value) for key, value in item.items()}
+    return item * torch.nan if isinstance(item, Tensor) and item.is_floating_point() else item
 
 
 def some_of(names: Sequence[str]) -> str:
@@ -97,16 +87,14 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def _head_prefixes(model: Any, architecture: str) -> tuple[str, ...]:
+def head_prefixes(model: Any) -> tuple[str, ...]:
+    """Return the prefixes of the classifier's keys."""
+    architecture = model.pretrained_cfg["architecture"]
     # From timm's registry, not the model's config, which could name any layer as its head.
-    named = getattr(timm.get_pretrained_cfg(architecture), "classifier", None) or ()
-    names = [named] if isinstance(named, str) else list(named)
-    if hasattr(model, "get_classifier"):
-        classifier = model.get_classifier()
-        names += [name for name, module in model.named_modules() if module is classifier]
-    return tuple(f"{name}." for name in names)
+    named = _prefixes(getattr(timm.get_pretrained_cfg(architecture), "classifier", None))
+    classifier = model.get_classifier() if hasattr(model, "get_classifier") else None
+    return named + _prefixes([name for name, m in model.named_modules() if m is classifier])
 
 
-def _same_blocks(keys: Sequence[str], model: nn.Module) -> bool:
-    children = {name for name, _ in getattr(model, "model", model).named_children()}
-    return any(key.partition(".")[0] in children for key in keys)
+def _prefixes(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(f"{name}." for name in ([names] if isinstance(names, str) else names or ()))

@@ -14,9 +14,13 @@ from trunkhub.models.features import preprocessing_of
 
 
 def create_transform(model: nn.Module | PathLike) -> Callable[[ImageLike], Tensor]:
-    """Return the function that turns an image into the (3, H, W) input of a model or MODEL.
+    """Create a model's evaluation transform, which also works in DataLoader workers.
 
-    It takes a path, a file's bytes, a PIL image or an array, and works in DataLoader workers.
+    Args:
+        model: A timm model, or any MODEL but an exported file.
+
+    Returns:
+        A function from a path, a file's bytes, a PIL image or an array to a (3, H, W) tensor.
     """
     module = model if isinstance(model, nn.Module) else create_model(model)
     return partial(_transform, preprocessing_of(module))

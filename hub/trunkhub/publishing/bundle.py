@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from trunkhub.cards.evidence import Evidence
 from trunkhub.errors import InputError
 from trunkhub.formats.model_folder import (
+    CLASSES,
     CONFIG,
     CURVES,
     EXPORT_SUFFIXES,
@@ -19,8 +20,10 @@ from trunkhub.formats.model_folder import (
     sha256_of,
 )
 from trunkhub.models.config import portable_args
+from trunkhub.models.resolver import resolve_model
+from trunkhub.models.stored import fetch
 
-_TRAINING_FILES = (RECIPE, METRICS, CURVES)
+_TRAINING_FILES = (CLASSES, RECIPE, METRICS, CURVES)
 # These describe the file that the weights first came in, which is not the one that is published.
 _SOURCE_KEYS = ("custom_load", "file", "hf_hub_filename", "hf_hub_id", "source", "url")
 
@@ -47,6 +50,8 @@ def bundle(evidence: Evidence) -> dict[str, Upload]:
             f"{folder / WEIGHTS} has changed since its hash was recorded, so nobody could load it; "
             "restore it, or make a new model of it with 'trunkhub import'"
         )
+    if evidence.provenance.adapter:
+        fetch(resolve_model(folder), weights=False).classes_file()  # refuses a changed one
     files: dict[str, Path | bytes] = {CONFIG: _config(evidence), WEIGHTS: folder / WEIGHTS}
     files |= {name: folder / name for name in _TRAINING_FILES if (folder / name).is_file()}
     files |= {f"{RESULTS}/{path.name}": path for path in evidence.results}

@@ -34,13 +34,17 @@ from trunkhub.publishing.repository import Repository, Revision, open_repository
 
 
 @dataclass(frozen=True, kw_only=True)
-class Publication:
+class PushResult:
     """What a push published or, after a dry run, would publish."""
 
     repo: str
+    """`owner/name`."""
     url: str
+    """The repository's page."""
     public: bool
+    """Whether anybody can see it."""
     tag: str | None
+    """The name given to the commit, if any."""
     catalog_name: str
     """The model's name in a catalog that lists the repository or its namespace."""
     files: dict[str, dict[str, int | str]]
@@ -53,6 +57,9 @@ class Publication:
     """Whether a commit was made. Repeating a push makes none."""
 
 
+Publication = PushResult  # the earlier public name
+
+
 def push(
     model: PathLike,
     repo: str,
@@ -63,7 +70,7 @@ def push(
     license: str | None = None,
     catalog: PathLike | None = None,
     message: str | None = None,
-) -> Publication:
+) -> PushResult:
     """Publish a model to the Hugging Face Hub in one commit, and verify what arrived.
 
     Args:
@@ -75,6 +82,9 @@ def push(
         license: The Hub's identifier of the weights' licence, such as `apache-2.0`.
         catalog: A catalog file in which to register the model, pinned to its commit and hash.
         message: The commit's message.
+
+    Returns:
+        The files that were sent, and their commit.
     """
     _check_names(repo, tag)
     chosen = check_license(license)
@@ -84,17 +94,20 @@ def push(
     catalog_file = None if catalog is None else output_file(catalog, ".yaml", ".yml")
     if catalog_file:
         check_name_is_free(catalog_file, name, repo)
-    draft = _Draft(repo, evidence, bundle(evidence), read_card(evidence.folder / CARD), chosen)
+    pending = _PendingPush(
+        repo, evidence, bundle(evidence), read_card(evidence.folder / CARD), chosen
+    )
     url = f"{constants.ENDPOINT}/{repo}"
-    plan = Publication(repo=repo, url=url, public=public, tag=tag, catalog_name=name, files={})
+    plan = PushResult(repo=repo, url=url, public=public, tag=tag, catalog_name=name, files={})
     if dry_run:
-        return replace(plan, files=_listed(draft.files(draft.card(Card()))))
+        return replace(plan, files=_listed(pending.files(pending.card(Card()))))
     with open_repository(repo) as repository:
-        done, card = _publish(repository, draft, plan, message or f"Publish {ref.name}")
+        done, card = _publish(repository, pending, plan, message or f"Publish {ref.name}")
     if public and card.license is None:
         log.warning("The card of this public model names no licence; set one with --license")
     if catalog_file:
-        weights, config = f"hf-hub:{repo}@{done.commit}", published_config(evidence)
+        weights = f"hf-hub:{repo}@{done.commit}"
+        config = published_config(evidence)
         results = evidence.measurements
         entry = describe_model(name, weights, config, license=card.license, results=results)
         register_entry(catalog_file, entry, repo)
@@ -103,7 +116,7 @@ def push(
 
 
 @dataclass(frozen=True)
-class _Draft:
+class _PendingPush:
     """A push before the card on the Hub is known."""
 
     repo: str
@@ -122,18 +135,18 @@ class _Draft:
 
 
 def _publish(
-    repository: Repository, draft: _Draft, plan: Publication, message: str
-) -> tuple[Publication, Card]:
+    repository: Repository, pending: _PendingPush, plan: PushResult, message: str
+) -> tuple[PushResult, Card]:
     repository.create(private=not plan.public)
     head = repository.revision()
     if head and head.private is False and not plan.public:
         raise InputError(f"{plan.repo} is public already; add --public, or choose another name")
     old_card = repository.download(CARD, head.commit) if head else None
-    card = draft.card(read_card(old_card, f"hf-hub:{plan.repo}") if old_card else Card())
-    files = draft.files(card)
+    card = pending.card(read_card(old_card, f"hf-hub:{plan.repo}") if old_card else Card())
+    files = pending.files(card)
     if plan.tag and (tagged := repository.revision(plan.tag)):
-        _check_tag(repository, plan.tag, tagged, draft.uploads)
-    removed = _obsolete(repository, head, draft) if head else ()
+        _check_tag(repository, plan.tag, tagged, pending.uploads)
+    removed = _obsolete(repository, head, pending) if head else ()
     parent = head.commit if head else None
     commit = repository.commit(files, removed, parent, message)
     if different := repository.first_difference(files, commit):
@@ -144,7 +157,7 @@ def _publish(
     if plan.tag:
         repository.tag(plan.tag, commit)
         if (tagged := repository.revision(plan.tag)) and tagged.commit != commit:
-            _check_tag(repository, plan.tag, tagged, draft.uploads)
+            _check_tag(repository, plan.tag, tagged, pending.uploads)
             log.info("The tag %s stays at %s, which holds the same model", plan.tag, tagged.commit)
     if plan.public and head and head.private:
         repository.make_public()
@@ -177,16 +190,16 @@ def _check_tag(
         )
 
 
-def _obsolete(repository: Repository, head: Revision, draft: _Draft) -> tuple[str, ...]:
+def _obsolete(repository: Repository, head: Revision, pending: _PendingPush) -> tuple[str, ...]:
     """Return what an earlier push published about other weights."""
-    stale = tuple(n for n in head.files if describes_weights(n) and n not in draft.uploads)
+    stale = tuple(n for n in head.files if describes_weights(n) and n not in pending.uploads)
     if not stale or (path := repository.download(CONFIG, head.commit)) is None:
         return ()
     try:
         earlier = provenance_of(read_config(path.parent), repository.name)
     except InputError:  # then nothing shows whose files they are
         return ()
-    return stale if earlier and earlier.weights_hash != draft.evidence.weights_hash else ()
+    return stale if earlier and earlier.weights_hash != pending.evidence.weights_hash else ()
 
 
 def _listed(files: Mapping[str, Upload]) -> dict[str, dict[str, int | str]]:

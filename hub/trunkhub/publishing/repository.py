@@ -17,9 +17,10 @@ from huggingface_hub import (
     get_token,
 )
 
+from trunkhub.cache import cache_dir
 from trunkhub.console import log
 from trunkhub.errors import InputError, TrunkhubError
-from trunkhub.files import cache_dir, make_folder
+from trunkhub.files import make_folder
 from trunkhub.publishing.bundle import Upload, upload_of
 from trunkhub.publishing.failures import is_passing, requested_wait, reworded, status_of
 

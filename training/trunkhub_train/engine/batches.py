@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 from collections.abc import Generator
 from typing import NamedTuple, TypeVar
 
@@ -13,20 +14,23 @@ from torch.utils.data import DataLoader, Dataset
 
 from trunkhub.data.augment.views import Views
 from trunkhub.data.dataset import ImageSet
+from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.randomness import random_bits, random_seed
+from trunkhub.distributed import DistributedContext
 from trunkhub.errors import InputError
 from trunkhub.hardware import usable_cores
-from trunkhub_train.engine.mixing import mix
 from trunkhub_train.engine.plan import Plan
-from trunkhub_train.engine.stopping import STOP_SIGNALS
-from trunkhub_train.engine.world import World
 from trunkhub_train.methods.base import Method
+from trunkhub_train.recipes.schema import Mixup
 
 T = TypeVar("T")
+STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)
+]
 
 
 class Inputs(NamedTuple):
-    """One rank's share of a batch."""
+    """One rank's part of a batch."""
 
     pixels: Tensor
     """uint8 (V, N, H, W, 3)."""
@@ -35,20 +39,32 @@ class Inputs(NamedTuple):
     mixed: float
     """The weight of the second label."""
     unreadable: dict[int, str]
+    keys: list[tuple[int, int]]
+    """Each image's index, and the number of its augmentation."""
 
 
 class Batches(Dataset[Inputs | InputError]):
-    def __init__(self, plan: Plan, method: type[Method], image_size: int, world: World) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        method: type[Method],
+        preprocessing: Preprocessing,
+        dist: DistributedContext,
+        augmentations: int | None = None,
+    ) -> None:
+        self._augmentations = augmentations or sys.maxsize
         recipe = plan.recipe
         self._images, self._seed, self._mixup = plan.train, recipe.seed, recipe.mixup
         self._size, self._per_epoch = plan.batch_size, plan.steps_per_epoch
-        self._shard, self._balanced = world.shard(plan.batch_size), method.balances_domains
+        self._shard = dist.shard(plan.batch_size)
+        self._balanced = method.balances_domains
         self._views = Views(
             plan.train,
-            size=image_size,
+            size=preprocessing.input_size[1:],
             augment=recipe.augment,
             count=method.views,
             seed=recipe.seed,
+            like=preprocessing,
         )
         self._order: tuple[int, NDArray[np.int64]] | None = None
 
@@ -63,11 +79,13 @@ class Batches(Dataset[Inputs | InputError]):
         # Neighbours 0 and 1, 2 and 3, ... are mixed, so a shard that cuts a pair loads all of it.
         start, stop = self._shard.start, self._shard.stop
         low, high = (start - start % 2, stop + stop % 2) if self._mixes else (start, stop)
+        augmentation = step // self._per_epoch % self._augmentations
         try:
-            views = self._views(self.indices(step)[low:high], step // self._per_epoch)
+            views = self._views(self.indices(step)[low:high], augmentation)
         except InputError as error:
             return error  # raised from a worker, its message would become a traceback
-        pixels, mixed = views.pixels, 0.0
+        pixels = views.pixels
+        mixed = 0.0
         main = other = views.indices
         if self._mixes:
             partners = np.minimum(np.arange(len(main)) ^ 1, len(main) - 1)
@@ -76,10 +94,12 @@ class Batches(Dataset[Inputs | InputError]):
             other = main[partners]
             if mixed > 0.5:
                 main, other, mixed = other, main, 1 - mixed
-        labels, own = self._images.labels, slice(start - low, stop - low)
+        labels = self._images.labels
+        own = slice(start - low, stop - low)
         targets = np.stack([labels[main], labels[other], self._images.domain_labels[main]], axis=1)
         tensors = torch.from_numpy(pixels[:, own]), torch.from_numpy(targets[own])
-        return Inputs(*tensors, mixed, views.unreadable)
+        keys = [(index, augmentation) for index in views.indices[own].tolist()]
+        return Inputs(*tensors, mixed, views.unreadable, keys)
 
     @property
     def _mixes(self) -> bool:
@@ -105,36 +125,66 @@ def epoch_order(images: ImageSet, seed: int, epoch: int, balanced: bool) -> NDAr
     return np.stack(columns, axis=1)[:, seats].ravel()[: len(images)]
 
 
-def load(batches: Batches, steps: range, workers: int | None, world: World) -> Generator[Inputs]:
+def load(
+    batches: Batches, steps: range, workers: int | None, dist: DistributedContext
+) -> Generator[Inputs]:
     """Yield the batches of some steps on the training device, loaded ahead into pinned memory."""
-    for inputs in loader(batches, steps, workers, world):
+    for inputs in loader(batches, steps, workers, dist):
         if isinstance(inputs, InputError):
             raise inputs
-        pixels, targets = (tensor.to(world.device, non_blocking=True) for tensor in inputs[:2])
+        pixels, targets = (tensor.to(dist.device, non_blocking=True) for tensor in inputs[:2])
         yield inputs._replace(pixels=pixels, targets=targets)
 
 
-def loader(items: Dataset[T], keys: range, workers: int | None, world: World) -> DataLoader[T]:
-    workers = count_workers(workers, world)
+def loader(
+    items: Dataset[T], keys: range, workers: int | None, dist: DistributedContext
+) -> DataLoader[T]:
+    workers = count_workers(workers, dist)
     return DataLoader(
         items,
         batch_size=None,
         sampler=keys,
         num_workers=workers,
         prefetch_factor=1 if workers > 4 else None,  # each holds a whole batch in shared memory
-        pin_memory=world.device.type == "cuda",
+        pin_memory=dist.device.type != "cpu",
         worker_init_fn=_ignore_stop_signals,
         generator=torch.Generator(),  # or starting it would draw from the global one
     )
 
 
-def count_workers(wanted: int | None, world: World) -> int:
-    if wanted is not None or world.device.type == "cpu":
+def count_workers(wanted: int | None, dist: DistributedContext) -> int:
+    if wanted is not None or dist.device.type == "cpu":
         return wanted or 0
-    return min(16, max(1, usable_cores() // world.local_size - 1))
+    return min(16, max(1, usable_cores() // dist.local_world_size - 1))
 
 
 def _ignore_stop_signals(worker: int) -> None:
     """Schedulers and terminals signal a whole process group, and the step needs its workers."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+def mix(
+    pixels: NDArray[np.uint8],
+    partners: NDArray[np.int64],
+    mixup: Mixup,
+    random: np.random.Generator,
+) -> tuple[NDArray[np.uint8], float]:
+    """Mix (V, N, H, W, 3) images with their partners. Also return the partners' weight.
+
+    timm's Mixup uses NumPy's global generator and pairs images within one rank's batch, so it
+    would make a run depend on its workers and ranks.
+    """
+    if random.random() >= mixup.probability:
+        return pixels, 0.0
+    if not mixup.cutmix_alpha or (mixup.alpha and random.random() < 0.5):
+        fraction = float(random.beta(mixup.alpha, mixup.alpha))
+        blend = np.float32(1 - fraction) * pixels + np.float32(fraction) * pixels[:, partners]
+        return blend.round().astype(np.uint8), fraction
+    size = np.array(pixels.shape[2:4])
+    half = (size * np.sqrt(random.beta(mixup.cutmix_alpha, mixup.cutmix_alpha))).astype(int) // 2
+    centre = random.integers(size)
+    (top, left), (bottom, right) = np.clip([centre - half, centre + half], 0, size)
+    pasted = pixels.copy()
+    pasted[:, :, top:bottom, left:right] = pixels[:, partners, top:bottom, left:right]
+    return pasted, float((bottom - top) * (right - left) / size.prod())

@@ -7,19 +7,19 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from trunkhub_train.engine.world import World
+from trunkhub.distributed import DistributedContext
 
 
-def synchronise_norms(model: nn.Module, world: World) -> nn.Module:
+def synchronise_norms(model: nn.Module, dist: DistributedContext) -> nn.Module:
     """Make every BatchNorm normalise over all ranks' images. State keys stay as they are."""
-    if world.size == 1:
+    if dist.world_size == 1:
         return model
-    if world.device.type == "cuda":
+    if dist.device.type != "cpu":
         return convert_sync_batchnorm(model)
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if isinstance(child, _BatchNorm):
-                setattr(parent, name, _CpuSyncBatchNorm(child, world))
+                setattr(parent, name, _CpuSyncBatchNorm(child, dist))
     return model
 
 
@@ -52,7 +52,7 @@ class RunningStatistics:
 class _CpuSyncBatchNorm(_BatchNorm):
     """torch's SyncBatchNorm needs a GPU. Ranks must hold equally many images."""
 
-    def __init__(self, norm: _BatchNorm, world: World) -> None:
+    def __init__(self, norm: _BatchNorm, dist: DistributedContext) -> None:
         super().__init__(
             norm.num_features, norm.eps, norm.momentum, norm.affine, norm.track_running_stats
         )
@@ -60,7 +60,7 @@ class _CpuSyncBatchNorm(_BatchNorm):
             setattr(self, name, getattr(norm, name))
         self.drop: nn.Module = getattr(norm, "drop", nn.Identity())  # timm fuses these into norms
         self.act: nn.Module = getattr(norm, "act", nn.Identity())
-        self.world = world
+        self.dist = dist
         self.train(norm.training)
 
     def _check_input_dim(self, input: Tensor) -> None:
@@ -72,16 +72,16 @@ class _CpuSyncBatchNorm(_BatchNorm):
 
     def _across_ranks(self, input: Tensor) -> Tensor:
         values = input.to(torch.promote_types(input.dtype, torch.float32))
-        count = values.numel() // self.num_features * self.world.size
+        count = values.numel() // self.num_features * self.dist.world_size
         with torch.no_grad():
             local = torch.stack(torch.batch_norm_update_stats(values, None, None, 0.0))
-            means, variances = self.world.gather(local[None]).unbind(dim=1)
+            means, variances = self.dist.gather(local[None]).unbind(dim=1)
             mean = means.mean(dim=0)
             variance = (variances + (means - mean).square()).mean(dim=0)
             self._track(mean, variance * count / (count - 1))
         weight = torch.ones_like(mean) if self.weight is None else self.weight
         bias = torch.zeros_like(mean) if self.bias is None else self.bias
-        output = _Normalise.apply(values, weight, bias, mean, variance, self.eps, count, self.world)
+        output = _Normalise.apply(values, weight, bias, mean, variance, self.eps, count, self.dist)
         return output.to(input.dtype)
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:
@@ -99,18 +99,18 @@ class _Normalise(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        values, weight, bias, mean, variance, ctx.eps, ctx.count, ctx.world = arguments
+        values, weight, bias, mean, variance, ctx.eps, ctx.count, ctx.dist = arguments
         ctx.save_for_backward(values, weight, mean, variance)
         return nn.functional.batch_norm(values, mean, variance, weight, bias, eps=ctx.eps)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         values, weight, mean, variance = ctx.saved_tensors
-        # These treat the statistics as constants; the two global sums below add their share.
+        # These treat the statistics as constants; the two global sums below add their terms.
         grad_values, grad_weight, grad_bias = torch.ops.aten.native_batch_norm_backward(
             grad, values, weight, mean, variance, None, None, False, ctx.eps, [True, True, True]
         )
-        along, total = ctx.world.sum_(torch.stack([grad_weight, grad_bias])) / ctx.count
+        along, total = ctx.dist.sum_(torch.stack([grad_weight, grad_bias])) / ctx.count
         inverse = (variance + ctx.eps).rsqrt()
         slope = -weight * inverse.square() * along
         offset = -weight * inverse * total - slope * mean

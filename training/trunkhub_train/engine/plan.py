@@ -1,8 +1,10 @@
 """Fits a recipe to a data set: settles what it leaves open and refuses what cannot work."""
 
+import inspect
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,12 @@ from trunkhub.console import log
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.splits import hold_out
 from trunkhub.errors import InputError
+from trunkhub.formats.model_folder import sha256_of
 from trunkhub.formats.results import DataRecord
+from trunkhub.models.config import model_identity
 from trunkhub.models.resolver import check_timm_name, resolve_model
-from trunkhub_train.methods.registry import method_class
+from trunkhub_train.engine.finetuning import settle_backbone
+from trunkhub_train.methods.registry import METHODS, method_class
 from trunkhub_train.recipes.schema import Recipe
 
 
@@ -26,6 +31,8 @@ class Plan:
     validation: ImageSet | None
     epochs: int
     batch_size: int
+    gallery_size: int
+    """The training images of each class that a validation samples."""
 
     @property
     def steps_per_epoch(self) -> int:
@@ -36,25 +43,41 @@ class Plan:
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
+    @property
+    def used(self) -> dict[str, ImageSet]:
+        return {"train": self.train} | ({} if self.validation is None else {"val": self.validation})
+
     @cached_property
     def record(self) -> DataRecord:
-        held_out = {} if self.validation is None else {"val": self.validation}
-        return self.data.record(train=self.train, **held_out)
+        return self.data.record(**self.used)
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """The hashes of all that the outcome depends on besides the recipe."""
+        inputs = {"data": self.record.fingerprint}
+        if self.recipe.init is not None:
+            inputs["start model"] = model_identity(resolve_model(self.recipe.init))
+        if (name := self.recipe.method.name) not in METHODS:
+            inputs["method's file"] = sha256_of(Path(inspect.getfile(method_class(name))))
+        return inputs
 
 
 def make_plan(recipe: Recipe, data: Dataset, ranks: int) -> Plan:
     """Settle a recipe. The outcome does not depend on `ranks`, so any number can resume a run."""
     _check_model(recipe)
-    train, validation, share = _divide(data, recipe.validation.hold_out)
+    recipe = settle_backbone(recipe)
+    train, validation, fraction = _divide(data, recipe.validation.hold_out)
     batch_size = _batch_size(recipe.batch_size, len(train))
     epochs = recipe.epochs or min(50, max(10, round(100 / (len(train) // batch_size))))
-    every = recipe.validation.every or min(10, math.ceil(epochs / 10))
+    every, gallery_size = _monitoring(recipe, epochs, train, validation)
     settled: dict[str, Any] = {
         "epochs": epochs,
         "batch_size": batch_size,
-        "validation": recipe.validation.model_copy(update={"hold_out": share, "every": every}),
+        "validation": recipe.validation.model_copy(update={"hold_out": fraction, "every": every}),
     }
-    plan = Plan(recipe.model_copy(update=settled), data, train, validation, epochs, batch_size)
+    plan = Plan(
+        recipe.model_copy(update=settled), data, train, validation, epochs, batch_size, gallery_size
+    )
     _check_ranks(plan, ranks)
     late = [epoch for epoch in recipe.schedule.milestones if epoch >= epochs]
     if late and recipe.schedule.name == "step":
@@ -73,8 +96,10 @@ def _check_model(recipe: Recipe) -> None:
         raise InputError(
             f"arch trains from random weights; to start from these: init={recipe.arch}"
         )
-    elif recipe.freeze or recipe.freeze_norms:
-        raise InputError("freeze and freeze_norms keep what init brings; set init=MODEL, not arch")
+    elif recipe.freeze or recipe.freeze_norms or recipe.init_weight:
+        raise InputError(
+            "freeze, freeze_norms and init_weight keep what init brings; set init=MODEL, not arch"
+        )
     else:
         check_timm_name(recipe.arch)
     for key in {"num_classes", "pretrained", "in_chans", "features_only"} & set(recipe.model_args):
@@ -88,19 +113,45 @@ def _check_model(recipe: Recipe) -> None:
             raise InputError(f"model_args.{key} is a probability below 1, not {value!r}")
 
 
-def _divide(data: Dataset, share: float | None) -> tuple[ImageSet, ImageSet | None, float]:
+def _divide(data: Dataset, fraction: float | None) -> tuple[ImageSet, ImageSet | None, float]:
     """Return training and validation images. Test images are never looked at."""
     train = data.labelled("train")
     if len(np.unique(train.labels)) < 2:
         raise InputError(f"the training images of {data.name} are all of one class; add another")
     if "val" in data.splits:
         return train, data.labelled("val"), 0.0
-    if share is None:
+    if fraction is None:
         enough = len(train) >= 50 * len(data.classes)
-        share = round(min(0.1, 10_000 / len(train)), 4) if enough else 0.0
-    if not share or not (held := hold_out(train, "val", share)).any():
+        fraction = round(min(0.1, 10_000 / len(train)), 4) if enough else 0.0
+    if not fraction or not (held := hold_out(train, "val", fraction)).any():
         return train, None, 0.0
-    return train.subset(~held), train.subset(held), share
+    return train.subset(~held), train.subset(held), fraction
+
+
+def _monitoring(
+    recipe: Recipe, epochs: int, train: ImageSet, validation: ImageSet | None
+) -> tuple[int, int]:
+    """Return the epochs between validations, and the training images a class that each samples."""
+    every = recipe.validation.every or min(10, math.ceil(epochs / 10))
+    gallery_size = max(20, 500 // len(train.classes))
+    if recipe.validation.budget is None:
+        return every, gallery_size
+    # In forward passes of one image. A trained block costs three, and a frozen one at most one.
+    frozen = recipe.freeze or 0
+    passes = 3 * (1 - frozen) * epochs + frozen * min(epochs, recipe.cached_views or epochs)
+    allowed = (
+        recipe.validation.budget * passes * len(train) * method_class(recipe.method.name).views
+    )
+    sizes = np.bincount(train.labels)
+
+    def cost() -> int:
+        return int(np.minimum(sizes, gallery_size).sum()) + len(validation or ())
+
+    extra = (recipe.init is not None) + bool(recipe.init_weight)  # the start, and the average
+    while gallery_size > 4 and (1 + extra) * cost() > allowed:
+        gallery_size -= 1
+    affordable = max(1, int(allowed // cost()) - extra)
+    return recipe.validation.every or max(every, math.ceil(epochs / affordable)), gallery_size
 
 
 def _batch_size(wanted: int | None, images: int) -> int:

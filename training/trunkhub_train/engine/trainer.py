@@ -1,6 +1,7 @@
 """Everything that a step changes, and the step itself."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,44 +10,59 @@ from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from trunkhub.console import log
+from trunkhub.distributed import DistributedContext
 from trunkhub.errors import InputError
+from trunkhub.hardware import Precision, autocast_dtype, seed_generators, unfuse_attention
+from trunkhub.models.features import EncoderOutput
+from trunkhub.models.heads import check_head_fits, has_bias, write_head
 from trunkhub_train.engine.backbone import Encoder, UnitImages, build_backbone
-from trunkhub_train.engine.batches import Inputs
-from trunkhub_train.engine.classifier import check_head_fits, has_bias, install_head
-from trunkhub_train.engine.gradients import Gradients, seed_generators
-from trunkhub_train.engine.guard import Guard
+from trunkhub_train.engine.batches import Batches, Inputs
+from trunkhub_train.engine.finetuning import CACHE_BYTES, FrozenCache, cut_after_frozen
 from trunkhub_train.engine.norms import RunningStatistics, freeze_norms, synchronise_norms
-from trunkhub_train.engine.objective import Objective
-from trunkhub_train.engine.optimizers import make_optimizer, rate_factor, set_rates
+from trunkhub_train.engine.optimizers import GradScaler, lr_factor, make_optimizer, set_lr
 from trunkhub_train.engine.plan import Plan
-from trunkhub_train.engine.world import World
-from trunkhub_train.methods.base import Context, Method, Phase, Terms
+from trunkhub_train.engine.step import Gradients, Metrics, Objective
+from trunkhub_train.methods.base import Context, LossDict, Method, Phase
 from trunkhub_train.methods.class_means import ClassMeans
 from trunkhub_train.methods.registry import method_class
 
-Figures = dict[str, Tensor]
-"""A step's measurements by their keys in `metrics.jsonl`. They stay on the device."""
-
 
 class Trainer:
-    def __init__(self, plan: Plan, world: World) -> None:
-        recipe, kind = plan.recipe, method_class(plan.recipe.method.name)
-        self.plan, self.world, self.step = plan, world, 0
-        seed_generators(world.device, "weights", recipe.seed)  # alike on every rank
-        self.backbone = build_backbone(recipe, plan.data.classes, kind.stages)
+    def __init__(
+        self, plan: Plan, dist: DistributedContext, precision: Precision | None = None
+    ) -> None:
+        """`precision`, if given, is what the recipe's `auto` meant when the run began."""
+        recipe = plan.recipe
+        kind = method_class(plan.recipe.method.name)
+        self.plan, self.dist, self.step = plan, dist, 0
+        seed_generators(dist.device, "weights", recipe.seed)  # alike on every rank
+        self.backbone = build_backbone(
+            recipe, plan.data.classes, kind.stages, plan.train.pixel_range
+        )
         model = self.backbone.model
         check_head_fits(model, self.backbone.preprocessing.input_size, self.backbone.num_features)
-        autocast = _autocast(recipe.precision, world.device)
+        autocast = autocast_dtype(precision or recipe.precision, dist.device)
+        if autocast and dist.device.type == "cpu":
+            unfuse_attention(model)
         self.encoder = Encoder(self.backbone, kind.stages, autocast, compiled=recipe.compile)
-        self.encoder.to(world.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.encoder.to(dist.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         if recipe.freeze_norms:
             freeze_norms(self.encoder)
         else:
-            _check_pieces(model, plan, world)
-            synchronise_norms(self.encoder, world)
+            _check_micro_batches(model, plan, dist)
+            synchronise_norms(self.encoder, dist)
+        self.frozen_cache = self._build_frozen_cache(kind)
+        self._initial = {
+            name: p.detach().clone()
+            for name, p in model.named_parameters()
+            if p.requires_grad and recipe.init_weight
+        }
         self.method = self._build_method(kind)
-        self.objective = Objective(self.method, recipe.cdl, plan.epochs).to(world.device)
-        self.guard = Guard(recipe.optimizer.clip, scales=autocast == torch.float16).to(world.device)
+        self.objective = Objective(self.method, recipe.cdl, plan.epochs).to(dist.device)
+        self.scaler = GradScaler(recipe.optimizer.clip, scales=autocast == torch.float16).to(
+            dist.device
+        )
         self.phases = [self.objective.main, *self.method.phases()]
         self.optimizers = self._build_optimizers()
         self._live = nn.ModuleDict({"model": model, "head": self.method.head})
@@ -54,64 +70,68 @@ class Trainer:
         self._statistics = RunningStatistics(self.encoder, self.objective)
         self._tables = [part for part in self.objective.modules() if isinstance(part, ClassMeans)]
         self.gradients = Gradients(
-            self.encoder,
-            world,
-            recipe.micro_batch_size,
-            per_sample=kind.per_sample,
+            self.encoder, dist, recipe.micro_batch_size, per_sample=kind.per_sample
         )
 
-    def train_step(self, inputs: Inputs) -> Figures:
+    def batches(self) -> Batches:
+        fixed = self.plan.recipe.cached_views if self.frozen_cache else None
+        return Batches(self.plan, type(self.method), self.backbone.preprocessing, self.dist, fixed)
+
+    def train_step(self, inputs: Inputs) -> Metrics:
         """Train on one batch. Nothing here waits for the device."""
         plan = self.plan
-        figures: Figures = {}
-        factor = rate_factor(plan.recipe.schedule, self.step, plan.steps_per_epoch, plan.epochs)
-        statistics, faults = self._statistics.save(), []
+        metrics: Metrics = {}
+        factor = lr_factor(plan.recipe.schedule, self.step, plan.steps_per_epoch, plan.epochs)
+        if self.frozen_cache is not None:
+            inputs = inputs._replace(pixels=self.frozen_cache(inputs.pixels, inputs.keys))
+        statistics = self._statistics.save()
+        faults = []
         for phase, optimizer in zip(self.phases, self.optimizers, strict=True):
-            set_rates(optimizer, factor)
+            set_lr(optimizer, factor)
             measured = self.backward(phase, inputs)
-            faults.append(self.guard.update(optimizer, torch.stack(list(measured.values()))))
-            figures = measured | figures
+            faults.append(self.scaler.update(optimizer, torch.stack(list(measured.values()))))
+            metrics = measured | metrics
         bad = torch.stack(faults).any()
         self._statistics.restore(statistics, when=bad)
-        self.guard.end_step(bad)
+        self.scaler.end_step(bad)
         self.step += 1
         if self._ema is not None:
             self._ema.update(self._live, step=self.step)
         if self.step % plan.steps_per_epoch == 0:
             for table in self._settle_tables():
                 table.end_epoch()
-        return figures
+        return metrics
 
-    def backward(self, phase: Phase, inputs: Inputs) -> Figures:
+    def backward(self, phase: Phase, inputs: Inputs) -> Metrics:
         """Leave the gradient of a phase's loss over the whole batch in every parameter."""
-        epoch = self.step // self.plan.steps_per_epoch
-        names: list[str] = []
         keys = (self.plan.recipe.seed, self.step, self.phases.index(phase))
-
-        def total(terms: Terms, **more: Tensor) -> tuple[Tensor, Tensor]:
-            figures = {f"loss/{name}": term for name, term in terms.items()} | more
-            names[:] = figures
-            loss = torch.stack(list(terms.values())).sum()
-            return loss * self.guard.scale, torch.stack(list(figures.values())).detach()
-
-        def loss(outputs: list[Tensor], targets: Tensor) -> tuple[Tensor, Tensor]:
-            terms, right = self.objective(phase, outputs, targets, inputs.mixed, epoch)
-            return total(terms, **{"train/top1": 100 * right})
-
         self.encoder.zero_grad()
         self.objective.zero_grad()
         if phase.optimizer is None:
-            values = self.gradients(inputs, loss, keys)
+            metrics = self.gradients(inputs, partial(self._criterion, phase, inputs.mixed), keys)
         else:
-            seed_generators(self.world.device, "loss", *keys)
-            value, values = total(phase.loss(inputs.pixels[0].permute(0, 3, 1, 2) / 255))
-            torch.autograd.backward(value)
+            seed_generators(self.dist.device, "loss", *keys)
+            loss, metrics = self._total(phase.loss(inputs.pixels[0].permute(0, 3, 1, 2) / 255))
+            torch.autograd.backward(loss)
+        values = torch.stack(list(metrics.values()))
         grads = [head.grad for head in self.objective.parameters() if head.grad is not None]
-        self.world.average_([values, *grads])
-        return dict(zip(names, values, strict=True))
+        self.dist.average_([values, *grads])
+        return dict(zip(metrics, values, strict=True))
+
+    def _criterion(
+        self, phase: Phase, mixed: float, output: EncoderOutput, targets: Tensor
+    ) -> tuple[Tensor, Metrics]:
+        epoch = self.step // self.plan.steps_per_epoch
+        terms, accuracy = self.objective(phase, output, targets, mixed, epoch)
+        loss, metrics = self._total(terms)
+        return loss, metrics | {"train/top1": 100 * accuracy}
+
+    def _total(self, terms: LossDict) -> tuple[Tensor, Metrics]:
+        loss = torch.stack(list(terms.values())).sum() * self.scaler.scale
+        return loss, {f"loss/{name}": term.detach() for name, term in terms.items()}
 
     @property
-    def rate(self) -> float:
+    def lr(self) -> float:
         """The last step's learning rate for the backbone's weights."""
         groups = self.optimizers[0].param_groups
         return next(group["lr"] for group in groups if group["params"][0].ndim > 1)
@@ -119,8 +139,14 @@ class Trainer:
     def finished_model(self) -> tuple[Any, Any]:
         """Return the model as it would be released now, with its head, and that head alone."""
         parts: Any = self._live if self._ema is None else self._ema.module
-        install_head(parts["model"], parts["head"].weight, parts["head"].bias)
+        write_head(parts["model"], parts["head"].weight, parts["head"].bias)
         return parts["model"], parts["head"]
+
+    @torch.no_grad()
+    def average_with_start(self, model: nn.Module, weight: float) -> None:
+        """Move a finished model's backbone back towards `init`, by this fraction of the way."""
+        for name, initial in self._initial.items():
+            model.get_parameter(name).lerp_(initial, weight)
 
     def state_dict(self) -> dict[str, Any]:
         """Return tensors and plain values that are the same on every rank. All ranks must call."""
@@ -131,10 +157,10 @@ class Trainer:
         self.step = state["step"]
         for key, part in self._parts().items():
             part.load_state_dict(state[key])
-        self.guard.resume()
+        self.scaler.resume()
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"model": self.backbone.model, "objective": self.objective, "guard": self.guard}
+        parts = {"model": self.backbone.model, "objective": self.objective, "guard": self.scaler}
         for phase, optimizer in zip(self.phases, self.optimizers, strict=True):
             parts[f"optimizer/{phase.name}"] = optimizer
         return parts | ({} if self._ema is None else {"ema": self._ema.module})
@@ -142,13 +168,34 @@ class Trainer:
     def _settle_tables(self) -> list[ClassMeans]:
         for table in self._tables:
             # Where the batch is gathered, each rank has already counted all of it.
-            table.sums += (
-                self.world.sum_(table.pending) if self.method.per_sample else table.pending
-            )
+            table.sums += self.dist.sum_(table.pending) if self.method.per_sample else table.pending
             table.pending.zero_()
         return self._tables
 
+    def _build_frozen_cache(self, kind: type[Method]) -> FrozenCache | None:
+        recipe = self.plan.recipe
+        if not recipe.cached_views or recipe.cached_views >= self.plan.epochs:
+            return None
+        mixes = recipe.mixup.alpha or recipe.mixup.cutmix_alpha
+        if not (mixes or kind.stages or kind.sees_images or recipe.compile):
+            self.encoder.halves = cut_after_frozen(self.backbone.model)
+        if self.encoder.halves is not None:
+            size = self.backbone.preprocessing.input_size[1:]
+            blank = torch.zeros(1, *size, 3, dtype=torch.uint8, device=self.dist.device)
+            count = len(self.plan.train) * recipe.cached_views * kind.views
+            if 4 * self.encoder.run_frozen(blank).numel() * count <= CACHE_BYTES:
+                return FrozenCache(self.encoder.run_frozen)
+        self.encoder.halves = None
+        log.info(
+            "No frozen outputs are kept for this model, method or data; each epoch augments anew"
+        )
+        return None
+
     def _build_method(self, kind: type[Method]) -> Method:
+        if kind.sees_images and len(set(self.backbone.preprocessing.input_size[1:])) > 1:
+            raise InputError(
+                f"{self.plan.recipe.method.name} makes square images; give one image_size"
+            )
         domains = self.plan.train.domain_labels
         context = Context(
             num_features=self.backbone.num_features,
@@ -157,7 +204,7 @@ class Trainer:
             image_size=self.backbone.image_size,
             stage_channels=self.backbone.stage_channels,
             autocast=self.encoder.autocast,
-            backbone=UnitImages(self.encoder).to(self.world.device),
+            backbone=UnitImages(self.encoder).to(self.dist.device),
         )
         if kind.balances_domains and context.domains and (domains < 0).any():
             raise InputError(f"some training images of {self.plan.data.name} have no domain")
@@ -179,14 +226,8 @@ class Trainer:
         ]
 
 
-def _autocast(precision: str, device: torch.device) -> torch.dtype | None:
-    if precision == "auto" and device.type == "cuda":
-        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
-
-
-def _check_pieces(model: nn.Module, plan: Plan, world: World) -> None:
-    own = plan.batch_size // world.size
+def _check_micro_batches(model: nn.Module, plan: Plan, dist: DistributedContext) -> None:
+    own = plan.batch_size // dist.world_size
     smallest = own // math.ceil(own / (plan.recipe.micro_batch_size or own))
-    if smallest * world.size == 1 and any(isinstance(m, _BatchNorm) for m in model.modules()):
+    if smallest * dist.world_size == 1 and any(isinstance(m, _BatchNorm) for m in model.modules()):
         raise InputError("a micro-batch would hold one image, too few for BatchNorm; allow more")

@@ -17,6 +17,9 @@ def cdl_loss(logits: Tensor, target: Tensor, dissimilarity: Tensor | None = None
             the same mixture of the classes' losses.
         dissimilarity: A non-negative (K, K) table whose row c says how unlike class c each class
             is. Its diagonal is ignored and its rows are normalised. None is uniform: CDL_uni.
+
+    Returns:
+        The unweighted loss, a scalar.
     """
     check_target(logits, target)
     classes = logits.shape[1]

@@ -12,18 +12,42 @@ _LEAST_DEVIATION = 1e-6
 
 
 def invariance_loss(z1: Tensor, z2: Tensor) -> Tensor:
-    """Return the sum over dimensions i of (1 - Corr(z1_i, z2_i))^2, for two (B, D) views."""
+    """Sum (1 - Corr(z1_i, z2_i))^2 over the dimensions i.
+
+    Args:
+        z1: One view's embeddings (B, D).
+        z2: The other's.
+
+    Returns:
+        The unweighted loss, a scalar.
+    """
     with full_precision(z1):
         return (1 - _ColumnCorrelations.apply(*_views(z1, z2))[0]).square().sum()
 
 
 def decorrelation_loss(z1: Tensor, z2: Tensor) -> Tensor:
-    """Return the sum over i != j of Corr(z1_i, z2_j)^2. Pass one view twice for its own."""
+    """Sum Corr(z1_i, z2_j)^2 over the dimensions i != j.
+
+    Args:
+        z1: One view's embeddings (B, D).
+        z2: The other's, or `z1` again for the within-view form.
+
+    Returns:
+        The unweighted loss, a scalar.
+    """
     return invariance_and_decorrelation(z1, z2)[1]
 
 
 def invariance_and_decorrelation(z1: Tensor, z2: Tensor) -> tuple[Tensor, Tensor]:
-    """Return `invariance_loss` and `decorrelation_loss` for the cost of the second."""
+    """Compute both view losses for the cost of the second.
+
+    Args:
+        z1: One view's embeddings (B, D).
+        z2: The other's.
+
+    Returns:
+        `invariance_loss` and `decorrelation_loss`.
+    """
     views = _views(z1, z2)
     batch, dimension = z1.shape
     # Forward and backward take 8 B^2 D operations over images, and 6 B D^2 over dimensions.
@@ -33,10 +57,16 @@ def invariance_and_decorrelation(z1: Tensor, z2: Tensor) -> tuple[Tensor, Tensor
 
 
 def class_correlation_loss(scores: Tensor, target: Tensor) -> Tensor:
-    """Return the sum over classes k of (1 - Corr(scores_k, [target = k]))^2.
+    """Sum (1 - Corr(scores_k, [target = k]))^2 over the classes k.
 
-    `scores` is (B, K), and `target` holds class indices (B,) or probabilities (B, K). A class that
-    is absent from the batch, or fills it, has no correlation and is left out.
+    A class that is absent from the batch, or fills it, has no correlation and is left out.
+
+    Args:
+        scores: Shape (B, K).
+        target: Class indices (B,) or probabilities (B, K).
+
+    Returns:
+        The unweighted loss, a scalar.
     """
     check_target(scores, target)
     with full_precision(scores):

@@ -9,7 +9,14 @@ from trunkhub_train.losses._tensors import full_precision, gram, widen
 
 
 def orthogonality_loss(weights: Iterable[Tensor]) -> Tensor:
-    """Return the sum of ||W^T W - I||_F^2 over matrices shaped as `nn.Linear.weight`."""
+    """Sum ||W^T W - I||_F^2 over some matrices.
+
+    Args:
+        weights: Matrices shaped as `nn.Linear.weight`.
+
+    Returns:
+        The unweighted loss, a scalar.
+    """
     matrices = list(weights)
     if not matrices or any(matrix.ndim != 2 for matrix in matrices):
         shapes = [tuple(matrix.shape) for matrix in matrices[:4]]

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from trunkhub.formats.model_folder import Scoring
 from trunkhub.options import Options
 
-Terms = dict[str, Tensor]
+LossDict = dict[str, Tensor]
 """Weighted scalar losses by name. The loop logs each and minimises their sum."""
+Terms = LossDict  # the earlier public name
 
 
 class MethodOptions(Options):
@@ -26,10 +27,13 @@ class Context:
     """What a method is built for."""
 
     num_features: int
+    """The width D of an embedding."""
     num_classes: int
+    """The number K of classes."""
     domains: tuple[int, ...]
     """The indices of the domains that have training images."""
     image_size: int
+    """The side of a training image; the longer one, if they differ."""
     stage_channels: tuple[int, ...]
     """The channels of each map in `Batch.stages`."""
     autocast: torch.dtype | None
@@ -55,6 +59,7 @@ class Batch:
     epoch: int
     """Counted from 0."""
     epochs: int
+    """The length of the run."""
 
     @property
     def features(self) -> Tensor:
@@ -67,7 +72,8 @@ class Phase:
     """One more update in each step, with a fresh forward pass and an optimiser of its own."""
 
     name: str
-    loss: Callable[[Any], Terms]
+    """Names its optimiser in checkpoints."""
+    loss: Callable[[Any], LossDict]
     """Takes a `Batch`; or, in a phase that brings its `optimizer`, the images in [0, 1]."""
     optimizer: torch.optim.Optimizer | None = None
     """A fused optimiser over side networks. None trains backbone and heads as the recipe says."""
@@ -79,6 +85,7 @@ class Method(nn.Module):
     """A training objective. Set the class attributes that differ, and write `forward`."""
 
     Options: ClassVar[type[MethodOptions]] = MethodOptions
+    """The class of the recipe's `method` section."""
     views: ClassVar[int] = 1
     """Augmented views of each image."""
     per_sample: ClassVar[bool] = False
@@ -95,18 +102,41 @@ class Method(nn.Module):
     """How the released head tells known classes from unknown ones."""
 
     def __init__(self, options: Any, context: Context) -> None:
+        """Build the heads.
+
+        Args:
+            options: An instance of `Options`.
+            context: The sizes of the backbone and the data.
+        """
         super().__init__()
         self.options = options
         self.context = context
         self.head: Any = nn.Linear(context.num_features, context.num_classes)
         """Maps features to logits. Its `weight` and `bias` become the released classifier."""
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
+        """Compute the loss.
+
+        Args:
+            batch: Features, logits and labels.
+
+        Returns:
+            Weighted scalar terms by name. The loop minimises their sum.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")
 
     def phases(self) -> list[Phase]:
-        """Return the updates that follow the main one in each step."""
+        """Ask for more than one update in each step.
+
+        Returns:
+            The updates that follow the main one.
+        """
         return []
 
     def observe(self, logits: Tensor, labels: Tensor) -> None:
-        """See each training image's logits once, without gradient, to fill a `ClassMeans`."""
+        """See each training image's logits once, without gradient, to fill a `ClassMeans`.
+
+        Args:
+            logits: Shape (B, K).
+            labels: Class indices (B,).
+        """

@@ -19,7 +19,7 @@ class CdlOptions(Options):
     gamma: NonNegativeFloat = 1.0
     """The weight of the loss."""
     alpha: Probability = 0.5
-    """For `self`: the share of the learnt dissimilarities beside the uniform ones."""
+    """For `self`: the fraction of the learnt dissimilarities beside the uniform ones."""
     tau: PositiveFloat = 1.0
     """For `self`: the temperature of the predictions that are averaged."""
     head_weight: PositiveFloat = 1.0
@@ -35,7 +35,8 @@ class Cdl(nn.Module):
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         dissimilarity = None
         if self.table is not None:
-            alpha, classes = self.options.alpha, logits.shape[1]
+            alpha = self.options.alpha
+            classes = logits.shape[1]
             dissimilarity = (1 - alpha) / (classes - 1) + alpha * self.table.means
         return self.options.gamma * cdl_loss(logits, labels, dissimilarity)
 

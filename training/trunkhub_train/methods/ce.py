@@ -3,23 +3,23 @@
 from torch.nn.functional import cross_entropy
 
 from trunkhub.options import Probability
-from trunkhub_train.methods.base import Batch, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions
 
 
 class CrossEntropy(Method):
     per_sample = True
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         return {"ce": cross_entropy(batch.logits, batch.labels)}
 
 
 class LabelSmoothing(Method):
     class Options(MethodOptions):
         epsilon: Probability = 0.1
-        """The share of the target that is spread over all classes."""
+        """The fraction of the target that is spread over all classes."""
 
     per_sample = True
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         epsilon = self.options.epsilon
         return {"ce": cross_entropy(batch.logits, batch.labels, label_smoothing=epsilon)}

@@ -16,23 +16,36 @@ class ClassMeans(nn.Module):
     means: Tensor
     """(K, K). A row is uniform in the first epoch, and after an epoch with no correct image."""
     sums: Tensor
+    """This epoch's fixed-point sums. The last column counts the images."""
     pending: Tensor
+    """This rank's part of them, until the loop adds it."""
 
     def __init__(self, num_classes: int) -> None:
+        """Start with uniform rows.
+
+        Args:
+            num_classes: K.
+        """
         super().__init__()
         self.register_buffer("means", torch.full((num_classes, num_classes), 1 / num_classes))
-        # The last column counts the images. `pending` is this rank's share until the loop adds it.
         zeros = torch.zeros(num_classes, num_classes + 1, dtype=torch.int64)
         self.register_buffer("sums", zeros)
         self.register_buffer("pending", zeros.clone(), persistent=False)
 
     def add(self, distributions: Tensor, logits: Tensor, labels: Tensor) -> None:
-        """Count the (B, K) distributions of the images whose largest logit is their label's."""
+        """Count the images whose largest logit is their label's.
+
+        Args:
+            distributions: What to average, (B, K).
+            logits: Shape (B, K).
+            labels: Class indices (B,).
+        """
         counts = (logits.argmax(dim=1) == labels) & distributions.isfinite().all(dim=1)
         rows = nn.functional.pad(distributions.nan_to_num(), (0, 1), value=1.0)
         self.pending.index_add_(0, labels, (rows * _ONE).long() * counts[:, None])
 
     def end_epoch(self) -> None:
+        """Turn the sums into `means`, and start again. The loop calls this."""
         sums, counts = self.sums[:, :-1].double(), self.sums[:, -1:].double()
         self.means.copy_(torch.where(counts > 0, sums / counts, 1 / len(sums)))
         self.sums.zero_()

@@ -3,7 +3,7 @@
 from pydantic import NonNegativeFloat
 from torch.nn.functional import cross_entropy
 
-from trunkhub_train.methods.base import Batch, Method, MethodOptions, Phase, Terms
+from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions, Phase
 from trunkhub_train.methods.logits import off_label
 
 
@@ -16,10 +16,10 @@ class ComplementCrossEntropy(Method):
 
     per_sample = True
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         return {"ce": cross_entropy(batch.logits, batch.labels), **self.complement(batch)}
 
-    def complement(self, batch: Batch) -> Terms:
+    def complement(self, batch: Batch) -> LossDict:
         log_wrong = off_label(batch.logits, batch.labels).log_softmax(dim=1)
         negative_entropy = (log_wrong.exp() * log_wrong).sum(dim=1).mean()
         return {"complement": self.options.gamma * negative_entropy / self.context.num_classes}
@@ -28,7 +28,7 @@ class ComplementCrossEntropy(Method):
 class ComplementObjectiveTraining(ComplementCrossEntropy):
     """Each term in an update of its own, so weight decay acts twice, as in the authors' code."""
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         return {"ce": cross_entropy(batch.logits, batch.labels)}
 
     def phases(self) -> list[Phase]:

@@ -1,7 +1,7 @@
-"""Confusing samples (Chen et al., 2022): a GAN draws images that no known class should claim.
+"""Confusing samples (Chen et al., 2022): a GAN generates images that no known class should claim.
 
 After the plain update, each step trains the discriminator, the generator, and then the classifier
-on real and drawn images together.
+on real and generated images together.
 """
 
 import copy
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions, Phase, Terms
+from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions, Phase
 from trunkhub_train.methods.ce import CrossEntropy
 from trunkhub_train.methods.dcgan import Discriminator, Generator
 from trunkhub_train.methods.points import Arpl
@@ -20,7 +20,7 @@ from trunkhub_train.methods.points import Arpl
 
 class _Options(MethodOptions):
     beta: NonNegativeFloat = 0.1
-    """The weight of the loss on drawn images."""
+    """The weight of the loss on generated images."""
     gan_width: PositiveInt = 64
     """The channels of the GAN's outermost layers."""
 
@@ -32,9 +32,10 @@ class _ConfusingSamples(Method):
         super().__init__(options, context)
         self.generator = Generator(context.image_size, options.gan_width)
         self.discriminator = Discriminator(context.image_size, options.gan_width)
-        # Drawn images get norms of their own, which keeps the released ones true to real images.
+        # Generated images get norms of their own, to keep the released ones true to real images.
         norms = {n: m for n, m in context.backbone.named_modules() if isinstance(m, _BatchNorm)}
-        self.norm_names, self.norms = list(norms), nn.ModuleList(map(copy.deepcopy, norms.values()))
+        self.norm_names = list(norms)
+        self.norms = nn.ModuleList(map(copy.deepcopy, norms.values()))
 
     def phases(self) -> list[Phase]:
         def adam(network: nn.Module) -> torch.optim.Optimizer:
@@ -46,17 +47,18 @@ class _ConfusingSamples(Method):
             Phase("confusing", self.stay_unsure, regularised=True),
         ]
 
-    def tell_apart(self, images: Tensor) -> Terms:
-        real, fake = self.discriminator(images), self.discriminator(self._draw(len(images)))
+    def tell_apart(self, images: Tensor) -> LossDict:
+        real = self.discriminator(images)
+        fake = self.discriminator(self._sample(len(images)))
         return {"discriminator": softplus(-real).mean() + softplus(fake).mean()}
 
-    def deceive(self, images: Tensor) -> Terms:
+    def deceive(self, images: Tensor) -> LossDict:
         fakes = self.generator(len(images))
         looks_fake = softplus(-self.discriminator(fakes)).mean()
         return {"generator": looks_fake + self.options.beta * self.certainty(self._encode(fakes))}
 
-    def stay_unsure(self, batch: Batch) -> Terms:
-        features = self._encode(self._draw(len(batch.labels)))
+    def stay_unsure(self, batch: Batch) -> LossDict:
+        features = self._encode(self._sample(len(batch.labels)))
         return self(batch) | {"confusing": self.options.beta * self.certainty(features)}
 
     def certainty(self, features: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class _ConfusingSamples(Method):
         raise NotImplementedError
 
     @torch.no_grad()
-    def _draw(self, count: int) -> Tensor:
+    def _sample(self, count: int) -> Tensor:
         return self.generator(count)
 
     def _encode(self, fakes: Tensor) -> Tensor:
@@ -86,7 +88,7 @@ class ConfusedArpl(_ConfusingSamples, Arpl):
 
 
 class ConfusedCrossEntropy(_ConfusingSamples, CrossEntropy):
-    """CDL's form: a drawn image is equally unlike every class."""
+    """CDL's form: a generated image is equally unlike every class."""
 
     Options = _Options
 

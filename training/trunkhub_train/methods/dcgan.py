@@ -1,4 +1,4 @@
-"""The small GAN that draws confusing samples."""
+"""The small GAN that generates confusing samples."""
 
 from itertools import pairwise
 
@@ -29,7 +29,7 @@ class Generator(nn.Module):
         self.layers = nn.Sequential(*layers, last, nn.Sigmoid())
 
     def forward(self, count: int) -> Tensor:
-        """Draw images in [0, 1]."""
+        """Generate images in [0, 1]."""
         noise = torch.randn(count, self.noise, 1, 1, device=next(self.parameters()).device)
         return _resized(self.layers(noise), self.image_size)
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from trunkhub.errors import InputError
-from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions
 from trunkhub_train.methods.ce import CrossEntropy
 
 _BANDWIDTHS = (0.001, 0.01, 0.1, 1, 10, 100, 1000)
@@ -43,7 +43,7 @@ class _Aligning(Method):
 class Mmd(_Aligning):
     """Li et al., 2018: the maximum mean discrepancy between each pair of domains."""
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         members = self.membership(batch)
         means = members / members.sum(dim=0).clamp_min(1)  # multiplying by it averages each domain
         centred = batch.features - batch.features.mean(dim=0)
@@ -68,7 +68,7 @@ class Dann(_Aligning):
             layers += [nn.Linear(width, 256), nn.BatchNorm1d(256), nn.ReLU()]
         self.discriminator = nn.Sequential(*layers, nn.Linear(256, len(context.domains)))
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         fixed = batch.features.detach()
         reversed_gradient = fixed + self.options.weight * (fixed - batch.features)
         return {

@@ -7,12 +7,12 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from trunkhub.options import Probability
-from trunkhub_train.methods.base import Batch, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions
 
 
 class _Smoothed(MethodOptions):
     epsilon: Probability = 0.1
-    """The share of the target that is spread over all classes."""
+    """The fraction of the target that is spread over all classes."""
 
 
 class _Reweighted(Method):
@@ -20,8 +20,9 @@ class _Reweighted(Method):
 
     per_sample = True
 
-    def forward(self, batch: Batch) -> Terms:
-        log_p, epsilon = batch.logits.log_softmax(dim=1), self.options.epsilon
+    def forward(self, batch: Batch) -> LossDict:
+        log_p = batch.logits.log_softmax(dim=1)
+        epsilon = self.options.epsilon
         hit = batch.labels[:, None] == torch.arange(log_p.shape[1], device=log_p.device)
         target = (1 - epsilon) * hit.to(log_p) + epsilon / log_p.shape[1]
         p = log_p.exp()

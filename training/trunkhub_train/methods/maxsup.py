@@ -3,7 +3,7 @@
 from pydantic import NonNegativeFloat
 from torch.nn.functional import cross_entropy
 
-from trunkhub_train.methods.base import Batch, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions
 
 
 class MaxSup(Method):
@@ -15,7 +15,7 @@ class MaxSup(Method):
 
     per_sample = True
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         start, end, logits = self.options.start, self.options.end, batch.logits
         weight = start + (end - start) * batch.epoch / batch.epochs
         return {

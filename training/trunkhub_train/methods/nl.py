@@ -3,7 +3,7 @@
 from pydantic import NonNegativeFloat
 from torch.nn.functional import cross_entropy
 
-from trunkhub_train.methods.base import Batch, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions
 from trunkhub_train.methods.logits import off_label
 
 
@@ -14,7 +14,7 @@ class NegativeLearning(Method):
 
     per_sample = True
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         wrong = off_label(batch.logits.softmax(dim=1), batch.labels)
         return {
             "ce": cross_entropy(batch.logits, batch.labels),

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from trunkhub.options import Probability
-from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions
 from trunkhub_train.methods.class_means import ClassMeans
 
 
@@ -19,7 +19,7 @@ class OnlineLabelSmoothing(Method):
         super().__init__(options, context)
         self.targets = ClassMeans(context.num_classes)
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         alpha = self.options.alpha
         return {
             "ce": alpha * cross_entropy(batch.logits, batch.labels),

@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions
 from trunkhub_train.methods.logits import at_label
 
 
@@ -53,7 +53,7 @@ class _PointMethod(Method):
         super().__init__(options, context)
         self.head = Points(context, self.sign, self.dot)
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         distance = at_label(self.head.distances(batch.features), batch.labels)
         return {
             "ce": cross_entropy(batch.logits, batch.labels),

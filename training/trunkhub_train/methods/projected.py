@@ -1,12 +1,14 @@
 """The base of methods that compare two views after a projector."""
 
+from itertools import pairwise
 from typing import Any
 
+import torch
 from pydantic import PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
+from trunkhub import hardware
 from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions
-from trunkhub_train.methods.heads import Mlp
 
 
 class ProjectedMethod(Method):
@@ -31,3 +33,29 @@ class ProjectedMethod(Method):
 
     def embeddings(self, batch: Batch) -> list[Tensor]:
         return [self.projector(view) for view in batch.views]
+
+
+class Mlp(nn.Sequential):
+    """Bias-free linear layers through `widths`, with BatchNorm and ReLU between them."""
+
+    def __init__(
+        self, widths: list[int], autocast: torch.dtype | None, *, linear: bool = False
+    ) -> None:
+        layers: list[nn.Module] = []
+        for width_in, width_out in pairwise(widths):
+            if layers and not linear:
+                # These heads are never evaluated, so they need no running statistics.
+                layers += [nn.BatchNorm1d(width_in, track_running_stats=False), nn.ReLU(True)]
+            layers.append(nn.Linear(width_in, width_out, bias=False))
+        super().__init__(*layers)
+        self.autocast = autocast
+
+    def forward(self, features: Tensor) -> Tensor:
+        with hardware.autocast(features.device, self.autocast):
+            output = features
+            for layer in self:
+                output = layer(output)
+        return output.to(features.dtype)
+
+    def weights(self) -> list[Tensor]:
+        return [layer.weight for layer in self if isinstance(layer, nn.Linear)]

@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from trunkhub_train import losses
-from trunkhub_train.methods.base import Batch, Context, Terms
-from trunkhub_train.methods.heads import Mlp
-from trunkhub_train.methods.projected import ProjectedMethod
+from trunkhub_train.methods.base import Batch, Context, LossDict
+from trunkhub_train.methods.projected import Mlp, ProjectedMethod
 
 
 class SupDCL(ProjectedMethod):
@@ -56,7 +55,7 @@ class SupDCL(ProjectedMethod):
         widths = [width_in, *hidden, context.num_classes]
         self.aggregator = Mlp(widths, context.autocast, linear=options.aggregator_linear)
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         options = self.options
         z1, z2 = self.embeddings(batch)
         invariance, decorrelation = self._view_losses(z1, z2)

@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch.nn.functional import cross_entropy, kl_div
 
 from trunkhub.options import Probability
-from trunkhub_train.methods.base import Batch, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions
 
 _CONFIDENCE = 0.99
 
@@ -13,7 +13,7 @@ _CONFIDENCE = 0.99
 class TeacherFree(Method):
     class Options(MethodOptions):
         alpha: Probability = 0.1
-        """The teacher's share of the loss."""
+        """The teacher's fraction of the loss."""
         temperature: PositiveFloat = 20.0
         """Divides the teacher's probabilities, which serve as its logits."""
         multiplier: NonNegativeFloat | None = None
@@ -21,7 +21,7 @@ class TeacherFree(Method):
 
     per_sample = True
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         options, logits, classes = self.options, batch.logits, self.context.num_classes
         teacher = torch.full_like(logits, (1 - _CONFIDENCE) / (classes - 1))
         teacher.scatter_(1, batch.labels[:, None], _CONFIDENCE)

@@ -4,7 +4,7 @@ from pydantic import NonNegativeFloat
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions
 from trunkhub_train.methods.logits import at_label, off_label, zipf_target
 
 
@@ -23,7 +23,7 @@ class Uskd(Method):
         super().__init__(options, context)
         self.weak = nn.Linear(context.stage_channels[0], context.num_classes)
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         options, labels = self.options, batch.labels
         log_p = batch.logits.log_softmax(dim=1)
         log_right = at_label(log_p, labels)

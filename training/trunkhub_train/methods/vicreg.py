@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch.nn.functional import mse_loss
 
-from trunkhub_train.methods.base import Batch, Terms
+from trunkhub_train.methods.base import Batch, LossDict
 from trunkhub_train.methods.projected import ProjectedMethod
 
 
@@ -17,7 +17,7 @@ class VicReg(ProjectedMethod):
         cov: NonNegativeFloat = 1.0
         """The weight of the covariances between dimensions."""
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         z = torch.stack(self.embeddings(batch))
         _, images, dimension = z.shape
         centred = (z - z.mean(dim=1, keepdim=True)) / (images - 1) ** 0.5

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, cross_entropy, interpolate, kl_div
 
 from trunkhub.errors import InputError
-from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions, Terms
+from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions
 from trunkhub_train.methods.logits import off_label, zipf_target
 
 
@@ -38,7 +38,7 @@ class Zipf(Method):
         early = context.stage_channels[:-1] if options.auxiliary else ()
         self.early = nn.ModuleList(nn.Linear(width, context.num_classes) for width in early)
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> LossDict:
         options, labels = self.options, batch.labels
         voters = list(zip(self.early, batch.stages, strict=False))
         terms = {"ce": cross_entropy(batch.logits, labels)}

@@ -33,5 +33,5 @@ optimizer:
 schedule:
   name: cosine  # paper
   warmup_epochs: 10  # paper
-  floor: 0.001  # Barlow Twins
-validation: {release: last}  # our choice; about 10,000 training images are held out to watch
+  min_lr_ratio: 0.001  # Barlow Twins
+validation: {keep: last}  # our choice; about 10,000 training images are held out to watch

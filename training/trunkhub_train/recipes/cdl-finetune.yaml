@@ -1,3 +1,3 @@
-description: Refine a pretrained model on your images with cross-entropy and CDL_uni
+description: Fine-tune a pretrained model on your images with cross-entropy and CDL_uni
 extend: ce-finetune
 cdl: {name: uni, gamma: 1}  # the paper's weight beside plain cross-entropy

@@ -13,4 +13,4 @@ optimizer:
   weight_decay: 1e-4  # supplement
   decay_biases: true  # our choice: what plain SGD does
 schedule: {name: step, milestones: [50, 100], factor: 0.1}  # supplement
-validation: {hold_out: 0, release: last}  # our choice: all images train
+validation: {hold_out: 0, keep: last}  # our choice: all images train

@@ -8,4 +8,4 @@ method: ce
 augment: {scale: [0.08, 1], flip: 0.5}  # our choice
 optimizer: {name: sgd, lr: 0.1, lr_batch: 256, weight_decay: 1e-4, decay_biases: true}  # our choice
 schedule: {name: step, milestones: [75, 150, 225], factor: 0.1}  # our choice
-validation: {release: last}  # our choice; about 10,000 training images are held out to watch
+validation: {keep: last}  # our choice; about 10,000 training images are held out to watch

@@ -1,4 +1,4 @@
 description: Cross-entropy on TinyImageNet as in the CDL paper's table 1
 extend: ce-cifar100-150ep
 image_size: 64  # supplement, table 1
-augment: {padding: 8}  # our choice: the same share of the side as on CIFAR-100
+augment: {padding: 8}  # our choice: the same fraction of the side as on CIFAR-100

@@ -22,4 +22,4 @@ optimizer:
   nesterov: true  # DeepDG
   decay_biases: true  # our choice: what plain SGD does
 schedule: cosine  # supplement
-validation: {hold_out: 0.1, every: 1, release: best}  # supplement: by source validation images
+validation: {hold_out: 0.1, every: 1, keep: best}  # supplement: by source validation images

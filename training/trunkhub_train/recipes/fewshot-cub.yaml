@@ -13,4 +13,4 @@ optimizer:
   weight_decay: 1e-4  # our choice: the supplement's value elsewhere
   decay_biases: true  # our choice: what plain SGD does
 schedule: {name: step, milestones: [200, 250], factor: 0.1}  # supplement
-validation: {hold_out: 0, release: last}  # our choice: with ::test_share=0 all base images train
+validation: {hold_out: 0, keep: last}  # our choice: with ::test_size=0 all base images train

@@ -96,6 +96,10 @@ def read_lineage(
 
 
 def list_recipes() -> dict[str, str]:
-    """Return the name and the description of each bundled recipe."""
+    """List the bundled recipes.
+
+    Returns:
+        Each recipe's description, by its name.
+    """
     names = bundled_names(BUNDLED)
     return {name: read_yaml(BUNDLED / f"{name}.yaml")["description"] for name in names}

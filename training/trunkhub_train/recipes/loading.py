@@ -12,8 +12,8 @@ from trunkhub.files import PathLike
 from trunkhub.formats.versions import check_format
 from trunkhub.options import Options, describe
 from trunkhub_train.methods.registry import method_class
-from trunkhub_train.recipes.files import BUNDLED, find_file, parse_yaml, read_lineage
-from trunkhub_train.recipes.schema import FORMAT, Recipe
+from trunkhub_train.recipes.files import BUNDLED, find_file, parse_yaml, read_lineage, read_yaml
+from trunkhub_train.recipes.schema import FORMAT, RENAMED_KEYS, Recipe, rename_keys
 
 Overrides = Iterable[str] | Mapping[str, Any]
 Tree = dict[str, Any]
@@ -23,18 +23,30 @@ _SECTIONS: dict[str, type[Options]] = {
     for key, field in Recipe.model_fields.items()
     if isinstance(field.default, Options)
 }
+EDITIONS = (BUNDLED, *sorted(BUNDLED.glob("release-*"), reverse=True))
+"""Today's recipes, then folders with those that have changed since each earlier release."""
 _TEXT_KEYS = ("init", "arch", "description")
 
 
 def load_recipe(recipe: PathLike | Recipe, overrides: Overrides = ()) -> Recipe:
-    """Load a bundled recipe by its name, or a YAML file, and apply `overrides`.
+    """Load a recipe and apply overrides.
 
-    Overrides are `KEY=VALUE` strings or a mapping. A dot reaches into a section: `optimizer.lr`.
+    Args:
+        recipe: A bundled recipe's name, a YAML file or a loaded recipe.
+        overrides: `KEY=VALUE` strings or a mapping. A dot reaches into a section: `optimizer.lr`.
+
+    Returns:
+        The checked options.
     """
+    return load_edition(recipe, overrides, BUNDLED)
+
+
+def load_edition(recipe: PathLike | Recipe, overrides: Overrides, edition: Path) -> Recipe:
+    """Like `load_recipe`, with the bundled recipes as one of `EDITIONS` has them."""
     if isinstance(recipe, Recipe):
         tree = recipe.model_dump(mode="json")
     else:
-        tree = _read(find_file(recipe, "recipe", BUNDLED))
+        tree = _read(find_file(recipe, "recipe", BUNDLED), edition)
     return validate(_merge(tree, _layer(parse_overrides(overrides), Path())))
 
 
@@ -70,9 +82,11 @@ def validate(tree: Tree) -> Recipe:
         raise InputError(f"bad recipe option {describe(error)}") from error
 
 
-def _read(path: Path) -> Tree:
+def _read(path: Path, edition: Path) -> Tree:
     tree: Tree = {}
     for file, content in read_lineage(path, "recipe", BUNDLED, FORMAT):
+        if file.parent == BUNDLED != edition and (edition / file.name).is_file():
+            content = {k: v for k, v in read_yaml(edition / file.name).items() if k != "extend"}
         tree.pop("description", None)
         tree = _merge(tree, _layer(content.items(), file.parent))
     return tree
@@ -99,7 +113,7 @@ def _layer(pairs: Iterable[tuple[str, Any]], beside: Path) -> Tree:
     file, _, class_name = str(layer.get("method", {}).get("name")).rpartition(":")
     if file.endswith(".py"):
         layer["method"]["name"] = f"{(beside / Path(file).expanduser()).resolve()}:{class_name}"
-    return layer
+    return rename_keys(layer, RENAMED_KEYS)
 
 
 def _merge(base: Tree, layer: Tree) -> Tree:
@@ -109,7 +123,7 @@ def _merge(base: Tree, layer: Tree) -> Tree:
         for key in ("arch", "init", "model_args"):
             base.pop(key, None)
     if layer.get("arch") is not None:
-        for key in ("freeze", "freeze_norms"):
+        for key in ("freeze", "freeze_norms", "cached_views", "init_weight"):
             base.pop(key, None)
     if (name := layer.get("method", {}).get("name")) and name != base.get("method", {}).get("name"):
         base.pop("method", None)

@@ -8,4 +8,4 @@ method: ce
 augment: {crop: padded, padding: 4, padding_mode: zero, flip: 0.5}  # ARPL, which flips digits too
 optimizer: {name: sgd, lr: 0.1, momentum: 0.9, weight_decay: 1e-4, decay_biases: true}  # ARPL
 schedule: {name: step, milestones: [30, 60, 90], factor: 0.1}  # ARPL
-validation: {hold_out: 0, release: last}  # ARPL
+validation: {hold_out: 0, keep: last}  # ARPL

@@ -14,8 +14,9 @@ from pydantic import (
 )
 
 from trunkhub.data.augment.options import Augment
-from trunkhub.hardware import Device
+from trunkhub.hardware import Device, Precision
 from trunkhub.options import Options, Probability
+from trunkhub.sizes import CropMode
 from trunkhub_train.methods.base import MethodOptions
 from trunkhub_train.methods.cdl import CdlOptions
 
@@ -24,6 +25,9 @@ RESUMABLE_KEYS = ("workers", "micro_batch_size", "device", "max_unreadable")
 """The only options that may change when a run is resumed."""
 RESCUE_KEYS = ("precision", "optimizer.clip", "max_bad_steps")
 """These may too, after non-finite steps have stopped it: the same steps would fail again."""
+
+RENAMED_KEYS = {"schedule.floor": "schedule.min_lr_ratio", "validation.release": "validation.keep"}
+"""Earlier names of options, which keep working."""
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
@@ -48,8 +52,10 @@ class Optimizer(Options):
     """The batch size that the rates are given for, if they are to grow in proportion to it."""
     bias_lr: PositiveFloat | None = None
     """The rate of biases and norms; null is `lr`. LARS, which does not adapt them, needs one."""
-    backbone_lr_scale: NonNegativeFloat = 1.0
-    """The backbone's rates as a share of `lr` and `bias_lr`."""
+    backbone_lr_scale: NonNegativeFloat | None = 1.0
+    """The backbone's rates as a fraction of `lr` and `bias_lr`. Null goes by its kind."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = 1.0
+    """Each block's rate as a fraction of the next one's. Null goes by the kind of backbone."""
     classifier_lr_scale: PositiveFloat = 1.0
     """The linear classifier's rates as a multiple of them."""
     weight_decay: NonNegativeFloat = 0.05
@@ -77,22 +83,35 @@ class Schedule(Options):
     """How the learning rate falls after the warm-up."""
     warmup_epochs: NonNegativeFloat = 0.0
     """The length of the linear warm-up, up to half of the run."""
-    floor: Probability = 0.0
-    """For `cosine`: the last rate as a share of the peak."""
+    min_lr_ratio: Probability = 0.0
+    """For `cosine`: the last rate as a fraction of the peak."""
     milestones: tuple[PositiveInt, ...] = ()
     """For `step`: the epochs at which the rate falls."""
     factor: Probability = 0.1
     """For `step`: what the rate is multiplied by."""
 
+    @property
+    def floor(self) -> float:
+        """The earlier name of `min_lr_ratio`."""
+        return self.min_lr_ratio
+
 
 class Validation(Options):
     hold_out: BelowOne | None = None
-    """The share of training images set aside if the data has no validation split. Null takes a
+    """The fraction of training images set aside if the data has no validation split. Null takes a
     tenth, up to about 10,000 images, from sets with 50 images a class or more, and else none."""
     every: PositiveInt | None = None
     """Epochs between validations; null is a tenth of the run, up to 10."""
-    release: Literal["best", "last"] = "best"
+    budget: PositiveFloat | None = None
+    """The most that all validations may cost, as a fraction of the training steps. It spaces them
+    out, unless `every` is set, and thins the training images that they sample."""
+    keep: Literal["best", "last"] = "best"
     """The weights that become the model. `best` is by validation top-1, and `last` without any."""
+
+    @property
+    def release(self) -> str:
+        """The earlier name of `keep`."""
+        return self.keep
 
 
 class Recipe(Options):
@@ -108,15 +127,25 @@ class Recipe(Options):
     """Arguments for `timm.create_model`, such as `drop_path_rate`."""
     init: str | None = None
     """A MODEL to start from, in place of `arch`."""
-    freeze: BelowOne = 0.0
-    """The share of `init`'s blocks, from the input on, whose weights stay as they are. The stem
-    counts as a block."""
+    freeze: BelowOne | None = 0.0
+    """The fraction of `init`'s blocks, from the input on, whose weights stay as they are. The stem
+    counts as a block. Null goes by the kind of backbone."""
     freeze_norms: bool = False
     """Normalise by the statistics that `init`'s BatchNorms bring, not by those of the batch."""
-    image_size: PositiveInt | None = None
-    """The side of a training image; null is the model's own."""
+    cached_views: PositiveInt | None = None
+    """Cycle through this many fixed augmentations of each image, so that the frozen blocks of a
+    ResNet or ViT see each only once. Null, or outputs beyond 4 GiB, augment anew in every epoch."""
+    init_weight: BelowOne | Literal["auto"] = 0.0
+    """The weight of `init` in an average with the trained backbone, which becomes the model
+    (WiSE-FT). `auto` keeps the more of `init`, the better it already searches the classes."""
+    image_size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    """The side of a training image, or [height, width]; null is the model's own."""
+    crop_mode: CropMode | None = None
+    """`center` crops an image to that shape. `squash` stretches it and `border` pads it, which
+    keep the whole image. Null is the pretrained model's, or else `center`."""
     crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The centre crop's share at evaluation. Null is `init`'s, else 1 up to 96 px, else 0.875."""
+    """The centre crop's fraction at evaluation. Default: the pretrained model's value. From
+    scratch: 1.0 up to 96 px, otherwise 0.875."""
     epochs: PositiveInt | None = None
     """Null chooses 10, or up to 50 for so few images that those make fewer than 100 steps."""
     batch_size: Annotated[int, Field(ge=2)] | None = None
@@ -126,18 +155,26 @@ class Recipe(Options):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Decides the initial weights, the order of the images and every augmentation."""
     method: SerializeAsAny[MethodOptions] = MethodOptions(name="ce")
+    """The training objective, with its own options."""
     cdl: CdlOptions = CdlOptions()
+    """The CDL regulariser."""
     augment: Augment = Augment()
+    """The augmentation of each view."""
     mixup: Mixup = Mixup()
+    """Mixup and CutMix."""
     optimizer: Optimizer = Optimizer()
+    """The optimiser and its learning rates."""
     schedule: Schedule = Schedule()
+    """The learning rate over the run."""
     validation: Validation = Validation()
+    """What is measured between epochs, and which weights are kept."""
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The decay of a moving average of the weights, which is then validated and released."""
     device: Device = "auto"
     """`auto` prefers GPUs."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """Of the networks; losses are float32. `auto` is fp32 on a CPU, and else bf16 or fp16."""
+    precision: Precision = "auto"
+    """Of the networks; losses are float32. `auto` is bf16 where the device has it natively,
+    and else fp16 on a GPU and fp32 on a CPU."""
     compile: bool = False
     """Run the backbone through `torch.compile`."""
     workers: NonNegativeInt | None = None
@@ -149,14 +186,35 @@ class Recipe(Options):
     trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
     """Where else the metrics go."""
     max_unreadable: Probability = 0.01
-    """The share of training images that may be skipped as unreadable; one always may, unless 0."""
+    """The fraction of training images that may be skipped as unreadable. Unless it is 0, one
+    image always may."""
     max_bad_steps: PositiveInt = 25
     """Steps with a non-finite loss or gradient are skipped. This many in a row stop the run."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_earlier_names(cls, tree: Any) -> Any:
+        return rename_keys(tree, RENAMED_KEYS) if isinstance(tree, dict) else tree
+
     def flat(self) -> dict[str, Any]:
-        """Return the options by their dotted keys."""
-        return {
+        """Flatten the sections.
+
+        Returns:
+            The options by their dotted keys, a renamed one under both of its names.
+        """
+        options = {
             f"{key}.{inner}" if inner else key: item
             for key, value in self.model_dump(mode="json").items()
             for inner, item in (value.items() if isinstance(value, dict) else [("", value)])
         }
+        return options | {old: options[new] for old, new in RENAMED_KEYS.items()}
+
+
+def rename_keys(tree: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    """Return a recipe's plain values with some `section.key` names replaced."""
+    for old, new in names.items():
+        section, key = old.split(".")
+        if isinstance(values := tree.get(section), dict):
+            renamed = {new.split(".")[1] if k == key else k: value for k, value in values.items()}
+            tree = {**tree, section: renamed}
+    return tree

@@ -15,4 +15,4 @@ method:
 augment: {scale: [0.2, 1], jitter: 0.8, greyscale: 0.2}  # our choice: Barlow Twins' without blur
 optimizer: {name: sgd, lr: 0.03, momentum: 0.9, weight_decay: 5e-4}  # paper
 schedule: {name: cosine, warmup_epochs: 10}  # paper
-validation: {hold_out: 0, release: last}  # our choice: all 50,000 images train
+validation: {hold_out: 0, keep: last}  # our choice: all 50,000 images train

@@ -1,6 +1,7 @@
-description: Refine a pretrained model on your images with SupDCL
+description: Fine-tune a pretrained model on your images with SupDCL
 extend: ce-finetune
-# Our choices. Heads shallower than the paper's catch up with the backbone in a short run.
+# Our choices. Heads shallower than the paper's catch up with the backbone in a short run:
+# its three and three layers give a lower mAP on the trained classes.
 method:
   name: supdcl
   embedding_size: 128

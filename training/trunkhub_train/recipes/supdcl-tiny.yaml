@@ -1,8 +1,11 @@
 description: SupDCL on small images, in minutes on a CPU
+# Keep the 50 epochs: at 24 SupDCL trails cross-entropy by four points, at 50 and 100 it is level.
 extend: ce-tiny
 method:
   name: supdcl
   embedding_size: 128  # the paper's, on CIFAR-100
+  # The heads have the paper's depth. Shallower ones learn sooner and lower the backbone's NC1, but
+  # transfer no better. Nor does twice the width with less class weight.
   projector_width: 256
   ortho: 0.001  # the paper's figure 4b
   # Our choices: a short run needs far more class weight than the paper's 1.

@@ -20,7 +20,15 @@ def to_yaml(recipe: Recipe) -> str:
 
 
 def show_recipe(recipe: PathLike, *, all_options: bool = False) -> str:
-    """Return a recipe's file, or with `all_options` every option's value and meaning, as YAML."""
+    """Show a recipe as YAML.
+
+    Args:
+        recipe: A bundled recipe's name or a YAML file.
+        all_options: Give every option's value and meaning, in place of the recipe's file.
+
+    Returns:
+        The text.
+    """
     loaded = load_recipe(recipe)
     if all_options:
         return "".join(f"{line}\n" for line in _explained(loaded))

@@ -9,7 +9,7 @@ import torch
 
 from trunkhub.console import log
 from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.files import staged
+from trunkhub.files import atomic_write
 from trunkhub.formats.versions import check_format
 
 FORMAT = 1
@@ -24,13 +24,13 @@ def list_checkpoints(folder: Path) -> list[Path]:
 def save_checkpoint(folder: Path, step: int, state: dict[str, Any]) -> None:
     target = folder / f"step-{step:09d}.pt"
     try:
-        with staged(target) as draft, draft.open("wb") as stream:
+        with atomic_write(target) as tmp, tmp.open("wb") as stream:
             torch.save({"format": FORMAT, **state}, stream)
     except (OSError, RuntimeError) as error:
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         raise TrunkhubError(
             f"cannot save {target}: {first_line(cause)}; earlier checkpoints are intact, "
-            "so mend that and run the same command to resume"
+            "so fix that and run the same command to resume"
         ) from error
     for old in list_checkpoints(folder)[_KEPT:]:
         old.unlink()

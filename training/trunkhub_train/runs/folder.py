@@ -3,19 +3,22 @@
 import json
 import secrets
 import shutil
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from trunkhub.data.dataset import first_fingerprint
 from trunkhub.errors import InputError
 from trunkhub.files import make_folder, write_text
 from trunkhub.formats.model_folder import CONFIG, RECIPE
 from trunkhub.formats.results import DataRecord
 from trunkhub.formats.versions import check_format, read_json
+from trunkhub.hardware import Precision
 from trunkhub_train.engine.plan import Plan
 from trunkhub_train.recipes.loading import load_recipe
-from trunkhub_train.recipes.schema import RESCUE_KEYS, RESUMABLE_KEYS
+from trunkhub_train.recipes.schema import RENAMED_KEYS, RESCUE_KEYS, RESUMABLE_KEYS
 from trunkhub_train.recipes.writing import to_yaml
 from trunkhub_train.runs.checkpoints import list_checkpoints
 
@@ -32,7 +35,7 @@ class RunFolder:
         self.model = path / "model"
         self.diverged = path / ".diverged"
         """Exists if the last attempt was stopped by non-finite steps."""
-        self._lock: FileLock | None = None
+        self._lock = ExitStack()
 
     @property
     def finished(self) -> bool:
@@ -43,49 +46,58 @@ class RunFolder:
         """A random name that stays the same across resumes."""
         return str(self._record()["id"])
 
+    @property
+    def has_begun(self) -> bool:
+        return self._is_ours and bool(self.finished or list_checkpoints(self.checkpoints))
+
+    @property
+    def _is_ours(self) -> bool:
+        """Other tools write a `run.json` too. A damaged one beside our work is reported as such."""
+        if self.finished or list_checkpoints(self.checkpoints):
+            return (self.path / _RECORD).is_file()
+        with suppress(InputError):
+            return {"format", "id", "data"} <= read_json(self.path / _RECORD).keys()
+        return False
+
+    def cpu_precision(self) -> Precision:
+        """Return what `auto` means on a CPU: a run that began in float32 stays in it."""
+        return "fp32" if self.has_begun and not self._record().get("reduced_precision") else "auto"
+
+    def began_with(self, plan: Plan) -> bool:
+        return self.has_begun and not self._changes(plan)
+
     def check(self, plan: Plan) -> None:
         """Refuse a folder that holds something else than a run of this plan. Writes nothing."""
-        if self.path.is_file():
-            raise InputError(f"{self.path} is a file; a run needs a folder of its own")
-        if not (self.path / _RECORD).is_file():
-            if stray := next(self.path.glob("[!.]*"), None):
-                raise InputError(
-                    f"{self.path} is not a run folder and is not empty (it holds {stray.name}); "
-                    "choose a new folder"
-                )
-        elif (self.finished or list_checkpoints(self.checkpoints)) and (
-            changes := self._changes(plan)
-        ):
+        if not self._is_ours:
+            check_empty(self.path, "a run folder")
+        elif self.has_begun and (changes := self._changes(plan)):
             raise InputError(
                 f"{self.path} holds a different run ({'; '.join(changes)}); "
                 "repeat its command to resume it, or choose a new folder"
             )
 
-    def claim(self, plan: Plan) -> None:
+    def claim(self, plan: Plan, *, reduced_precision: bool) -> None:
         """Become the folder's only writer until `release`, and record the plan in it."""
         self.check(plan)
-        self._lock = FileLock(make_folder(self.path) / ".lock")
-        try:
-            self._lock.acquire(timeout=_LOCK_PATIENCE)
-        except Timeout:
-            raise InputError(
-                f"another process is training in {self.path}; stop it or choose a new folder"
-            ) from None
+        self._lock.enter_context(lock_folder(self.path))
         self.check(plan)  # the last holder may have saved meanwhile
-        for draft in [*self.path.glob(".draft-*"), *self.checkpoints.glob(".draft-*")]:
-            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+        for tmp in [*self.path.glob(".draft-*"), *self.checkpoints.glob(".draft-*")]:
+            shutil.rmtree(tmp) if tmp.is_dir() else tmp.unlink()
         if self.finished:
             return
-        if not list_checkpoints(self.checkpoints):
-            data = plan.record.model_dump(mode="json")
-            record = {"format": FORMAT, "id": secrets.token_hex(6), "data": data}
-            write_text(self.path / _RECORD, json.dumps(record, indent=2) + "\n")
+        record = {
+            "format": FORMAT,
+            "id": secrets.token_hex(6),
+            "reduced_precision": reduced_precision,
+        }
+        record = self._record() if list_checkpoints(self.checkpoints) else record
+        record |= {"data": plan.record.model_dump(mode="json"), "inputs": plan.inputs}
+        write_text(self.path / _RECORD, json.dumps(record, indent=2) + "\n")
         write_text(self.path / RECIPE, to_yaml(plan.recipe))
         self.diverged.unlink(missing_ok=True)
 
     def release(self) -> None:
-        if self._lock is not None:
-            self._lock.release()
+        self._lock.close()
 
     def _record(self) -> dict[str, Any]:
         record = read_json(self.path / _RECORD)
@@ -99,14 +111,41 @@ class RunFolder:
         changes = [
             f"{key} was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}"
             for key in old | new
-            if old.get(key) != new.get(key) and key not in free
+            if old.get(key) != new.get(key) and key not in (*free, *RENAMED_KEYS)
         ]
-        if old_data.fingerprint != plan.record.fingerprint:
-            before, now = _in_words(old_data), _in_words(plan.record)
+        inputs = self._record().get("inputs", {})  # which release 0.1 did not store
+        changes += [
+            f"the {name} has changed"
+            for name in inputs.keys() - {"data"}
+            if inputs[name] != plan.inputs.get(name) and not changes
+        ]
+        fingerprint = plan.record.fingerprint if inputs else first_fingerprint(**plan.used)
+        if old_data.fingerprint != fingerprint:
+            before = _in_words(old_data)
+            now = _in_words(plan.record)
             if before == now:
                 now = "as many but with other names, labels or contents"
             changes.append(f"the data was {before}, now {now}")
         return changes
+
+
+def check_empty(path: Path, kind: str) -> None:
+    if path.is_file():
+        raise InputError(f"{path} is a file; a run needs a folder of its own")
+    if stray := next(path.glob("[!.]*"), None):
+        raise InputError(
+            f"{path} is not {kind} and is not empty (it holds {stray.name}); choose a new folder"
+        )
+
+
+def lock_folder(path: Path) -> AbstractContextManager[Any]:
+    """Become a run folder's only writer, until the returned context ends."""
+    try:
+        return FileLock(make_folder(path) / ".lock").acquire(timeout=_LOCK_PATIENCE)
+    except Timeout:
+        raise InputError(
+            f"another process is training in {path}; stop it or choose a new folder"
+        ) from None
 
 
 def _in_words(data: DataRecord) -> str:

@@ -1,5 +1,5 @@
 description: "CDL paper, table 1: CDL_uni over cross-entropy and its variants on CIFAR-100"
-# The papers' figures in the CDL studies come from a third party's summary of its tables.
+# The papers' results in the CDL studies come from a third party's summary of its tables.
 recipe: ce-cifar100-150ep
 rows:
   ce: {paper: {top-1: 75.02}}

@@ -1,5 +1,5 @@
 description: "CDL paper: ResNet-50, ResNet-101 and DeiT-S on ImageNet"
-# The paper's settings are not in its supplement, so its figures are not set beside these.
+# The paper's settings are not in its supplement, so its results are not set beside these.
 recipe: ce-resnet50-in1k
 seeds: [0]
 rows:

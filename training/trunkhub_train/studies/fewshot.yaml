@@ -1,7 +1,7 @@
 description: "CDL paper: few-shot classification; DATA is cub-fewshot or miniimagenet"
 recipe: fewshot-cub
 seeds: [0]
-train_on: "{data}::classes=base::test_share=0"
+train_on: "{data}::classes=base::test_size=0"
 rows:
   ce: {}
   cdl-uni: {overrides: {cdl: uni}, tune: &gamma {cdl.gamma: [0.02, 0.05, 0.1, 0.2]}}

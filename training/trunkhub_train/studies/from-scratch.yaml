@@ -9,7 +9,7 @@ rows:
   barlow: {recipe: barlow}
   supdcl: {recipe: supdcl-tiny}
 measures:
-  own head: {protocol: classify}
+  classifier top-1: {protocol: classify}
   seen: {protocol: linear}
   unseen: {protocol: linear, data: "{data}::classes=1::2"}
   NC1: {protocol: geometry, metric: nc1}

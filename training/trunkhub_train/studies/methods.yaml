@@ -28,7 +28,7 @@ overrides:
   schedule: {warmup_epochs: 0.3}
   validation: {hold_out: 0, every: 6}
 measures:
-  own head: {protocol: classify}
+  classifier top-1: {protocol: classify}
   linear probe: {protocol: linear}
   kNN: {protocol: knn}
   NC1: {protocol: geometry, metric: nc1}

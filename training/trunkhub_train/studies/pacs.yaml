@@ -1,6 +1,6 @@
 description: "CDL paper: domain generalisation on PACS, leaving out one domain at a time"
 recipe: dg-pacs
-train_on: "{data}::test_domain={fold}::test_share=0.1"  # the supplement validates on a tenth
+train_on: "{data}::test_domain={fold}::test_size=0.1"  # the supplement validates on a tenth
 folds: {photo: photo, art_painting: art_painting, cartoon: cartoon, sketch: sketch}
 rows:
   erm: {paper: {NC1: 0.931, ICDA: 0.955}}

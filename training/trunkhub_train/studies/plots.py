@@ -4,16 +4,16 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from trunkhub.files import staged
+from trunkhub.files import atomic_write
 from trunkhub.formats.metrics import read_metrics
 from trunkhub.formats.model_folder import METRICS
 from trunkhub_train.studies.summary import StudySummary
 
 
 def draw_means(summary: StudySummary, out: Path) -> None:
-    """Draw a panel for each measure: means with intervals, single runs, and the paper's figures."""
+    """Draw a panel for each measure: means with intervals, single runs, and the paper's results."""
     rows = list(summary.rows.values())
-    measures = list(rows[0].cells)
+    measures = rows[0].measures
     figure = Figure((2 + 2.6 * len(measures), 1 + 0.3 * len(rows)), layout="constrained")
     panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
     for axes, measure in zip(panels, measures, strict=True):
@@ -54,5 +54,5 @@ def draw_training(summary: StudySummary, keys: list[str], out: Path) -> None:
 
 
 def _save(figure: Figure, out: Path) -> None:
-    with staged(out) as draft:
-        figure.savefig(draft, dpi=100, metadata={"Software": None})
+    with atomic_write(out) as tmp:
+        figure.savefig(tmp, dpi=100, metadata={"Software": None})

@@ -1,4 +1,4 @@
-description: Refine a pretrained ResNet-18 on half of the classes, and search among the other half
+description: The fine-tuning study with a ResNet-18 at 96 px
 train_on: "{data}::classes=0::2"
 overrides: {image_size: 96, validation.every: 10}  # a minute or two a run on one core
 rows:

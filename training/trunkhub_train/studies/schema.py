@@ -36,9 +36,10 @@ class Measure(Options):
 
     @model_validator(mode="after")
     def _options_exist(self) -> Self:
-        known = inspect.signature(getattr(trunkhub_eval, self.protocol)).parameters
+        own = inspect.signature(getattr(trunkhub_eval, self.protocol)).parameters
+        known = {*own, *trunkhub_eval.EvalOptions.__annotations__}
         for key in self.options:
-            if key not in known or key in ("model", "data", "out"):
+            if key not in known or key in ("model", "data", "out", "options"):
                 raise ValueError(f"{self.protocol} has no option {key!r}")
         return self
 
@@ -58,7 +59,7 @@ class Row(Options):
     against: str | None = None
     """The earlier row to pair with, in place of the first. If it varies, it must vary alike."""
     paper: dict[str, float] = Field(default_factory=dict)
-    """The published figure of each measure that has one."""
+    """The published result of each measure that has one."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -88,7 +89,7 @@ class Study(Options):
     curves: list[str] = Field(default_factory=list)
     """Keys of `metrics.jsonl` to plot over training."""
     paper_data: tuple[int, int] | None = None
-    """The classes and the images outside the test split of the paper's data. Its figures show
+    """The classes and the images outside the test split of the paper's data. Its results show
     only beside such data, and only if no recipe option is overridden."""
 
     def expanded_rows(self) -> dict[str, Row]:
@@ -130,6 +131,10 @@ def load_study(name: PathLike) -> tuple[Study, Path]:
 
 
 def list_studies() -> dict[str, str]:
-    """Return the name and the description of each bundled study."""
+    """List the bundled studies.
+
+    Returns:
+        Each study's description, by its name.
+    """
     names = bundled_names(BUNDLED)
     return {name: read_yaml(BUNDLED / f"{name}.yaml")["description"] for name in names}

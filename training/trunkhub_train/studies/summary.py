@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+from pydantic import field_validator
 from scipy.stats import t as student
 
 from trunkhub.formats.results import Record
 from trunkhub.version import __version__
 
 FORMAT = 1
+_OLD_KEY, _NEW_KEY = "own head", "classifier top-1"
 
 
 class Mean(Record):
@@ -38,22 +40,46 @@ class RowSummary(Record):
     models: list[list[str]]
     """By seed, then by fold; trained ones relative to the study's folder."""
 
+    @field_validator("cells")
+    @classmethod
+    def _keep_both_names(cls, cells: dict[str, Cell]) -> dict[str, Cell]:
+        """One measure was renamed, and programs read it under either name."""
+        if _NEW_KEY not in cells:
+            cells = {_NEW_KEY if name == _OLD_KEY else name: cell for name, cell in cells.items()}
+        return {**cells, _OLD_KEY: cells[_NEW_KEY]} if _NEW_KEY in cells else cells
+
+    @property
+    def measures(self) -> list[str]:
+        return [name for name in self.cells if name != _OLD_KEY]
+
 
 class StudySummary(Record):
     """What `study` returns, and writes as `summary.json`."""
 
     format: int = FORMAT
+    """The version of this record's format."""
     trunkhub_version: str = __version__
+    """The version that wrote it."""
     name: str
+    """The study's name."""
     data: str
+    """The data set's name."""
     overrides: dict[str, Any]
+    """The recipe options that were changed for every row."""
     seeds: list[int]
+    """The seeds that were run."""
     folds: list[str]
+    """The folds' names, if the study has folds."""
     rows: dict[str, RowSummary]
+    """Each row by its label. Its `cells` hold each measure's values, mean and difference."""
 
     def to_markdown(self) -> str:
-        """Return the table: each mean with half its interval, and its paired difference."""
-        measures = list(next(iter(self.rows.values())).cells)
+        """Lay out the summary as a table.
+
+        Returns:
+            Markdown, with each mean, half its interval, and its paired difference.
+        """
+        measures = next(iter(self.rows.values())).measures
         lines = [["", *measures], ["---", *["---:"] * len(measures)]]
         for name, row in self.rows.items():
             usual = row.against in (None, next(iter(self.rows)))
@@ -61,6 +87,9 @@ class StudySummary(Record):
             lines.append([title, *(_in_words(row.cells[measure]) for measure in measures)])
         escaped = ([" ".join(cell.replace("|", r"\|").split()) for cell in line] for line in lines)
         return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
+
+    def _repr_markdown_(self) -> str:
+        return self.to_markdown()
 
 
 def make_cell(

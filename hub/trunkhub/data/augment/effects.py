@@ -13,6 +13,7 @@ from trunkhub.data.augment.colour import Pixels
 from trunkhub.data.augment.crops import draw_shifts, shift
 from trunkhub.data.augment.options import Augment
 from trunkhub.data.randomness import Draws
+from trunkhub.sizes import Size, sides
 
 _IMAGENET_MEAN = (124, 116, 104)
 _IMAGENET_STD = (58, 57, 57)
@@ -83,19 +84,21 @@ def _randaugment(batch: Pixels, policy: str, interpolation: str, draws: Draws) -
         random.setstate(state)
 
 
-def draw_erasures(size: int, draws: Draws) -> NDArray[np.int64]:
+def draw_erasures(size: Size, draws: Draws) -> NDArray[np.int64]:
     """Draw (left, top, width, height) as timm does; all zero where no attempt fits."""
-    area = size**2 * draws.uniform("erased area", 0.02, 1 / 3, count=_ERASE_ATTEMPTS)
+    frame = np.array(sides(size)[::-1])
+    area = frame.prod() * draws.uniform("erased area", 0.02, 1 / 3, count=_ERASE_ATTEMPTS)
     ratio = np.exp(draws.uniform("erased ratio", np.log(0.3), -np.log(0.3), count=_ERASE_ATTEMPTS))
     tried = np.sqrt(np.stack([area / ratio, area * ratio], axis=-1)).round()
-    fits = tried.max(axis=-1) < size
+    fits = (tried < frame).all(axis=-1)
     extent = tried[np.arange(len(draws)), fits.argmax(axis=1)] * fits.any(axis=1, keepdims=True)
-    corner = draws.uniform("erased corner", count=2) * (size - extent + 1)
+    corner = draws.uniform("erased corner", count=2) * (frame - extent + 1)
     return np.hstack([corner, extent]).astype(np.int64)
 
 
 def _erase(batch: Pixels, chance: float, draws: Draws) -> None:
-    boxes, seeds = draw_erasures(batch.shape[1], draws).tolist(), draws.seeds("noise")
+    boxes = draw_erasures((batch.shape[1], batch.shape[2]), draws).tolist()
+    seeds = draws.seeds("noise")
     for row in draws.rows("erase", chance):
         left, top, width, height = boxes[row]
         noise = np.random.default_rng(seeds[row]).standard_normal((height, width, 3), np.float32)

@@ -16,7 +16,7 @@ _PROBES = 32
 
 
 class DecodedImages:
-    """A slot for each image of a set, filled on first use. Forked workers share the slots."""
+    """A cache of decoded images with one slot each, shared between forked workers."""
 
     def __init__(self, count: int, slot_bytes: int) -> None:
         self._layout = count, slot_bytes
@@ -30,7 +30,7 @@ class DecodedImages:
 
     @classmethod
     def sized_for(cls, images: ImageSet) -> "DecodedImages | None":
-        """Make room for a set if a sample shows that its images are small and will fit."""
+        """Return a cache for a set, or None if a sample shows that its images would not fit."""
         areas = []
         for index in range(0, len(images), math.ceil(len(images) / _PROBES)):
             try:

@@ -14,17 +14,17 @@ from pydantic import (
 
 from trunkhub.options import Options, Probability
 
-Share = Annotated[float, Field(gt=0, le=1)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
 _POLICY = re.compile(r"rand(-((m|mmax|n)[0-9]+|inc[01]|(mstd|p)[0-9]+(\.[0-9]+)?))*")
 
 
 class Augment(Options):
-    """Random changes to training images, applied in the order of these options."""
+    """Augmentation options: a recipe's `augment` section. They are applied in the order listed."""
 
     crop: Literal["resized", "padded"] = "resized"
     """`resized`: a random box, resized. `padded`: the centre square, shifted."""
-    scale: tuple[Share, Share] = (0.08, 1.0)
-    """Range of a resized crop's share of the area."""
+    scale: tuple[Fraction, Fraction] = (0.08, 1.0)
+    """Range of a resized crop's fraction of the area."""
     ratio: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)
     """Range of a resized crop's width over its height."""
     padding: NonNegativeInt = 4
@@ -46,7 +46,7 @@ class Augment(Options):
     saturation: NonNegativeFloat = 0.2
     """The saturation factor lies within this of 1."""
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.1
-    """Largest turn of the hue, as a share of the colour circle."""
+    """Largest turn of the hue, as a fraction of the colour circle."""
     greyscale: Probability = 0.0
     """Chance of dropping colour."""
     blur: tuple[Probability, Probability] = (0.0, 0.0)

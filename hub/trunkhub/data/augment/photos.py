@@ -8,27 +8,24 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from trunkhub.data.augment.colour import Pixels
-from trunkhub.data.images import as_shown, decoding, upright_turn
+from trunkhub.data.images import as_shown, decoding, upright_size, upright_turn
 from trunkhub.data.modes import profile_transform
 
-_SIDEWAYS = (
-    Image.Transpose.ROTATE_90,
-    Image.Transpose.ROTATE_270,
-    Image.Transpose.TRANSPOSE,
-    Image.Transpose.TRANSVERSE,
-)
 _OVERSAMPLING = 1.5  # a crop keeps this many decoded pixels for each of its output's, each way
-_BASELINE_FRAME, _SCAN, _END = 0xC0, 0xDA, b"\xff\xd9"
+_BASELINE_FRAME = 0xC0
+_SCAN = 0xDA
+_END = b"\xff\xd9"
 
 
 class Photo:
     """A JPEG of which only the header has been read."""
 
     def __init__(self, contents: bytes, opened: Image.Image, name: str) -> None:
-        self._contents, self._opened, self._name = contents, opened, name
+        self._contents = contents
+        self._opened = opened
+        self._name = name
         self._turn = upright_turn(opened)
-        width, height = opened.size
-        self.shape = (width, height) if self._turn in _SIDEWAYS else (height, width)
+        self.shape = upright_size(opened)[::-1]
 
     def decode(self, boxes: NDArray[np.int64], size: int) -> tuple[Pixels, NDArray[np.int64]]:
         """Return RGB or RGBX pixels that cover `boxes` finely enough, and the boxes within them."""
@@ -49,8 +46,10 @@ class Photo:
         """Decode a plain, complete JPEG down to some row, by lowering the height that it states.
 
         The rows above a crop cannot be skipped: the entropy code has to be read from its start.
+        `benchmarks/data_shortcuts.py` measures the gain.
         """
-        opened, contents = self._opened, self._contents
+        opened = self._opened
+        contents = self._contents
         plain = opened.mode == "RGB" and self._turn is None and profile_transform(opened) is None
         if not plain or not contents.endswith(_END) or (at := _height_offset(contents)) is None:
             return None

@@ -1,5 +1,7 @@
 """Turning a batch of indices into augmented views."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import cv2
@@ -15,42 +17,96 @@ from trunkhub.data.augment.photos import Photo
 from trunkhub.data.augment.resizing import BATCHED_SIDE, resize_box, resize_boxes
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
+from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.randomness import Draws, random_seed
 from trunkhub.errors import InputError
+from trunkhub.sizes import Size, sides
 
 _STAND_INS = 100
 _PIXELS_AT_ONCE = 1 << 24  # bounds the memory of images that are open but not yet cropped
 
 
+@contextmanager
+def _single_threaded_opencv() -> Iterator[None]:
+    """Turn off OpenCV's thread pool, which gains nothing here and can hang after a fork."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(threads)
+
+
 @dataclass(frozen=True)
 class ViewBatch:
+    """The augmented views of a batch of images, as `Views` returns them."""
+
     pixels: NDArray[np.uint8]
-    """Shape (views, N, size, size, 3)."""
+    """RGB pixels of shape (views, N, height, width, 3), not yet normalised."""
     indices: NDArray[np.int64]
-    """The image in each place. Where one is unreadable, another of the set takes its place."""
+    """The index of each image in the batch. An unreadable image is replaced by another."""
     unreadable: dict[int, str]
-    """The error message of each image that was skipped."""
+    """The error message of each replaced image, by its index."""
 
 
 class Views:
-    """Augmented views of any images of a set: a pure function of (seed, epoch, view, image)."""
+    """Makes batches of augmented views of a set's images.
+
+    A view depends only on the seed, the epoch, the view's number and the image, so it is the same
+    in any batch, worker or rank.
+
+    Args:
+        images: The images to augment.
+        size: The side of each view, or its height and width, in pixels.
+        augment: The augmentation options.
+        count: The number of views of each image.
+        seed: The random seed.
+        like: How the model will be shown images. With `squash` a crop has the image's shape,
+            and with `border` it is taken from the padded image.
+    """
 
     def __init__(
-        self, images: ImageSet, *, size: int, augment: Augment, count: int, seed: int
+        self,
+        images: ImageSet,
+        *,
+        size: Size,
+        augment: Augment,
+        count: int,
+        seed: int,
+        like: Preprocessing | None = None,
     ) -> None:
-        if min(len(images), size, count) < 1:
+        if min(len(images), *sides(size), count) < 1:
             raise InputError("views need at least one image, and a size and count of at least 1")
-        self._images, self._size, self._augment = images, size, augment
-        self._count, self._seed = count, seed
+        self._images = images
+        self._size = sides(size)
+        self._mode = like.crop_mode if like else "center"
+        self._fill_colour = [round(255 * level) for level in like.mean] if like else []
+        self._range = images.pixel_range or (like.pixel_range if like else None)
+        self._augment = augment
+        self._count = count
+        self._seed = seed
         self._memory = DecodedImages.sized_for(images)
 
+    @_single_threaded_opencv()
     def __call__(self, indices: ArrayLike, epoch: int) -> ViewBatch:
-        cv2.setNumThreads(0)  # its pool gains nothing on single images, and can hang after a fork
+        """Load and augment a batch.
+
+        Args:
+            indices: The images' positions in the set.
+            epoch: The epoch number; each epoch gives different views.
+
+        Returns:
+            The views, and the index of the image that each shows.
+
+        Raises:
+            UnreadableImageError: If no readable replacement is found for an unreadable image.
+        """
         wanted = np.asarray(indices, np.int64)
-        pixels = np.empty((self._count, len(wanted), self._size, self._size, 3), np.uint8)
+        pixels = np.empty((self._count, len(wanted), *self._size, 3), np.uint8)
         batch = ViewBatch(pixels, wanted.copy(), {})
         draws = [Draws(self._seed, epoch, view, wanted) for view in range(self._count)]
-        places, attempt = list(range(len(wanted))), 0
+        places = list(range(len(wanted)))
+        attempt = 0
         while places := self._fill(batch, places, draws):
             if (attempt := attempt + 1) > _STAND_INS:
                 cause = batch.unreadable[int(wanted[places[0]])]
@@ -74,51 +130,66 @@ class Views:
                 batch.unreadable[index] = str(error)
             if opened and (area > _PIXELS_AT_ONCE or place == places[-1]):
                 self._crop(batch, opened, draws)
-                opened, area = {}, 0
+                opened = {}
+                area = 0
         failed = np.isin(batch.indices[places], list(batch.unreadable))
         return np.array(places, np.int64)[failed].tolist()
 
     def _open(self, index: int) -> Pixels | Photo:
         if self._memory is not None and (kept := self._memory.get(index)) is not None:
             return kept
-        contents, name = self._images.read(index), self._images.path(index)
+        contents = self._images.read(index)
+        name = self._images.path(index)
         with decoding(name):
             image = open_image(contents)
-            if image.format in ("JPEG", "MPO") and image.width * image.height > SMALL_AREA:
+            if self._mode == "border":
+                image.draft(None, (2 * min(self._size),) * 2)
+            elif image.format in ("JPEG", "MPO") and image.width * image.height > SMALL_AREA:
                 return Photo(contents, image, name)
-            pixels = np.asarray(as_shown(image))
+            pixels = np.asarray(as_shown(image, self._range))
+        if self._mode == "border":
+            pixels = self._bordered(pixels)
         if self._memory is not None:
             self._memory.put(index, pixels)
         return pixels
 
+    def _bordered(self, pixels: Pixels) -> Pixels:
+        """Pad an image to the shape of a view."""
+        own = np.array(pixels.shape[:2])
+        down, across = ((own / self._size).max() * np.array(self._size) - own).round().astype(int)
+        rims = down // 2, down - down // 2, across // 2, across - across // 2
+        padded = cv2.copyMakeBorder(pixels, *rims, cv2.BORDER_CONSTANT, value=self._fill_colour)
+        return np.asarray(padded, np.uint8)
+
     def _crop(
         self, batch: ViewBatch, opened: dict[int, Pixels | Photo], draws: list[Draws]
     ) -> None:
-        places, size, interpolation = (
-            np.array(list(opened)),
-            self._size,
-            self._augment.interpolation,
-        )
+        places = np.array(list(opened))
+        height, width = self._size
+        size = max(height, width)
+        interpolation = self._augment.interpolation
         sizes = np.array([source.shape[1::-1] for source in opened.values()])
-        boxes = np.stack([draw_boxes(sizes, self._augment, each[places]) for each in draws])
+        aspect = sizes[:, 0] / sizes[:, 1] if self._mode == "squash" else width / height
+        boxes = np.stack([draw_boxes(sizes, self._augment, each[places], aspect) for each in draws])
         # An image's own shape picks its path, so its views do not depend on its batch.
         alike: dict[tuple[int, ...], dict[int, Pixels]] = {}
         for row, place in enumerate(places.tolist()):
             source = opened.pop(place)
-            if isinstance(source, np.ndarray) and max(size, *source.shape) <= BATCHED_SIDE:
+            is_small = height == width and max(size, *source.shape) <= BATCHED_SIDE
+            if isinstance(source, np.ndarray) and is_small:
                 alike.setdefault(source.shape, {})[row] = source
                 continue
             own = boxes[:, row]
             try:
-                source, own = (
-                    source.decode(own, size) if isinstance(source, Photo) else (source, own)
-                )
+                if isinstance(source, Photo):
+                    source, own = source.decode(own, size)
             except UnreadableImageError as error:
                 batch.unreadable[int(batch.indices[place])] = str(error)
                 continue
             for view, box in enumerate(own.tolist()):
                 resize_box(source, box, batch.pixels[view, place], interpolation)
         for group in alike.values():
-            rows, stack = list(group), np.array(list(group.values()))
+            rows = list(group)
+            stack = np.array(list(group.values()))
             for view, pixels in enumerate(batch.pixels):
                 pixels[places[rows]] = resize_boxes(stack, boxes[view, rows], size, interpolation)

@@ -1,1 +1,1 @@
-"""Finding the faults of a data set before they cost a training run."""
+"""Checking a data set for unreadable files, duplicates and leaks."""

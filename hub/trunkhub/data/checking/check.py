@@ -1,23 +1,29 @@
-"""Reading every image of a data set, and reporting what would spoil training or its figures."""
+"""Reading every image of a data set, and reporting what would harm training or evaluation."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trunkhub.cache import cache_path
 from trunkhub.data.augment.options import Augment
 from trunkhub.data.checking.copies import SIGNATURE, find_copies, signature
 from trunkhub.data.checking.report import Copies, Copy, DataReport
-from trunkhub.data.checking.sheet import draw_sheet
-from trunkhub.data.dataset import Dataset, ImageSet
+from trunkhub.data.checking.sheet import draw_sheet, is_sheet
+from trunkhub.data.dataset import Dataset, ImageSet, map_images
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.listing import NO_SPLIT
+from trunkhub.data.looks import losses
+from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.resolver import open_data
-from trunkhub.data.sweep import sweep
+from trunkhub.data.spec import Spec
 from trunkhub.errors import InputError
-from trunkhub.files import PathLike, cache_dir, make_folder, output_file
+from trunkhub.files import PathLike, make_folder, output_file, replacing_only
+from trunkhub.formats.versions import hash_of
+from trunkhub.sizes import Size, sides
 
 _TWO_VIEWS = Augment(jitter=0.8, greyscale=0.2, blur=(1.0, 0.1), solarize=(0.0, 0.2))
 
@@ -27,34 +33,42 @@ def check_data(
     *,
     sheet: PathLike | None = None,
     augment: Augment | None = None,
-    size: int | None = None,
+    size: Size | None = None,
 ) -> DataReport:
-    """Count classes; find unreadable files, duplicates, conflicting labels and leaks.
+    """Read every image, and report unreadable files, duplicates, label conflicts and leaks.
 
-    A contact sheet of views of `size` pixels, made by `augment` (Barlow Twins' unless given), is
-    drawn to `sheet`, or else into the cache. The data itself is never changed.
+    It also counts the classes and saves a contact sheet of augmented views. The data is never
+    changed.
+
+    Args:
+        data: The data set: anything that `open_data` accepts.
+        sheet: The PNG or JPEG file for the contact sheet. Default: a file in the cache.
+        augment: The augmentation that the sheet shows. Default: that of Barlow Twins.
+        size: The side of the sheet's views in pixels. Default: the images' own, up to 224.
+
+    Returns:
+        The report. Its `ok` says whether the data passed, and printing it gives a summary.
     """
-    if size is not None and size < 1:
+    if size is not None and min(sides(size)) < 1:
         raise InputError(f"size must be at least 1 pixel, not {size}")
-    chosen = None if sheet is None else output_file(sheet, ".png", ".jpg", ".jpeg")
+    guard = replacing_only("a contact sheet", is_sheet)
+    chosen = None if sheet is None else output_file(sheet, ".png", ".jpg", ".jpeg", guard=guard)
     dataset = open_data(data)
-    target = chosen or cache_dir() / "sheets" / (
-        re.sub(r"[^\w.-]", "_", dataset.name)[:99] + ".png"
-    )
+    if chosen and chosen.resolve().is_relative_to(Path(Spec.parse(dataset.spec).source).resolve()):
+        raise InputError(f"{chosen} would become an image of the data; name a place outside it")
+    target = chosen or cache_path("sheets", f"{hash_of(dataset.spec)[:32]}.png")
     make_folder(target.parent)
-    images, splits = dataset.images, dataset.split_names()
-    signatures, unreadable = _read_all(images)
+    images = dataset.images
+    splits = dataset.split_names()
+    unreadable, copies = inspect_images(images)
     readable = np.setdiff1d(np.arange(len(images)), list(unreadable)).astype(np.int64)
     duplicates = [
-        Copies(
-            images=_describe(images, splits, readable[members]),
-            identical=len(set(signatures["digest"][members])) == 1,
-        )
-        for members in find_copies(signatures)
+        Copies(images=_describe(images, splits, members), identical=identical)
+        for members, identical in copies
     ]
     if len(readable):
         draw_sheet(images.subset(readable), target, augment or _TWO_VIEWS, size)
-    counts = {name: _counts(part.labels, part.classes) for name, part in dataset.splits.items()}
+    counts = _split_counts(dataset)
     return DataReport(
         name=dataset.name,
         images=len(images),
@@ -67,20 +81,40 @@ def check_data(
         conflicts=tuple(c for c in duplicates if len({i.label for i in c.images} - {None}) > 1),
         leaks=tuple(c for c in duplicates if len({i.split for i in c.images} - {NO_SPLIT}) > 1),
         divided_groups=tuple(_describe(images, splits, at) for at in _divided(images, splits)),
-        warnings=tuple(_warnings(dataset, counts)),
+        warnings=(*data_warnings(dataset), *losses(images, _usual_input(size or 224))),
         sheet=target if len(readable) else None,
     )
 
 
-def _read_all(images: ImageSet) -> tuple[NDArray[np.void], dict[int, str]]:
-    """Return the signatures of the readable images, and the errors of the others by index."""
-    signatures, unreadable = np.zeros(len(images), SIGNATURE), dict[int, str]()
-    for index, found in sweep(images, lambda at: signature(images.image(at)), "Checking"):
+def _usual_input(size: Size) -> Preprocessing:
+    return Preprocessing(
+        input_size=(3, *sides(size)),
+        interpolation="bicubic",
+        crop_pct=0.875,
+        crop_mode="center",
+        mean=(0, 0, 0),
+        std=(1, 1, 1),
+    )
+
+
+def inspect_images(images: ImageSet) -> tuple[dict[int, str], list[tuple[NDArray[np.int64], bool]]]:
+    """Return each unreadable image's error, and each set of copies with whether it is identical."""
+    signatures = np.zeros(len(images), SIGNATURE)
+    unreadable: dict[int, str] = {}
+    for index, found in map_images(images, lambda at: signature(images.image(at)), "Checking"):
         if isinstance(found, UnreadableImageError):
             unreadable[index] = str(found)
         else:
             signatures[index - len(unreadable)] = found
-    return signatures[: len(images) - len(unreadable)], unreadable
+    readable = np.setdiff1d(np.arange(len(images)), list(unreadable)).astype(np.int64)
+    return unreadable, [
+        (readable[members], len(set(signatures["digest"][members])) == 1)
+        for members in find_copies(signatures[: len(readable)])
+    ]
+
+
+def _split_counts(dataset: Dataset) -> dict[str, dict[str, int]]:
+    return {name: _counts(part.labels, part.classes) for name, part in dataset.splits.items()}
 
 
 def _counts(labels: NDArray[np.int64], names: tuple[str, ...]) -> dict[str, int]:
@@ -108,7 +142,8 @@ def _divided(images: ImageSet, splits: list[str]) -> list[list[int]]:
     return [list(places.values()) for places in firsts.values() if len(places) > 1]
 
 
-def _warnings(dataset: Dataset, counts: dict[str, dict[str, int]]) -> Iterator[str]:
+def data_warnings(dataset: Dataset) -> Iterator[str]:
+    counts = _split_counts(dataset)
     for split, images in dataset.splits.items():
         if unlabelled := int((images.labels < 0).sum()):
             yield f"{unlabelled:,} {split} images have no label"

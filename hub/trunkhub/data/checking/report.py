@@ -1,10 +1,11 @@
 """What `check_data` found, as a record and as text."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
+
+from trunkhub.text import printable
 
 FORMAT = 1
 _LISTED = 10
@@ -16,6 +17,8 @@ class _Record(BaseModel):
 
 
 class Copy(_Record):
+    """One image in a set of duplicates, or in a group."""
+
     path: str
     label: str | None
     split: str
@@ -25,7 +28,7 @@ class Copy(_Record):
 
 
 class Copies(_Record):
-    """Images that belong together."""
+    """A set of duplicate or near-duplicate images."""
 
     images: tuple[Copy, ...]
     identical: bool
@@ -37,19 +40,26 @@ class Copies(_Record):
 
 
 class DataReport(_Record):
-    """The contents and faults of a data set. Printing it gives a summary."""
+    """The result of `check_data`: a data set's contents and faults. Printing gives a summary."""
 
     format: int = FORMAT
+    """The version of this record's JSON format."""
     name: str
+    """The data set's name."""
     images: int
+    """The number of images, readable or not."""
     splits: dict[str, int]
+    """The number of images in each split."""
     classes: dict[str, dict[str, int]]
-    """Images of each class in each split."""
+    """The number of images by class, then by split."""
     domains: dict[str, int]
+    """The number of images in each domain."""
     notes: tuple[str, ...]
+    """How any missing split was made, and which filters were applied."""
     unreadable: tuple[str, ...]
     """A message for each image that cannot be read, which names it."""
     duplicates: tuple[Copies, ...]
+    """Each set of images that are identical, or differ only in size and compression."""
     conflicts: tuple[Copies, ...]
     """The duplicates that have more than one label."""
     leaks: tuple[Copies, ...]
@@ -57,6 +67,7 @@ class DataReport(_Record):
     divided_groups: tuple[tuple[Copy, ...], ...]
     """For each group that lies in more than one split, an image from each."""
     warnings: tuple[str, ...]
+    """Lesser problems, such as unbalanced classes. They do not affect `ok`."""
     sheet: Path | None
     """The contact sheet; None if no image could be read."""
 
@@ -81,8 +92,7 @@ class DataReport(_Record):
         ):
             lines += _section(title, found)
         lines += ["", f"Contact sheet: {self.sheet or 'none'}"]
-        # A name must not reach a terminal as a command.
-        return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", line) for line in lines)
+        return "\n".join(map(printable, lines))
 
     def _table(self) -> Iterator[str]:
         rows = list(self.classes.items())

@@ -3,20 +3,25 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from trunkhub.data.augment.options import Augment
 from trunkhub.data.augment.views import Views
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.randomness import random_bits
 from trunkhub.data.splits import places_within
-from trunkhub.files import staged
+from trunkhub.files import atomic_write
+from trunkhub.sizes import Size
 
-_ROWS, _EPOCHS = 12, 3
-_TILE, _GAP, _CAPTION = 128, 6, 20
+_ROWS = 12
+_EPOCHS = 3
+_MARK = "trunkhub contact sheet"
+_TILE = 128
+_GAP = 6
+_CAPTION = 20
 
 
-def draw_sheet(images: ImageSet, out: Path, augment: Augment, size: int | None) -> None:
+def draw_sheet(images: ImageSet, out: Path, augment: Augment, size: Size | None) -> None:
     """Draw readable `images` of as many classes as fit. `size` defaults to theirs, up to 224."""
     ranks = random_bits("sheet", images.rows)
     chosen = images.subset(np.lexsort((ranks, places_within(images.labels, ranks)))[:_ROWS])
@@ -29,18 +34,27 @@ def draw_sheet(images: ImageSet, out: Path, augment: Augment, size: int | None) 
     sheet = Image.new(
         "RGB", (_GAP + across * (1 + len(made)), _CAPTION + down * len(chosen)), "white"
     )
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(13)
     headings = [f"epoch {column // 2}, view {column % 2 + 1}" for column in range(len(made))]
     for column, heading in enumerate(["original", *headings]):
         pen.text((_GAP + across * column, 3), heading, "grey", font)
     for row, original in enumerate(originals):
-        top, label = _CAPTION + down * row, chosen.labels[row]
+        top = _CAPTION + down * row
+        label = chosen.labels[row]
         caption = f"{chosen.classes[label] if label >= 0 else 'no label'}:  {chosen.path(row)}"
         pen.text((_GAP, top + 3), " ".join(caption.split())[:140], "black", font)
         for column, tile in enumerate([original, *map(Image.fromarray, made[:, row])]):
             sheet.paste(_fitted(tile), (_GAP + across * column, top + _CAPTION))
-    with staged(out) as draft:
-        sheet.save(draft)
+    text = PngImagePlugin.PngInfo()
+    text.add_text("comment", _MARK)
+    with atomic_write(out) as tmp:
+        sheet.save(tmp, pnginfo=text, comment=_MARK)
+
+
+def is_sheet(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return _MARK.encode() in stream.read(256)
 
 
 def _fitted(image: Image.Image) -> Image.Image:

@@ -40,7 +40,8 @@ def draw(images: ImageSet, split: str) -> pa.Table:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Draw the bundled sample from Fashion-MNIST.")
     parser.add_argument("out", type=Path)
-    out, whole = parser.parse_args().out, open_data("fashion-mnist")
+    out = parser.parse_args().out
+    whole = open_data("fashion-mnist")
     for split in PER_CLASS:
         table = draw(whole.split(split), split)
         pq.write_table(table, out / f"{split}.parquet", compression="zstd")

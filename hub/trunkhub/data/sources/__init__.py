@@ -1,1 +1,1 @@
-"""One module for each way of keeping images. Each turns its layout into a `Listing`."""
+"""One module for each storage format. Each turns its layout into a `Listing`."""

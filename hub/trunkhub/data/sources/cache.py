@@ -6,16 +6,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trunkhub.files import cache_dir, make_folder, staged
+from trunkhub.cache import cache_path
+from trunkhub.files import atomic_write, make_folder
 
 _FORMAT = 1
 
 
 def derived_path(kind: str, source: Path, variant: str = "") -> Path:
     status = source.stat()
-    identity = (_FORMAT, str(source.resolve()), status.st_size, status.st_mtime_ns, variant)
+    times = status.st_mtime_ns, status.st_ctime_ns
+    identity = (_FORMAT, str(source.resolve()), status.st_size, times, variant)
     key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    return cache_dir().absolute() / kind / f"{key}.arrow"
+    return cache_path(kind, f"{key}.arrow").absolute()
 
 
 def derive(target: Path, write: Callable[[Path], None]) -> None:
@@ -23,5 +25,5 @@ def derive(target: Path, write: Callable[[Path], None]) -> None:
     if not target.exists():
         with FileLock(make_folder(target.parent) / f"{target.stem}.lock"):
             if not target.exists():
-                with staged(target) as draft:
-                    write(draft)
+                with atomic_write(target) as tmp:
+                    write(tmp)

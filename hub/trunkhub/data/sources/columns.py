@@ -4,9 +4,9 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from trunkhub.data.listing import NO_SPLIT, split_name
+from trunkhub.data.listing import NO_SPLIT, split_name, split_within
 from trunkhub.errors import InputError, suggest
 
 # In order of preference, and spelled as `_plain` leaves them.
@@ -23,6 +23,10 @@ _HEADINGS = {
     "domain": ("domain",),
     "group": ("group", "groupid"),
 }
+
+_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
+    ("0", "0.0", "false", "no"), False
+)
 
 
 def find_columns(headings: Sequence[str], label: str | None = None) -> dict[str, int]:
@@ -68,6 +72,37 @@ def distinct_names(names: Sequence[str]) -> list[str]:
     return [name if counts[name] == 1 else f"{name} ({at})" for at, name in enumerate(names)]
 
 
+def flagged_split(heading: str) -> str | None:
+    """Return the split that a heading such as `is_train` or `is_training_image` asks about."""
+    asked = re.fullmatch("i[sn]([a-z]+?)(img|image|set|split|data)?", _plain(heading))
+    return split_name(asked[1] if asked else heading)
+
+
+def find_flags(columns: Mapping[str, Sequence[object]], file: str) -> dict[str, str]:
+    """Return the heading that flags each split, given some values of each 0/1 column.
+
+    A file that is named as held out stays so. And `valid`, where most rows are, is no split.
+    """
+    if split_within(file) in ("val", "test"):
+        return {}
+    return {
+        split: heading
+        for heading, values in columns.items()
+        if (split := flagged_split(heading))
+        and (split != "val" or 2 * sum(bool(as_flag(value)) for value in values) <= len(values))
+    }
+
+
+def as_flag(value: object) -> bool | None:
+    return _FLAGS.get(str(value).strip().lower())
+
+
+def split_of_flags(flags: Mapping[str, object]) -> str:
+    """Read a row's flags by split. An image that none of them claims is in the split they omit."""
+    rest = "train" if "train" not in flags else "test" if "test" not in flags else NO_SPLIT
+    return next((split for split, value in flags.items() if as_flag(value)), rest)
+
+
 def as_split(text: str | None, where: object) -> str | None:
     if not text or not text.strip():
         return None
@@ -80,4 +115,4 @@ def as_split(text: str | None, where: object) -> str | None:
 
 @functools.lru_cache(maxsize=1024)
 def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())
+    return re.sub(r"(?<=\w)\s*\((str|int)\)$|[\W_]", "", heading.casefold())

@@ -1,30 +1,31 @@
-"""Telling what kind of source a local path is."""
+"""Detecting the format of a local source."""
 
 import glob
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trunkhub.console import log
+from trunkhub.console import log, muted
 from trunkhub.data.images import IMAGE_SUFFIXES
-from trunkhub.data.listing import Listing, split_name, split_within, texts
+from trunkhub.data.listing import NO_SPLIT, Listing, check_one_set, split_name, split_within, texts
 from trunkhub.data.sources.folders import list_by_folders
 from trunkhub.data.sources.imagenet import label_validation
 from trunkhub.data.sources.layouts import list_published
 from trunkhub.data.sources.manifests import list_manifests
-from trunkhub.data.sources.naming import check_one_set
 from trunkhub.data.sources.packed import INDEX_FILE, list_packed
 from trunkhub.data.sources.parquet import holds_images, list_parquet
-from trunkhub.data.sources.readers import FileReader
+from trunkhub.data.sources.readers import FileReader, folded
 from trunkhub.data.sources.tars import list_tars
-from trunkhub.data.sources.tree import TABLE_SUFFIXES, Tree, scan
+from trunkhub.data.sources.tree import TABLE_SUFFIXES, Tree, scan, subfolders
 from trunkhub.errors import InputError
 
 _ILLUSTRATIONS = 20  # so few loose images in one folder beside shards are not the data
+_NO_LABELS = re.compile("submission|^LOC_", re.IGNORECASE)
 _REMEDIES = {
     (".xlsx", ".xls", ".ods", ".numbers"): "save the sheet as CSV",
     (".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"): "unpack it first",
@@ -44,7 +45,9 @@ def expand(pattern: Path) -> list[Path]:
     return [file for file in matches if file.is_file()]
 
 
-def list_files(files: Sequence[Path], label: str | None, folders: str | None) -> Listing:
+def list_files(
+    files: Sequence[Path], label: str | None, folders: str | None, encoding: str | None = None
+) -> Listing:
     """List files that were named one by one, all of one kind."""
     root = Path(os.path.commonpath([file.parent for file in files]))
     suffixes = {file.suffix.lower() for file in files}
@@ -52,7 +55,7 @@ def list_files(files: Sequence[Path], label: str | None, folders: str | None) ->
         return _list_shards(root, files, label, folders)
     _refuse("folders", folders, files[0])
     if suffixes <= {*TABLE_SUFFIXES, ".txt", ".json", ".tab"}:
-        return list_manifests(root, files, label)
+        return list_manifests(root, files, label, encoding)
     if suffixes <= set(IMAGE_SUFFIXES):
         _refuse("label", label, files[0])
         paths = texts(file.relative_to(root).as_posix() for file in files)
@@ -62,7 +65,9 @@ def list_files(files: Sequence[Path], label: str | None, folders: str | None) ->
     raise InputError(f"cannot read {files[0]} as a data set; {remedy}")
 
 
-def list_folder(root: Path, label: str | None, folders: str | None) -> Listing:
+def list_folder(
+    root: Path, label: str | None, folders: str | None, encoding: str | None = None
+) -> Listing:
     if (root / INDEX_FILE).is_file():
         _refuse("label", label, root)
         _refuse("folders", folders, root)
@@ -77,7 +82,19 @@ def list_folder(root: Path, label: str | None, folders: str | None) -> Listing:
         if shards:
             check_one_set([file.relative_to(root).as_posix() for file in shards], root)
             return _list_shards(root, shards, label, folders)
-    if not folders and (listing := _list_beside_manifests(root, tree, label)):
+    tables = [file for file in tree.ending(*TABLE_SUFFIXES, ".txt") if _is_table(file.name)]
+    has_classes = bool(tables) and label is None and _has_class_folders(tree.images)
+    files = [] if folders else _choose_manifests(root, tables, has_classes)
+    listing = None
+    if files and has_classes:
+        if not (listing := _split_by_lists(root, tree, files, encoding)):
+            files = []
+    elif files:
+        listing = _list_beside(root, tree, files, label, encoding)
+    if unused := [str(file.relative_to(root)) for file in tables if file not in files]:
+        names = ", ".join(unused[:3]) + ", ..." * (len(unused) > 3)
+        log.warning("%s: not using %s; to use a table, give it as the data", root.name, names)
+    if listing:
         return listing
     if not len(tree.images):
         raise InputError(f"{root} holds no images, manifests, Parquet files or tar shards")
@@ -101,30 +118,60 @@ def _are_illustrations(images: pa.Array) -> bool:
     return len({path.rpartition("/")[0] for path in images.to_pylist()}) < 2
 
 
-def _list_beside_manifests(root: Path, tree: Tree, label: str | None) -> Listing | None:
-    """Use a folder's manifests where its own layout gives no classes."""
+def _is_table(name: str) -> bool:
+    """A text file may be a licence or a caption, so its name must say that it lists images."""
+    is_list = split_within(name) or re.search("label|list|annot", name, re.IGNORECASE)
+    return not _NO_LABELS.search(name) and bool(is_list or not name.lower().endswith(".txt"))
+
+
+def _choose_manifests(root: Path, tables: list[Path], has_classes: bool) -> list[Path]:
+    """Use a folder's manifests where its own layout gives no classes, or lacks their splits."""
+
+    def split_of(path: Path) -> str | None:
+        return split_within(path.relative_to(root).as_posix())
+
     files = [
         file
-        for file in tree.ending(*TABLE_SUFFIXES)
-        if (file.parent == root or (file.parent.parent == root and split_name(file.parent.name)))
-        and not re.search("submission|^LOC_", file.name)
+        for file in tables
+        if file.parent == root or (file.parent.parent == root and split_name(file.parent.name))
     ]
-    if not files:
-        return None
-    if label is None and _has_class_folders(tree.images):
-        log.warning("taking the labels from the folders; to use %s, give it as the data", files[0])
-        return None
-    files = [file for file in files if split_within(file.relative_to(root).as_posix())] or files
-    if len(files) > 1 and not split_within(files[0].relative_to(root).as_posix()):
-        names = ", ".join(file.name for file in files)
-        log.warning("%s holds several tables (%s); name one to use its labels", root, names)
-        return None
+    files = [file for file in files if file.suffix.lower() != ".txt"] or files
+    named = [file for file in files if split_of(file)]
+    if has_classes:
+        splits = set(map(split_of, named))
+        has_own = any(split_name(folder.name) for folder in subfolders(root))
+        return named if "train" in splits and len(splits) == len(named) > 1 and not has_own else []
+    return named or (files if len(files) == 1 else [])
+
+
+def _split_by_lists(
+    root: Path, tree: Tree, files: list[Path], encoding: str | None
+) -> Listing | None:
+    """The folders give the classes, and lists such as `train.txt` the splits."""
     try:
-        return list_manifests(root, files, label, also=tree.images.to_pylist())
+        with muted():  # what it says of labels does not hold here
+            lists = list_manifests(root, files, None, encoding)
+    except InputError:
+        return None
+    assert lists.splits is not None
+    splits = dict(zip(map(folded, lists.paths.to_pylist()), lists.splits.to_pylist(), strict=True))
+    log.info(
+        "taking the classes from the folders, and the splits from %s and the like", files[0].name
+    )
+    listing = list_by_folders(FileReader(str(root), tree.images), tree.images)
+    found = (splits.get(folded(path), NO_SPLIT) for path in listing.paths.to_pylist())
+    return replace(listing, splits=texts(found))
+
+
+def _list_beside(
+    root: Path, tree: Tree, files: list[Path], label: str | None, encoding: str | None
+) -> Listing | None:
+    try:
+        return list_manifests(root, files, label, encoding, also=tree.images.to_pylist())
     except InputError as error:
         if label is not None or not len(tree.images):
             raise
-        log.warning("reading the images without labels, because %s", error)
+        log.warning("reading the images without their table, because %s", error)
         return None
 
 

@@ -1,6 +1,6 @@
 """Reading splits, domains and classes from the folders that images lie in."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +13,7 @@ from trunkhub.errors import InputError, suggest
 
 Folder = tuple[str, ...]
 
-_ROLES = ("split", "domain", "class", "group", "*")
+_ROLES = ("split", "domain", "class", "group", "*", "**")
 _PLACEHOLDERS = ("images", "unknown", "unlabeled", "unlabelled")
 
 
@@ -25,6 +25,7 @@ def list_by_folders(reader: Reader, paths: pa.Array, pattern: str | None = None)
     places = [_place(folder, roles) for folder in folders]
     if not pattern:
         _drop_placeholders(places)
+        _warn_if_merged(folders, places, roles)
     if any(place.get("class") for place in places):
         for place in places:
             if not place.get("class") and place.get("split", "train") == "train":
@@ -48,10 +49,34 @@ def _read_roles(pattern: str) -> list[str]:
     for role in roles:
         if role not in _ROLES:
             raise InputError(f"folders={pattern} has the level {role!r}; {suggest(role, _ROLES)}")
+    if roles.count("**") > 1:
+        raise InputError(f"folders={pattern} has ** twice; one stands for any number of levels")
     return roles
 
 
+def _warn_if_merged(
+    folders: Sequence[Folder], places: Sequence[dict[str, str]], roles: list[str]
+) -> None:
+    below: defaultdict[str, set[Folder]] = defaultdict(set)
+    for folder, place in zip(folders, places, strict=True):
+        if "class" in place:
+            below[place["class"]].add(folder[len(roles) :])
+    for name, inner in below.items():
+        if len(inner) > 1:
+            pattern = "/".join(roles).replace("class", "**/class")
+            log.warning(
+                "folders below a class, such as %s, are merged into it; to take the deepest "
+                "as the classes, add ::folders=%s",
+                "/".join([name, *max(inner)]),
+                pattern,
+            )
+            return
+
+
 def _place(folder: Folder, roles: Sequence[str]) -> dict[str, str]:
+    if "**" in roles:
+        at = roles.index("**")
+        roles = [*roles[:at], *["*"] * (len(folder) - len(roles) + 1), *roles[at + 1 :]]
     place: dict[str, str] = {}
     for role, name in zip(roles, folder, strict=False):
         place[role] = f"{place[role]}/{name}" if role in place else name
@@ -75,13 +100,16 @@ def _drop_placeholders(places: Sequence[dict[str, str]]) -> None:
 
 def _guess_roles(folders: Sequence[Folder]) -> list[str]:
     """Pass over wrapping folders, find the level of the splits, and tell domains from classes."""
-    folders, roles = [folder for folder in folders if folder], []
+    folders = [folder for folder in folders if folder]
+    roles = []
     while len(tops := _names(folders, 0)) == 1 and not split_name(*tops):
         if not (inner := [folder[1:] for folder in folders if folder[1:]]):
             break
         folders = inner
         roles.append("*")
     level = next((level for level in range(3) if _holds_splits(folders, level)), None)
+    if level is None and (inner := _lone_data_set(folders)):
+        return [*roles, "*", *_guess_roles(inner)]
     if level is not None:
         splits = {name.lower(): split_name(name) for name in _names(folders, level)}
         if "trainval" in splits and "val" in splits.values():
@@ -109,6 +137,14 @@ def _guess_roles(folders: Sequence[Folder]) -> list[str]:
         levels += ["*"] * (level - len(levels))
         levels.insert(level, "split")
     return roles + levels
+
+
+def _lone_data_set(folders: Sequence[Folder]) -> list[Folder]:
+    """In a clone, one folder holds the splits with their classes, and the others hold no data."""
+    owners = {top for top, *below in folders if any(map(split_name, below[:2]))}
+    inner = [folder[1:] for folder in folders if folder[0] in owners and folder[1:]]
+    splits = {split_name(name) for folder in inner for name in folder[:-1][:2]} - {None}
+    return inner if len(owners) == 1 and "train" in splits and len(splits) > 1 else []
 
 
 def _names(folders: Sequence[Folder], level: int) -> set[str]:

@@ -1,6 +1,5 @@
 """ImageNet as downloaded, whose validation images lie in one folder and their labels elsewhere."""
 
-import importlib.util
 import io
 import re
 import tarfile
@@ -15,17 +14,17 @@ from trunkhub.data.listing import Listing, texts
 from trunkhub.data.sources.matlab import read_mat
 from trunkhub.data.sources.tables import read_text
 from trunkhub.errors import InputError, first_line
+from trunkhub.timm_files import timm_info_file
 
 _VALIDATION_IMAGE = r"(?:^|/)ILSVRC2012_val_(?P<number>[0-9]{8})\.JPEG$"
-_SOLUTION, _DEVKIT = "LOC_val_solution.csv", "ILSVRC2012_devkit_t12"
+_SOLUTION = "LOC_val_solution.csv"
+_DEVKIT = "ILSVRC2012_devkit_t12"
 _DEVKIT_FILES = ("data/meta.mat", "data/ILSVRC2012_validation_ground_truth.txt")
 
 
 def imagenet_classes() -> list[str]:
     """Return the 1,000 WordNet ids in label order, from timm, without importing torch."""
-    spec = importlib.util.find_spec("timm")
-    assert spec is not None
-    return (Path(str(spec.origin)).parent / "data/_info/imagenet_synsets.txt").read_text().split()
+    return timm_info_file("imagenet_synsets.txt")
 
 
 def label_validation(listing: Listing, root: Path) -> Listing:

@@ -96,7 +96,8 @@ def _pets(root: Path) -> Listing:
 
 
 def _flowers(root: Path) -> Listing:
-    labels, numbers = read_mat(root / "imagelabels.mat")["labels"], read_mat(root / "setid.mat")
+    labels = read_mat(root / "imagelabels.mat")["labels"]
+    numbers = read_mat(root / "setid.mat")
     rows = [
         (f"jpg/image_{number:05d}.jpg", str(labels[number - 1]), split)
         for split, key in (("train", "trnid"), ("val", "valid"), ("test", "tstid"))

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from trunkhub.console import log
 from trunkhub.data.images import IMAGE_SUFFIXES
-from trunkhub.data.listing import COLUMNS, NO_SPLIT, Listing, split_within, texts
+from trunkhub.data.listing import COLUMNS, NO_SPLIT, SPLITS, Listing, split_within, texts
 from trunkhub.data.sources.columns import as_split
-from trunkhub.data.sources.readers import ListedFileReader, find_file
+from trunkhub.data.sources.readers import ListedFileReader, find_file, folded
 from trunkhub.data.sources.tables import read_records
-from trunkhub.data.sources.tree import subfolders
+from trunkhub.data.sources.tree import scan, subfolders
 from trunkhub.errors import InputError
 
 Columns = dict[str, list[str | None]]
@@ -23,16 +24,22 @@ _PROBES = 64
 
 
 def list_manifests(
-    root: Path, files: Sequence[Path], label: str | None, also: Sequence[str] = ()
+    root: Path,
+    files: Sequence[Path],
+    label: str | None,
+    encoding: str | None,
+    also: Sequence[str] = (),
 ) -> Listing:
     """Join manifests within `root`. Paths in `also` that none of them lists belong to no split."""
     joined: Columns = {role: [] for role in COLUMNS}
     for file in files:
-        for role, values in _read(root, file, label).items():
+        for role, values in _read(root, file, label, encoding).items():
             joined[role] += values
+    _warn_of_several_labels(files[0], set(filter(None, joined["label"])))
     if also:
-        listed = set(joined["path"])
-        unlisted = [path for path in also if path not in listed]
+        listed = set(filter(None, joined["path"]))
+        misspelt = set(map(folded, listed.difference(also)))
+        unlisted = [path for path in also if path not in listed and folded(path) not in misspelt]
         joined["path"] += unlisted
         for role in COLUMNS[1:]:
             joined[role] += [NO_SPLIT if role == "split" else None] * len(unlisted)
@@ -40,12 +47,24 @@ def list_manifests(
     return Listing.of(ListedFileReader(str(root), table["path"]), table)
 
 
-def _read(root: Path, file: Path, label: str | None) -> Columns:
+def _warn_of_several_labels(file: Path, labels: set[str]) -> None:
+    for name in sorted(labels):
+        parts = [part for part in re.split(r"\s*[,;|]\s*", name) if part]
+        is_list = len(parts) > 1 and (re.search(r"^\[|[;|]", name) or labels.intersection(parts))
+        if is_list or (len(name.split()) > 1 and set(name.split()) <= labels):
+            message = "%s seems to list several labels in %r; an image has one, so that is a class"
+            log.warning(message, file.name, name)
+            return
+
+
+def _read(root: Path, file: Path, label: str | None, encoding: str | None) -> Columns:
     columns: Columns = {role: [] for role in COLUMNS[1:]}
     paths: list[str] = []
     spellings: dict[str, str] = {}  # a million rows then share one string for each name
+    has_labels = False
     default = split_within(file.relative_to(root).as_posix())
-    for line, record in read_records(file, label):
+    for line, record in read_records(file, label, encoding):
+        has_labels |= "label" in record
         where = f"{file}, line {line}"
         if not (path := (record.get("path") or "").strip()):
             raise InputError(f"{where} has no image path; fill it in or remove the row")
@@ -66,16 +85,27 @@ def _read(root: Path, file: Path, label: str | None) -> Columns:
         parts.setdefault((columns["split"][row], bool(_ABSOLUTE.match(path))), []).append(row)
     exists = False
     for (split, _), rows in parts.items():
-        mended, hits = _find_files(root, file, [paths[row] for row in rows], split)
+        fixed, hits = _find_files(root, file, [paths[row] for row in rows], split)
         exists |= hits > 0
-        for row, path in zip(rows, mended, strict=True):
+        for row, path in zip(rows, fixed, strict=True):
             found[row] = path
     if not exists:
         raise InputError(
             f"the images of {file}, such as {paths[0]}, are not there; "
             "give their paths from the manifest's own folder"
         )
+    if not has_labels and not any(columns["domain"]):
+        columns["label"] = _folder_labels(file, paths) or columns["label"]
     return {"path": found, **columns}
+
+
+def _folder_labels(file: Path, paths: list[str]) -> list[str | None] | None:
+    """A bare list of paths such as `cat/1.jpg` has its labels in their folders."""
+    names = [posixpath.basename(posixpath.dirname(path)) for path in paths]
+    if not all(names) or sum(not split_within(name) for name in set(names)) < 2:
+        return None
+    log.info("%s has no labels, so each image's folder is its class", file.name)
+    return list(names)
 
 
 def _find_files(
@@ -83,26 +113,49 @@ def _find_files(
 ) -> tuple[list[str], int]:
     """Rewrite paths to start at `root`, and count how many of a sample are then found.
 
-    One rule serves all paths: mending each alone could swap a missing file for a namesake.
+    One rule serves all paths: fixing each alone could swap a missing file for a namesake.
     """
     sample = paths[:: max(1, len(paths) // _PROBES)]
     named = any(path.lower().endswith(IMAGE_SUFFIXES) for path in sample)
-    best, most = (0, "", ""), 0
+    best = (0, "", "")
+    most = 0
     for cut, folder in _starts(root, file, paths, split):
         for suffix in ("",) if named else ("", ".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif"):
             tried = (find_file(root, f"{folder}{path[cut:]}{suffix}") for path in sample)
             if (hits := sum(map(os.path.isfile, tried))) > most:
-                best, most = (cut, folder, suffix), hits
+                best = (cut, folder, suffix)
+                most = hits
         if most:
             break
     cut, folder, suffix = best
-    return [f"{folder}{path[cut:]}{suffix}" for path in paths], most
+    fixed = [f"{folder}{path[cut:]}{suffix}" for path in paths]
+    if most < len(sample) and not any("/" in path for path in sample):
+        by_name = _images_by_name(root, file, split)
+        if (hits := sum(folded(path) in by_name for path in sample)) > most:
+            return [by_name.get(folded(a), b) for a, b in zip(paths, fixed, strict=True)], hits
+    return fixed, most
+
+
+def _images_by_name(root: Path, file: Path, split: str | None) -> dict[str, str]:
+    """Index the images beside a table by their names, with and without the extension.
+
+    Where names recur, only the images of the table's own split count, or else of `train`.
+    """
+    home = file.parent.relative_to(root)
+    paths = [(home / path).as_posix() for path in scan(file.parent).images.to_pylist()]
+    for wanted in ([split, None] if split else [*SPLITS, None], [split or "train"]):
+        own = [path for path in paths if split_within(posixpath.dirname(path)) in wanted]
+        names = [folded(posixpath.basename(path)) for path in own]
+        stems = [name.rpartition(".")[0] for name in names]
+        if len(set(stems)) == len(own):
+            return dict(zip([*names, *stems], own * 2, strict=True))
+    return {}
 
 
 def _starts(
     root: Path, file: Path, paths: list[str], split: str | None
 ) -> Iterator[tuple[int, str]]:
-    """Yield rules, likeliest first: how many characters to cut, and the folder to put there."""
+    """Yield path corrections, likeliest first: characters to cut, and the folder to prepend."""
     home = file.parent.relative_to(root).as_posix() + "/"
     home = home.removeprefix("./")
     if _ABSOLUTE.match(paths[0]):

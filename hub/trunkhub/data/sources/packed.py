@@ -25,6 +25,7 @@ class PackIndex(BaseModel):
     notes: tuple[str, ...]
     shards: dict[str, int]
     """Each shard's file name and number of rows, in order."""
+    pixel_range: tuple[float, float] | None = None
 
 
 def list_packed(root: Path) -> Listing:
@@ -36,7 +37,8 @@ def list_packed(root: Path) -> Listing:
         raise InputError(f"{file} is damaged: {describe(error)}") from error
     if not index.shards or any(Path(name).name != name for name in index.shards):
         raise InputError(f"{file} is damaged: it must name shards in its own folder")
-    tables, spans = [], []
+    tables = []
+    spans = []
     for name, rows in index.shards.items():
         table, offsets = read_shard(root / name)
         if len(table) != rows or tuple(table.column_names) != COLUMNS:
@@ -50,4 +52,5 @@ def list_packed(root: Path) -> Listing:
         class_sets=index.class_sets,
         notes=index.notes,
         name=index.name,
+        pixel_range=index.pixel_range,
     )

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from rich.filesize import decimal
 
 from trunkhub.console import log, progress
-from trunkhub.data.listing import COLUMNS, Listing, Reader, texts
+from trunkhub.data.listing import COLUMNS, Listing, Reader, splits_of_files, texts
 from trunkhub.data.sources.cache import derive, derived_path
 from trunkhub.data.sources.columns import (
     as_name,
@@ -21,8 +21,10 @@ from trunkhub.data.sources.columns import (
     check_label,
     distinct_names,
     find_columns,
+    find_flags,
+    flagged_split,
+    split_of_flags,
 )
-from trunkhub.data.sources.naming import splits_of_files
 from trunkhub.data.sources.readers import ColumnReader, SpanReader
 from trunkhub.data.sources.shards import read_shard, write_shard
 from trunkhub.errors import InputError, TrunkhubError, first_line
@@ -41,7 +43,8 @@ def holds_images(file: Path) -> bool:
 def list_parquet(root: Path, files: Sequence[Path], label: str | None) -> Listing:
     """List the rows of some files. A `split` column, else a file's name, gives their split."""
     names = [file.relative_to(root).as_posix() for file in files]
-    tables, order = [], dict[str, None]()
+    tables = []
+    order: dict[str, None] = {}
     for file, name, split in zip(files, names, splits_of_files(names), strict=True):
         table, classes = _read_names(file, name, label)
         splits = table["split"].fill_null(split) if split else table["split"]
@@ -76,7 +79,8 @@ def _image_column(schema: pa.Schema) -> str | None:
 def _read_names(file: Path, name: str, label: str | None) -> tuple[pa.Table, list[str] | None]:
     """Read everything but the images, as columns of text, and the class names if it has any."""
     with _opened(file) as parquet:
-        schema, count = parquet.schema_arrow, parquet.metadata.num_rows
+        schema = parquet.schema_arrow
+        count = parquet.metadata.num_rows
         if (image := _image_column(schema)) is None:
             raise InputError(f"{file} has no column of images, only: {', '.join(schema.names)}")
         headings = [field.name for field in schema if field.name != image.removesuffix(".bytes")]
@@ -86,11 +90,22 @@ def _read_names(file: Path, name: str, label: str | None) -> tuple[pa.Table, lis
             column.path for column in parquet.schema
         ):
             found["path"] = inner
-        table = parquet.read(sorted(set(found.values())), use_threads=False).flatten()
+        asking = [
+            h
+            for h in headings
+            if h.lower().startswith(("is", "in")) and flagged_split(h) and "split" not in found
+        ]
+        flags = find_flags(parquet.read(asking).to_pydict(), name) if asking else {}
+        table = parquet.read(
+            sorted({*found.values(), *flags.values()}), use_threads=False
+        ).flatten()
     columns = {role: pa.nulls(count, pa.large_string()) for role in COLUMNS}
     for role, heading in found.items():
         if heading in table.column_names:
             columns[role] = _as_names(table[heading], role, _feature_names(schema, heading), file)
+    if flags:
+        rows = zip(*(table[heading].to_pylist() for heading in flags.values()), strict=True)
+        columns["split"] = texts(split_of_flags(dict(zip(flags, row, strict=True))) for row in rows)
     if columns["path"].null_count:
         numbered = texts(f"{name}#{row}" for row in range(count))
         columns["path"] = pc.coalesce(columns["path"], numbered)
@@ -120,7 +135,8 @@ def _feature_names(schema: pa.Schema, column: str | None) -> list[str] | None:
 
 def _image_batches(file: Path) -> Iterator[pa.RecordBatch]:
     with _opened(file) as parquet:
-        column, filled = _image_column(parquet.schema_arrow), not parquet.metadata.num_rows
+        column = _image_column(parquet.schema_arrow)
+        filled = not parquet.metadata.num_rows
         for batch in parquet.iter_batches(256, columns=[column], use_threads=False):
             images = batch[0].flatten()[0] if pa.types.is_struct(batch[0].type) else batch[0]
             filled |= images.null_count < len(images)
@@ -138,7 +154,8 @@ def _reader(files: Sequence[Path]) -> Reader:
         return held
     if missing:
         folder = make_folder(shards[missing[0]].parent)
-        cost, free = f"about {decimal(size)}", shutil.disk_usage(folder).free
+        cost = f"about {decimal(size)}"
+        free = shutil.disk_usage(folder).free
         if size > free:
             raise TrunkhubError(
                 f"packing this Parquet data needs {cost}, but {folder} has {decimal(free)} "
@@ -154,8 +171,9 @@ def _reader(files: Sequence[Path]) -> Reader:
 
 
 def _held(files: Sequence[Path]) -> ColumnReader | None:
-    """Load the images, unless repeats have hidden their size from the files' own figures."""
-    chunks, size = [], 0
+    """Load the images, unless they are larger than the metadata says, as repeated images can be."""
+    chunks = []
+    size = 0
     for file in files:
         for batch in _image_batches(file):
             chunks.append(batch[0])

@@ -1,8 +1,8 @@
-"""The ways of fetching one row's image file. None keeps a file open, so all survive a fork."""
+"""Readers that return one row's image file. None keeps a file open, so all are fork-safe."""
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from trunkhub.data.images import check_file_size, read_file
 from trunkhub.data.listing import tidy_name
+
+Statuses = Iterator[tuple[str, os.stat_result | None]]
+"""Where each image lies, and the status of the file that holds it."""
 
 
 @dataclass(frozen=True)
@@ -22,25 +26,42 @@ class FileReader:
         # Not pathlib, which interns every part of every path that it sees.
         path = os.path.join(self.root, self.paths[row].as_py())  # noqa: PTH118
         with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+            check_file_size(os.fstat(stream.fileno()).st_size)
             return stream.read()
+
+    @property
+    def home(self) -> str:
+        return self.root
+
+    def stat(self, rows: NDArray[np.int64]) -> Statuses:
+        for start in range(0, len(rows), 65536):
+            for name in self.paths.take(rows[start : start + 65536]).to_pylist():
+                yield name, _status(os.path.join(self.root, name))  # noqa: PTH118
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
 
 
 class ListedFileReader(FileReader):
-    """Also finds a file by a name that Windows or macOS would take for the same as its own."""
+    """A file reader that ignores case and accent encoding in names, as Windows and macOS do."""
 
     def read(self, row: int) -> bytes:
         try:
             return super().read(row)
         except FileNotFoundError:
-            return find_file(Path(self.root), self.paths[row].as_py()).read_bytes()
+            return read_file(find_file(Path(self.root), self.paths[row].as_py()))
 
 
 def find_file(root: Path, name: str) -> Path:
-    """Join a name to `root`, mending the case and accents of parts that one entry alone matches."""
+    """Join a name to `root`, fixing a part's case and accents where exactly one entry matches."""
     path = root
     for part in Path(name).parts:
         try:
-            found = [] if (path / part).exists() else _spellings(path).get(_folded(part), [])
+            found = [] if (path / part).exists() else _spellings(path).get(folded(part), [])
         except OSError:
             return root / name
         path /= found[0] if len(found) == 1 else part
@@ -51,17 +72,17 @@ def find_file(root: Path, name: str) -> Path:
 def _spellings(folder: Path) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for entry in folder.iterdir():
-        names.setdefault(_folded(entry.name), []).append(entry.name)
+        names.setdefault(folded(entry.name), []).append(entry.name)
     return names
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return tidy_name(name).casefold()
 
 
 @dataclass(frozen=True)
 class SpanReader:
-    """Reads a run of bytes from a shard. Unlike a map's pages, these do not add up in a worker."""
+    """Reads byte ranges from shards. Unlike a memory map, it does not grow a worker's memory."""
 
     files: tuple[str, ...]
     spans: NDArray[np.int64]
@@ -75,12 +96,22 @@ class SpanReader:
 
     def read(self, row: int) -> bytes:
         number, offset, length = self.spans[row].tolist()
+        check_file_size(length)
         with open(self.files[number], "rb", buffering=0) as stream:  # noqa: PTH123
             stream.seek(offset)
             contents = stream.read(length)
         if len(contents) < length:
             raise OSError(f"its shard {self.files[number]} has been cut short")
         return contents
+
+    @property
+    def home(self) -> str:
+        return self.files[0]
+
+    def stat(self, rows: NDArray[np.int64]) -> Statuses:
+        statuses = [_status(file) for file in self.files]
+        for number, offset, length in map(np.ndarray.tolist, self.spans[rows]):
+            yield f"{self.files[number]} {offset} {length}", statuses[number]
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from trunkhub.cache import cache_dir, optional_write
 from trunkhub.console import log
 from trunkhub.data.images import IMAGE_SUFFIXES
-from trunkhub.data.listing import split_within
-from trunkhub.data.sources.naming import check_one_set
+from trunkhub.data.listing import check_one_set, split_within
 from trunkhub.data.sources.tree import TABLE_SUFFIXES
 from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.files import cache_dir, write_text
+from trunkhub.files import write_text
 
 _REFERENCE = re.compile(
     r"hf:(?P<repo>[\w.-]+/[\w.-]+)(?:/(?P<folder>[^@]*))?(?:@(?P<revision>.+))?"
@@ -32,7 +32,9 @@ def fetch_hub(reference: str) -> tuple[Path, str, str]:
     found = _REFERENCE.fullmatch(reference)
     if found is None or ".." in reference.partition("@")[0].split("/"):
         raise InputError(f"cannot read {reference!r}; write hf:OWNER/NAME[/FOLDER][@REVISION]")
-    repo, folder, revision = found["repo"], (found["folder"] or "").strip("/"), found["revision"]
+    repo = found["repo"]
+    folder = (found["folder"] or "").strip("/")
+    revision = found["revision"]
     snapshot = _snapshot(repo, folder, revision)
     pinned = f"hf:{repo}{folder and '/'}{folder}@{snapshot.name}"
     name = "-".join(filter(None, [repo.partition("/")[2], *folder.split("/")]))
@@ -87,7 +89,8 @@ def _download(repo: str, folder: str, revision: str | None) -> Path:
         first, *_ = pool.map(download, names)
     snapshot = Path(first).parents[names[0].count("/")]
     for key in {revision, info.sha}:
-        write_text(_receipt(repo, folder, key), json.dumps([str(snapshot), names]))
+        with optional_write():
+            write_text(_receipt(repo, folder, key), json.dumps([str(snapshot), names]))
     return snapshot
 
 
@@ -102,7 +105,7 @@ def _wanted(names: list[str]) -> list[str]:
 
 
 def _receipt(repo: str, folder: str, revision: str | None) -> Path:
-    """Name the record of a finished download; the Hub's cache cannot tell one from half of one."""
+    """Return the file that marks a download as complete, which the Hub's cache does not record."""
     key = hashlib.sha256(json.dumps([1, repo, folder, revision or "main"]).encode()).hexdigest()
     return cache_dir() / "downloads" / f"{key[:32]}.json"
 

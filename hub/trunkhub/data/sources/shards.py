@@ -15,12 +15,14 @@ _BATCH_BYTES = 1 << 25
 def write_shard(file: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     """Write batches, joined into large ones: opening a shard costs a disk seek for each."""
     with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, schema) as writer:
-        waiting, size = [], 0
+        waiting = []
+        size = 0
         for batch in batches:
             waiting.append(batch)
             if (size := size + batch.nbytes) >= _BATCH_BYTES:
                 writer.write_table(pa.Table.from_batches(waiting).combine_chunks())
-                waiting, size = [], 0
+                waiting = []
+                size = 0
         writer.write_table(pa.Table.from_batches(waiting, schema).combine_chunks())
 
 

@@ -7,59 +7,90 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trunkhub.console import log
 from trunkhub.data.images import IMAGE_SUFFIXES
-from trunkhub.data.sources.columns import as_name, check_label, find_columns, is_repeated
+from trunkhub.data.listing import split_name
+from trunkhub.data.sources.columns import as_name, check_label, find_columns
+from trunkhub.data.sources.roles import Record, Roles
 from trunkhub.errors import InputError, first_line
-
-Record = dict[str, str | None]
-"""The values of one row by role: path, label, split, domain and group."""
 
 _SEPARATORS = ",\t;| "
 _HEADER_WITHIN = 50
+_SAMPLED_ROWS = 1000
+_MOST_OPEN_QUOTES = 20
+_END = "\uffff"  # follows the last row, and lands in a cell if a quote is open
 # Code fences and comments. One that could be a row or a header of several columns stays.
 _REMARK = re.compile(r"^(```\w*|(#|//) [^,;|\t\n]*)$", re.MULTILINE)
 
 
-def read_records(file: Path, label: str | None) -> Iterator[tuple[int, Record]]:
+def read_records(
+    file: Path, label: str | None, encoding: str | None = None
+) -> Iterator[tuple[int, Record]]:
     """Yield the line number and record of each row that is not empty. Values stay text."""
-    text = _REMARK.sub("", read_text(file))
+    text = _REMARK.sub("", read_text(file, encoding))
     if re.match(r"\s*(\[\s*)?\{", text):
         return _json_records(text, file, label)
     return _separated_records(text, file, label)
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, encoding: str | None = None) -> str:
+    """Read a file in Unicode or Windows-1252 (Excel's default), and normalise its line endings."""
+    from bs4 import UnicodeDammit  # slow to import, and most sources have no text file
+
     try:
         contents = file.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {file}: {first_line(error)}") from error
-    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in contents[:2]:
-        encodings = ["utf-16-be" if contents[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]  # the second is Excel's default on Western Windows
-    for encoding in encodings:
-        try:
-            text = contents.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    raise InputError(f"{file} is not text; save it as CSV in UTF-8")
+    # UnicodeDammit knows UTF-16 only by its byte-order mark; json names it without one too.
+    # Latin-1 accepts any bytes, so chardet is never asked, whether it is installed or not.
+    encodings = [encoding or json.detect_encoding(contents), "windows-1252", "latin-1"]
+    decoded = UnicodeDammit(contents or b"\n", user_encodings=encodings)  # it warns of empty input
+    text = decoded.unicode_markup or ""
+    used = codecs.lookup(decoded.original_encoding or "utf-8").name
+    if encoding and used != codecs.lookup(encoding).name:
+        raise InputError(f"{file} is not in {encoding}; change or drop ::encoding=")
+    if "\0" in text or (used == "iso8859-1" and not encoding):
+        raise InputError(f"{file} is not Unicode text; save it as CSV in UTF-8, or add ::encoding=")
+    if used == "cp1252" and not encoding:
+        message = "%s is not Unicode, and is read as Windows-1252; for another, add ::encoding=NAME"
+        log.warning(message, file.name)
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def _json_records(text: str, file: Path, label: str | None) -> Iterator[tuple[int, Record]]:
+    roles: dict[tuple[str, ...], Roles] = {}
+    sample = itertools.islice(_objects(text, file), 0, None, _sampling_step(text))
+    objects = [row for _, row in sample]
+    for line, row in _objects(text, file):
+        if (keys := tuple(row)) not in roles:
+            alike = (_as_texts(other) for other in objects if tuple(other) == keys)
+            roles[keys] = Roles(keys, alike, file, label)
+        texts = _as_texts(row)
+        for at in roles[keys].columns.values():
+            texts[at] = as_name(row[keys[at]], f"{file}, line {line}")
+        if row:
+            yield line, roles[keys](texts)
+    check_label([key for keys in roles for key in keys], label, file)
+
+
+def _as_texts(row: dict[str, Any]) -> list[str | None]:
+    return [None if value is None else str(value) for value in row.values()]
+
+
+def _objects(text: str, file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Read objects one after another, whether as lines or as one array."""
-    decoder, between = json.JSONDecoder(), re.compile(r"[\s,\[\]]*")
-    columns: dict[tuple[str, ...], dict[str, int]] = {}
-    line, start, end = 1, 0, 0
+    decoder = json.JSONDecoder()
+    between = re.compile(r"[\s,\[\]]*")
+    line = 1
+    start = 0
+    end = 0
     while (gap := between.match(text, end)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        line = line + text.count("\n", start, gap.end())
+        start = gap.end()
         where = f"{file}, line {line}"
         try:
             row, end = decoder.raw_decode(text, start)
@@ -67,17 +98,28 @@ def _json_records(text: str, file: Path, label: str | None) -> Iterator[tuple[in
             raise InputError(f"{where} is not valid JSON: {first_line(error)}") from error
         if not isinstance(row, dict):
             raise InputError(f'{where} should be an object such as {{"path": ..., "label": ...}}')
-        if (keys := tuple(row)) not in columns:
-            columns[keys] = find_columns(keys, label)
-        values: list[Any] = list(row.values())
-        if row:
-            yield line, {role: as_name(values[at], where) for role, at in columns[keys].items()}
-    check_label([key for keys in columns for key in keys], label, file)
+        yield line, row
 
 
 def _separated_records(text: str, file: Path, label: str | None) -> Iterator[tuple[int, Record]]:
     separator, first, header = _find_header(text, file, label)
-    columns = _roles(header, file, label)
+    check_label(header, label, file)
+    text = _without_open_quotes(text, separator, len(header), file)
+    rows = partial(_data_rows, text, separator, header, first, file)
+    sample = itertools.islice(rows(), 0, None, _sampling_step(text))
+    roles = Roles(header, (cells for _, cells in sample), file, label)
+    roles.guess_label()
+    for line, cells in rows():
+        yield line, roles(cells)
+
+
+def _sampling_step(text: str) -> int:
+    return text.count("\n") // _SAMPLED_ROWS + 1
+
+
+def _data_rows(
+    text: str, separator: str, header: list[str], first: int, file: Path
+) -> Iterator[tuple[int, list[str]]]:
     for line, cells in _rows(text, separator, file):
         if line < first or not any(cells) or cells == header:
             continue
@@ -86,7 +128,40 @@ def _separated_records(text: str, file: Path, label: str | None) -> Iterator[tup
                 f"{file}, line {line} has {len(cells)} values for {len(header)} columns; "
                 f"put quotes around a value that holds {separator!r}"
             )
-        yield line, {role: cells[at] for role, at in columns.items() if at < len(cells)}
+        yield line, cells
+
+
+def _without_open_quotes(text: str, separator: str, width: int, file: Path) -> str:
+    """Drop each quote that would swallow the rows below it."""
+    for _ in range(_MOST_OPEN_QUOTES):
+        if '"' not in text or not (line := _open_quote(text, separator, width, file)):
+            return text
+        log.warning("%s, line %d has a quote left open, which is ignored", file.name, line)
+        lines = text.split("\n")
+        lines[line - 1] = "".join(lines[line - 1].rsplit('"', 1))
+        text = "\n".join(lines)
+    raise InputError(f"{file} has many quotes left open, such as on line {line}; remove them")
+
+
+def _open_quote(text: str, separator: str, width: int, file: Path) -> int | None:
+    end = 0
+    try:
+        for line, cells in _rows(f"{text}\n{_END}", separator, file):
+            if line > end + 1 and any(_holds_rows(cell, separator, width) for cell in cells):
+                return end + 1
+            end = line
+    except InputError:  # the cell has outgrown the reader's limit
+        return end + 1 if '"' in text.split("\n")[end] else None
+    return None
+
+
+def _holds_rows(cell: str, separator: str, width: int) -> bool:
+    """Tell a note of several lines from rows that a stray quote has swallowed."""
+    later = [line.split(separator) for line in cell.split("\n")[1:]]
+    names_images = any(row[1:] and any(map(_names_an_image, row)) for row in later)
+    is_regular = len(later) > 2 and len(later[0]) > 1 and len({len(row) for row in later}) == 1
+    is_table = width > 2 and {len(row) for row in later} == {width} and f"{separator} " not in cell
+    return cell.endswith(_END) or names_images or is_regular or is_table
 
 
 def _rows(text: str, separator: str, file: Path) -> Iterator[tuple[int, list[str]]]:
@@ -107,9 +182,11 @@ def _find_header(text: str, file: Path, label: str | None) -> tuple[str, int, li
         rows = [row for row in _rows(head, separator, file) if any(row[1])]
         for (line, cells), following in itertools.zip_longest(rows, rows[1:]):
             if any(map(_names_an_image, cells)):  # the data begins
-                if len(cells) <= 2 and line == rows[0][0]:
-                    header = ["path" if _names_an_image(cell) else "label" for cell in cells]
-                    candidates.append(((separator != " ", len(cells), 0), separator, line, header))
+                if line == rows[0][0] and (
+                    len(cells) <= 2 or separator != " " or cells[-1].isdigit()
+                ):
+                    score = (separator != " ", min(2, len(cells)), 0)
+                    candidates.append((score, separator, line, _headings(cells, label)))
                 break
             roles = find_columns(cells, label)
             below = [*map(_names_an_image, following[1] if following else [])][: len(cells)]
@@ -122,26 +199,27 @@ def _find_header(text: str, file: Path, label: str | None) -> tuple[str, int, li
                 score = (separator != " ", len(roles), sum(map(bool, cells)))
                 candidates.append((score, separator, line + 1, cells))
     if not candidates:
-        raise InputError(f"{file} has no column of image paths; start it with the line path,label")
+        raise InputError(
+            f"{file}: cannot tell which column has the images; add the line path,label"
+        )
     # A space is the separator only where nothing else finds a label.
     best = max(candidates, key=lambda found: (min(found[0][1], 2), *found[0], found[2]))
-    return best[1:]
+    _, separator, first, header = best
+    if not best[0][2] and len(header) > 2 and "label" in header and not label:
+        message = "%s has no header, so the label is its column %d; ::label=NUMBER names another"
+        log.info(message, file.name, header.index("label") + 1)
+    return separator, first, header
 
 
-def _roles(header: list[str], file: Path, label: str | None) -> dict[str, int]:
-    check_label(header, label, file)
-    columns = find_columns(header, label)
-    for at in columns.values():
-        if is_repeated(header, at):
-            raise InputError(f"{file} has two columns called {header[at]!r}; rename one")
-    others = [at for at, heading in enumerate(header) if heading and at not in columns.values()]
-    if "label" not in columns and len(others) == 1:
-        log.info("%s: taking the column %r as the label", file.name, header[others[0]])
-        columns["label"] = others[0]
-    elif "label" not in columns and others:
-        names = ", ".join(header[at] for at in others)
-        log.warning("%s has no label column; add ::label=COLUMN with one of %s", file.name, names)
-    return columns
+def _headings(cells: list[str], label: str | None) -> list[str]:
+    """Head the columns of a list without a header: by their numbers, but for the path and label."""
+    header = [str(place + 1) for place in range(len(cells))]
+    header[path := [*map(_names_an_image, cells)].index(True)] = "path"
+    others = [at for at, cell in enumerate(cells) if at != path and not split_name(cell)]
+    others.sort(key=lambda at: at < path)  # a column before the path is often a row number
+    if others and label not in header:
+        header[others[0]] = "label"
+    return header
 
 
 def _names_an_image(cell: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,19 +16,19 @@ from numpy.typing import NDArray
 
 from trunkhub.console import progress
 from trunkhub.data.images import IMAGE_SUFFIXES
-from trunkhub.data.listing import COLUMNS, Listing, texts
+from trunkhub.data.listing import COLUMNS, Listing, splits_of_files, texts
 from trunkhub.data.sources.cache import derive, derived_path
 from trunkhub.data.sources.columns import as_name, as_split, distinct_names, find_columns
 from trunkhub.data.sources.folders import list_by_folders
 from trunkhub.data.sources.imagenet import imagenet_classes
-from trunkhub.data.sources.naming import splits_of_files
 from trunkhub.data.sources.readers import SpanReader
 from trunkhub.data.sources.tables import read_text
-from trunkhub.data.sources.tar_members import members
 from trunkhub.data.sources.tree import is_hidden
 from trunkhub.errors import InputError, first_line
 
 _NUMBERING = re.compile(r"([-_]of|[-_/]?[0-9])+$")
+_CUT_SHORT = "it is cut short"
+_DAMAGED = "it is damaged, or not a plain tar file (unpack a compressed one first)"
 _INDEX = pa.schema(
     [
         *((name, pa.large_string()) for name in COLUMNS),
@@ -73,7 +74,8 @@ def _by_folders(
     listing: Listing, stems: list[str], shard: NDArray[np.int64], folders: str | None
 ) -> Listing:
     """Label images by the folders in their shards, and by what the shards' names say."""
-    reader, inner = listing.reader, listing.paths
+    reader = listing.reader
+    inner = listing.paths
     if folders:
         return list_by_folders(reader, inner, folders)
     if all(re.search(r"([-_]|(^|/)0)[0-9]+$", stem) for stem in stems):
@@ -130,6 +132,38 @@ def _index(
             facts = _facts(stream, files, name, label)
             rows.append({**facts, "path": prefix + name, "offset": offset, "length": length})
     yield pa.Table.from_pylist(rows, _INDEX)
+
+
+def members(stream: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, int, int]]:
+    """Yield the name, offset and length of each file of the archive in a range of `stream`.
+
+    Raises:
+        ValueError: If the archive is damaged or cut short.
+    """
+    if start == stop:
+        return
+    stream.seek(start)
+    spans: dict[str, tuple[int, int]] = {}
+    try:
+        archive = tarfile.TarFile(fileobj=stream, encoding="utf-8", errors="replace")
+        while (member := archive.next()) and member.offset < stop:
+            # Otherwise tarfile keeps every header in memory.
+            archive.members.clear()  # type: ignore[attr-defined]
+            if not 0 <= member.size <= stop - member.offset_data:
+                raise ValueError(_CUT_SHORT)
+            if member.isfile() and not member.issparse():
+                spans[member.name] = member.offset_data, member.size
+            elif member.islnk() and member.linkname in spans:
+                spans[member.name] = spans[member.linkname]
+            else:
+                continue
+            yield member.name.removeprefix("./"), *spans[member.name]
+    except tarfile.TarError as error:
+        raise ValueError(_CUT_SHORT if stream.tell() >= stop else _DAMAGED) from error
+    # tarfile takes a bad header after the first for the end of the archive, and raises nothing.
+    stream.seek(archive.offset)
+    if archive.offset < stop and any(stream.read(tarfile.BLOCKSIZE)):
+        raise ValueError(_CUT_SHORT if archive.offset + tarfile.BLOCKSIZE > stop else _DAMAGED)
 
 
 def _facts(

@@ -1,20 +1,32 @@
 """One walk through a folder, which finds its images and the files that may list or hold others."""
 
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+from pyarrow.parquet import read_schema
 
 from trunkhub.console import log
 from trunkhub.data.images import IMAGE_SUFFIXES, has_image_signature
 from trunkhub.data.listing import texts
 from trunkhub.errors import InputError, first_line
+from trunkhub.formats.rows import SUFFIXES, holds_predictions
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _CONTAINERS = (".parquet", ".tar", *TABLE_SUFFIXES)
 _SIDECARS = (".txt", ".xml", ".json", ".cls", ".mat", ".npy", ".md")
+_OUTPUT_FOLDERS = (
+    ("run.json", "recipe.yaml"),
+    ("fit.json", ".lock"),
+    ("config.json", "model.safetensors"),
+    ("summary.json", "table.md"),
+    ("trunkhub-data.json",),
+    ("gallery.sqlite",),
+)
 _UNSUPPORTED = (".svg", ".jxl", ".exr", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf")
 
 
@@ -35,19 +47,44 @@ def is_hidden(name: str) -> bool:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
+    return [
+        Path(entry.path) for entry in _entries(folder) if entry.is_dir() and not _is_output(entry)
+    ]
+
+
+def _is_output(folder: os.DirEntry[str]) -> bool:
+    """Tell a run, model, study, pack or gallery, whose pictures and tables are not the data."""
+    return any(all(Path(folder, name).is_file() for name in names) for names in _OUTPUT_FOLDERS)
+
+
+def _is_output_table(path: Path) -> bool:
+    with suppress(OSError, pa.ArrowException):
+        if path.suffix.lower() == ".parquet" and b"trunkhub" in (read_schema(path).metadata or {}):
+            return True
+        return path.suffix.lower() in SUFFIXES and holds_predictions(path)
+    return False
+
+
+def _is_split_list(name: str) -> bool:
+    return (
+        re.fullmatch(r"(train|val|valid|validation|test)_?(list|files|images)?\.txt", name)
+        is not None
+    )
 
 
 def scan(root: Path) -> Tree:
-    chunks, containers, unsupported = [texts([])], [], []
+    chunks = [texts([])]
+    containers = []
+    unsupported = []
     for prefix, files in _walk(root, "", frozenset()):
         images = []
         for file in files:
             name = file.name.lower()
             if name.endswith(IMAGE_SUFFIXES):
                 images.append(prefix + file.name)
-            elif name.endswith(_CONTAINERS):
-                containers.append(Path(file.path))
+            elif name.endswith(_CONTAINERS) or _is_split_list(name):
+                if not _is_output_table(Path(file)):
+                    containers.append(Path(file))
             elif name.endswith(_UNSUPPORTED):
                 unsupported.append(prefix + file.name)
             elif not name.endswith(_SIDECARS) and _starts_as_image(file):
@@ -72,7 +109,7 @@ def _walk(
     entries = _entries(folder)
     yield prefix, [entry for entry in entries if not entry.is_dir()]
     for entry in entries:
-        if entry.is_dir():
+        if entry.is_dir() and not _is_output(entry):
             yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
 
 

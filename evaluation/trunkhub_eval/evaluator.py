@@ -1,0 +1,215 @@
+"""What all protocols share: one model on one data set, its splits, and storing the result."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Unpack, get_args
+
+import numpy as np
+
+from trunkhub import Dataset, ImageSet, InputError, Result, open_data
+from trunkhub.console import log
+from trunkhub.data.looks import warn_of_losses
+from trunkhub.data.splits import HELD_OUT_FRACTION, is_sampled
+from trunkhub.files import PathLike, make_folder, output_file
+from trunkhub.formats.results import result_guard, store_result, stored_results, waiting_room
+from trunkhub.formats.rows import SUFFIXES, rows_guard
+from trunkhub.formats.trained_on import trained_on
+from trunkhub.hardware import resolve_device
+from trunkhub.keywords import with_defaults
+from trunkhub_eval import locations
+from trunkhub_eval.metrics.intervals import MeanInterval
+from trunkhub_eval.options import EvalOptions, HeldOutSplit, Split, check_at_least, check_choice
+from trunkhub_eval.scores import Scores
+from trunkhub_eval.splits import divide, hold_out_of, images_of, validation_split
+from trunkhub_export import Extractor, load_extractor
+from trunkhub_export.extractors.cache import Features, extract, extractor_key
+
+Model = PathLike | Extractor
+Data = PathLike | Dataset
+
+VERSIONS = {
+    "classify": 1,
+    "linear": 1,
+    "transfer": 1,
+    "transfer-suite": 1,
+    "knn": 1,
+    "retrieval": 1,
+    "fewshot": 1,
+    "openset": 1,
+    "geometry": 1,
+}
+"""A protocol's version goes up with any change that would move its results."""
+
+
+class Evaluator:
+    """Loads a model and a data set, extracts cached features, and saves the result."""
+
+    def __init__(self, model: Model, data: Data, **options: Unpack[EvalOptions]) -> None:
+        self.options = options = with_defaults(EvalOptions, options)
+        self.split: Split = options["split"] or "test"
+        check_choice("split", self.split, Split)
+        check_at_least(1, batch_size=options["batch_size"])
+        self._out = (
+            None
+            if options["out"] is None
+            else output_file(options["out"], ".json", guard=result_guard)
+        )
+        table = options["predictions"]
+        self._table = None if table is None else output_file(table, *SUFFIXES, guard=rows_guard)
+        self._notes: list[str] = []
+        self.dataset = open_data(data)
+        self._splits: dict[str, tuple[ImageSet, str]] = {}
+        self.scored = images_of(self.dataset, self.split)
+        self.extractor = load_extractor(
+            model,
+            device=options["device"],
+            image_size=options["image_size"],
+            crop_mode=options["crop_mode"],
+        )
+        warn_of_losses(self.scored, self.extractor.preprocessing)
+        for file in filter(None, (self._out, self._table)):
+            make_folder(file.parent)
+        if self.split == "val":
+            self.scored = self.validation[1]
+        self._trained_on, self._left_out = 0, self.scored.rows[:0]
+        if self.split != "train":
+            self._find_leak()
+
+    def _find_leak(self) -> None:
+        """Count the scored images that the model trained on, and drop them from a sampled split."""
+        known = trained_on(self.extractor.folder or waiting_room(self.extractor.weights_hash))
+        if not len(known) or not (leaked := np.isin(self.scored.digests(), known)).any():
+            return
+        self._trained_on = int(leaked.sum())
+        images = "images" if self.split == "all" else f"{self.split} images"
+        fact = f"The model trained on {self._trained_on} of the {len(leaked)} {images}"
+        if not is_sampled(self.dataset, self.split):
+            self.note(f"{fact}, which flatters it.")
+        elif leaked.all():
+            raise InputError(
+                f"the model trained on all {len(leaked)} {images} of {self.dataset.name}; "
+                "evaluate it on other images, or train it again with a test split"
+            )
+        else:
+            self.note(f"{fact}, which are left out.")
+            self._left_out, self.scored = self.scored.rows[leaked], self.scored.subset(~leaked)
+
+    @cached_property
+    def validation(self) -> tuple[ImageSet, ImageSet]:
+        """Training images, and validation images that the model itself has not trained on."""
+        fraction = hold_out_of(self.extractor, self.dataset)
+        parts = validation_split(self.dataset, fraction or HELD_OUT_FRACTION)
+        if fraction == 0:
+            self.note(
+                "The model may have trained on the validation images, which would flatter it."
+            )
+        return parts
+
+    @property
+    def device(self) -> str:
+        """The kind of device to fit on: the extractor's. One on the CPU imports no torch."""
+        return "cpu" if self.extractor.on_cpu else resolve_device("auto").type
+
+    @property
+    def train(self) -> ImageSet:
+        """The training images, less any that are scored as validation images."""
+        if self.split not in get_args(HeldOutSplit):
+            raise InputError(
+                f"split {self.split!r} would score the images that were fitted; use test or val"
+            )
+        if self.split == "val":
+            return self.validation[0]
+        return self.dataset.labelled("train")
+
+    def tuning_split(self) -> tuple[ImageSet, ImageSet]:
+        """Return images to fit and images to choose a setting on. Neither is scored."""
+        train = self.train
+        if self.split == "test":
+            return validation_split(self.dataset)
+        return divide(train, "tune", self.dataset.name)
+
+    def watch(self, dataset: Dataset, images: ImageSet) -> None:
+        """Fingerprint the splits that hold these images, to notice when they change."""
+        for split, whole in dataset.splits.items():
+            name = f"{dataset.spec} {split}"
+            if name not in self._splits and np.isin(images.rows, whole.rows).any():
+                self._splits[name] = whole, whole.fingerprint
+
+    def features(self, images: ImageSet, source: Dataset | None = None) -> Features:
+        self.watch(source or self.dataset, images)
+        features = extract(
+            self.extractor,
+            images,
+            batch_size=self.options["batch_size"],
+            skip_unreadable=self.options["skip_unreadable"],
+        )
+        if skipped := len(images) - len(features):
+            self.note(f"Unreadable images left out: {skipped} of {len(images)}.")
+        return features
+
+    def note(self, text: str) -> None:
+        """Tell the user, and whoever reads the result, how the protocol had to bend."""
+        log.warning("%s", text)
+        self._notes.append(text)
+
+    def finish(
+        self, protocol: str, settings: Mapping[str, Any], scores: Scores, **used: ImageSet
+    ) -> Result:
+        """Store and return the result. `used` holds every set of images that it rests on."""
+        if any(whole.fingerprint != before for whole, before in self._splits.values()):
+            raise InputError(f"images of {self.dataset.name} changed meanwhile; evaluate again")
+        metrics = scores.metrics
+        values = {k: v.value if isinstance(v, MeanInterval) else v for k, v in metrics.items()}
+        answers = {
+            "metrics": {k: float(v) if math.isfinite(v) else None for k, v in values.items()},
+            "intervals": {k: v[1:] for k, v in metrics.items() if isinstance(v, MeanInterval)},
+            "details": dict(scores.details)
+            | ({"trained_on": self._trained_on} if self._trained_on else {}),
+            "outcomes": scores.outcomes,
+        }
+        result = self._result_stub(protocol, settings, used).model_copy(update=answers)
+        result = Result.model_validate_json(result.to_json())  # just as a reader will see it
+        store_result(result, self.extractor.folder, self._out)
+        if self._table and scores.answers:
+            scores.answers.write(self._table)
+        fraction = hold_out_of(self.extractor, self.dataset) or HELD_OUT_FRACTION
+        key = extractor_key(self.extractor)
+        location = locations.DataLocation(
+            data=self.dataset.spec,
+            extractor_key=key,
+            hold_out=fraction,
+            left_out=self._left_out.tolist(),
+            splits={name: fingerprint for name, (_, fingerprint) in self._splits.items()},
+        )
+        if self._out is None:
+            locations.supersede_earlier(result, location, self.extractor.folder)
+        locations.remember(result, location)
+        return result
+
+    def cached_result(
+        self, protocol: str, settings: Mapping[str, Any], **used: ImageSet
+    ) -> Result | None:
+        """Return the stored result of the same measurement, if there is one."""
+        key = self._result_stub(protocol, settings, used).key
+        stored = stored_results(self.extractor.folder, self.extractor.weights_hash, None)
+        return next((result for result in stored if result.key == key), None)
+
+    def _result_stub(
+        self, protocol: str, settings: Mapping[str, Any], used: Mapping[str, ImageSet]
+    ) -> Result:
+        data = self.dataset.record(**used)
+        # How the splits were sampled says nothing of a measurement that ignores them.
+        notes = [note for note in data.notes if self.split != "all" or "split" not in note]
+        return Result(
+            protocol=protocol,
+            protocol_version=VERSIONS[protocol],
+            model=self.extractor.name,
+            weights_hash=self.extractor.weights_hash,
+            config_hash=self.extractor.config_hash,
+            runtime=self.extractor.runtime,
+            variant=self.extractor.variant,
+            data=data.model_copy(update={"notes": (*notes, *self._notes)}),
+            settings={"split": self.split, **settings},
+            metrics={},
+        )

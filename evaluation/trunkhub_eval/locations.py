@@ -1,0 +1,57 @@
+"""Where a result's images and features lie on this machine.
+
+A result is published, so it holds no path. The cache keeps that link, for the report's pictures
+and to tell which earlier result a new one replaces.
+"""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from trunkhub import Result
+from trunkhub.cache import cache_dir, optional_write
+from trunkhub.data.splits import HELD_OUT_FRACTION
+from trunkhub.files import write_text
+from trunkhub.formats.results import stored_results, supersede_result
+
+FORMAT = 1
+
+
+class DataLocation(BaseModel):
+    data: str
+    extractor_key: str
+    hold_out: float = HELD_OUT_FRACTION
+    left_out: list[int] = []
+    """The rows that were not scored, because the model had trained on them."""
+    splits: dict[str, str] = {}
+    """The fingerprint of each whole split that it drew on, by source and split name."""
+
+
+def remember(result: Result, location: DataLocation) -> None:
+    with optional_write():
+        write_text(_path(result), location.model_dump_json())
+
+
+def supersede_earlier(result: Result, now: DataLocation, model_folder: Path | None) -> None:
+    """Set aside the model's results on images or labels that have since changed.
+
+    Results of the suite and of release 0.1 list no splits, so they go when they are measured again.
+    """
+    for earlier in stored_results(model_folder, result.weights_hash, result.config_hash):
+        if earlier.key == result.key or not (then := recall(earlier)):
+            continue
+        has_changed = any(now.splits.get(name, old) != old for name, old in then.splits.items())
+        is_repeated = then.data == now.data and earlier.question == result.question
+        if has_changed or (is_repeated and not then.splits):
+            supersede_result(earlier, model_folder)
+
+
+def recall(result: Result) -> DataLocation | None:
+    try:
+        return DataLocation.model_validate_json(_path(result).read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+def _path(result: Result) -> Path:
+    return cache_dir() / "origins" / f"v{FORMAT}" / f"{result.key}.json"

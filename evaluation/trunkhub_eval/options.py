@@ -1,0 +1,60 @@
+"""The options that every protocol takes, and checks for the protocols' own."""
+
+from typing import Annotated, Any, Literal, TypedDict, get_args
+
+from trunkhub.errors import InputError, suggest
+from trunkhub.files import PathLike
+from trunkhub.hardware import Device
+from trunkhub.keywords import Keyword
+from trunkhub.sizes import CropMode, SizeLike
+
+Split = Literal["test", "val", "train", "all"]
+HeldOutSplit = Literal["test", "val"]
+
+
+class EvalOptions(TypedDict, total=False):
+    """The keyword arguments that every protocol takes."""
+
+    split: Annotated[Split | None, Keyword(None)]
+    """The images to score; by default `test`. Tune on `val`, which never reads the test split.
+    Only protocols that fit nothing take `train` and `all`."""
+    image_size: Annotated[SizeLike | None, Keyword(None, metavar="N|HxW", cli_type=str | None)]
+    """The input's side, or its height and width, in pixels; by default the model's own."""
+    crop_mode: Annotated[CropMode | None, Keyword(None)]
+    """How an image is fitted, if not as the model does. `squash` and `border` keep all of it."""
+    device: Annotated[Device, Keyword("auto")]
+    """Where to compute; `auto` prefers a GPU."""
+    batch_size: Annotated[int, Keyword(64)]
+    """Images in a batch when computing features."""
+    skip_unreadable: Annotated[bool, Keyword(False)]
+    """Leave out unreadable images, and say so."""
+    out: Annotated[PathLike | None, Keyword(None, metavar="FILE.json", cli_type=str | None)]
+    """Write the result here, not to the model folder or the cache."""
+    predictions: Annotated[PathLike | None, Keyword(None, metavar="FILE", cli_type=str | None)]
+    """Write each image's path, class, prediction and score to this `.csv` or `.parquet` file.
+    It needs a protocol that classifies the scored images."""
+
+
+def check_choice(option: str, value: str, choices: Any) -> None:
+    """Refuse a value outside the `Literal` type `choices`."""
+    if value not in get_args(choices):
+        raise InputError(f"unknown {option} {value!r}; {suggest(str(value), get_args(choices))}")
+
+
+def refuse_predictions(options: EvalOptions, protocol: str) -> None:
+    if options.get("predictions") is not None:
+        raise InputError(
+            f"{protocol} gives no prediction for each image; "
+            "--predictions works with classify, linear, transfer, knn and openset"
+        )
+
+
+def check_at_least(least: int, **options: int) -> None:
+    for option, value in options.items():
+        if value < least:
+            raise InputError(f"{option} must be {least} or more, not {value}")
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"seed must be 0 or more, and below 2**63, not {seed}")

@@ -1,0 +1,36 @@
+"""The JSON file beside an export, for runtimes that cannot read the export's own metadata."""
+
+import json
+from pathlib import Path
+
+from trunkhub.files import OVERWRITE, replacing_only, write_text
+from trunkhub.formats.versions import read_json
+from trunkhub_export.extractors.classes import class_names
+from trunkhub_export.head import Head
+from trunkhub_export.metadata import ExportInfo
+
+FORMAT = 1
+
+
+def check_sidecar(export: Path) -> None:
+    """Refuse to replace a file that is not this export's earlier sidecar."""
+    guard = replacing_only(
+        "its sidecar", lambda path: read_json(path)["file"] == export.name, OVERWRITE
+    )
+    guard(export.with_suffix(".json"))
+
+
+def write_sidecar(export: Path, info: ExportInfo, head: Head | None) -> None:
+    record = {
+        "format": FORMAT,
+        "file": export.name,
+        "model": info.model,
+        "weights_hash": info.weights_hash,
+        "input": "uint8 NHWC" if info.options.preprocess else "float32 NCHW",
+        "preprocessing": info.preprocessing.model_dump(mode="json"),
+        "outputs": info.outputs,
+        "classes": class_names(head) if head else info.classes,
+        "scoring": info.scoring,
+        "threshold": info.threshold,
+    }
+    write_text(export.with_suffix(".json"), json.dumps(record, indent=2, ensure_ascii=False) + "\n")

@@ -1,0 +1,78 @@
+"""An image's identity: the hash of its file. An unchanged file is not read a second time."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trunkhub.cache import cache_dir, optional_write
+from trunkhub.console import progress
+from trunkhub.data.listing import Reader
+from trunkhub.data.sources.readers import FileReader, SpanReader
+from trunkhub.files import atomic_write
+
+Digests = NDArray[np.bytes_]
+"""The first 16 bytes of each file's SHA-256; zeros for a file that cannot be read."""
+
+FORMAT = 1
+_SETTLED_SECONDS = 3.0  # within a tick of the file system's clock, a second edit leaves no trace
+_ROWS_IN_A_TASK = 512
+
+
+def digests_of(reader: Reader, rows: NDArray[np.int64]) -> Digests:
+    """Hash the files of these rows, or look them up by their place, size and times."""
+    if not isinstance(reader, FileReader | SpanReader):  # which holds them in memory
+        return _hash_files(reader, rows)
+    stamps = np.fromiter(_stamps(reader, rows), "S16", len(rows))
+    name = hashlib.sha256(repr(reader.home).encode()).hexdigest()[:32]
+    path = cache_dir() / "digests" / f"v{FORMAT}" / f"{name}.npy"
+    known = np.zeros((2, 1), "S16")  # stamps in order, and their digests
+    with suppress(OSError, ValueError, EOFError):
+        known = np.load(path)
+    places = np.searchsorted(known[0], stamps).clip(max=known.shape[1] - 1)
+    digests = known[1, places]
+    missing = np.flatnonzero((known[0, places] != stamps) | (stamps == b""))
+    digests[missing] = _hash_files(reader, rows[missing])
+    if len(new := missing[(stamps[missing] != b"") & (digests[missing] != b"")]):
+        known = np.hstack([known, [stamps[new], digests[new]]])
+        with optional_write(), atomic_write(path) as tmp:
+            np.save(tmp, known[:, np.argsort(known[0])])
+    return digests
+
+
+def _stamps(reader: FileReader | SpanReader, rows: NDArray[np.int64]) -> Iterator[bytes]:
+    """The change time shows even an edit that keeps the size and the modification time."""
+    settled = time.time() - _SETTLED_SECONDS
+    for place, status in reader.stat(rows):
+        if status is None or status.st_ctime > settled:
+            yield b""
+        else:
+            text = f"{place!r} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            yield hashlib.blake2b(text.encode(), digest_size=16).digest()
+
+
+def _hash_files(reader: Reader, rows: NDArray[np.int64]) -> Digests:
+    def digest(row: int) -> bytes:
+        try:
+            return hashlib.sha256(reader.read(row)).digest()[:16]
+        except OSError:
+            return b""
+
+    def task(start: int) -> list[bytes]:
+        return [digest(row) for row in rows[start : start + _ROWS_IN_A_TASK].tolist()]
+
+    digests = np.zeros(len(rows), "S16")
+    starts = range(0, len(rows), _ROWS_IN_A_TASK)
+    pool = ThreadPoolExecutor(8)
+    try:
+        with progress("Hashing", len(rows), show=len(starts) > 1) as advance:
+            for start, found in zip(starts, pool.map(task, starts), strict=True):
+                digests[start : start + len(found)] = found
+                advance(len(found))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return digests

@@ -1,0 +1,101 @@
+"""Filtering a data set by class or domain, and leave-one-domain-out splits."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from trunkhub.data.dataset import Dataset, ImageSet, renumber
+from trunkhub.data.spec import Spec, read_choice
+from trunkhub.errors import InputError
+
+
+def apply_filters(dataset: Dataset, spec: Spec) -> Dataset:
+    """Apply a spec's filters. Splits are sampled first, so no filter changes an image's split."""
+    left_out: tuple[str, ...] = ()
+    if (text := spec.last("test_domain")) is not None:
+        left_out = _read_domains(dataset, text)
+    for option, text in spec.options:
+        if option == "classes":
+            dataset = _keep_classes(dataset, text)
+        elif option == "domains":
+            dataset = _keep_domains(dataset, {*_read_domains(dataset, text), *left_out})
+    if not len(dataset.images):
+        raise InputError(f"no image of {dataset.name} is in both the chosen classes and domains")
+    return _leave_out(dataset, left_out) if left_out else dataset
+
+
+def _keep_classes(dataset: Dataset, text: str) -> Dataset:
+    if not dataset.classes:
+        raise InputError(f"{dataset.name} has no labels, so it cannot be filtered by class")
+    kept = read_choice(text, dataset.classes, "class", dataset.class_sets)
+    if kept == dataset.classes:
+        return dataset
+
+    def keep(images: ImageSet) -> ImageSet:
+        labels = images.labels_in(kept)
+        return replace(images, labels=labels, classes=kept).subset(labels >= 0)
+
+    sets = {
+        name: tuple(label for label in members if label in kept)
+        for name, members in dataset.class_sets.items()
+    }
+    which = hashlib.sha256(json.dumps(kept).encode()).hexdigest()[:4]  # tells two halves apart
+    ending = text if text in sets else f"{len(kept)}-classes-{which}"
+    note = f"Filtered to {len(kept)} of {len(dataset.classes)} classes."
+    filtered = _changed(dataset, keep, ending, note)
+    return replace(filtered, class_sets={name: names for name, names in sets.items() if names})
+
+
+def _keep_domains(dataset: Dataset, chosen: set[str]) -> Dataset:
+    kept = tuple(name for name in dataset.domains if name in chosen)
+    if kept == dataset.domains:
+        return dataset
+
+    def keep(images: ImageSet) -> ImageSet:
+        labels = renumber(images.domain_labels, images.domains, kept)
+        return replace(images, domain_labels=labels, domains=kept).subset(labels >= 0)
+
+    return _changed(dataset, keep, "-".join(kept), f"Filtered to the domains {', '.join(kept)}.")
+
+
+def _leave_out(dataset: Dataset, domains: tuple[str, ...]) -> Dataset:
+    images = dataset.images
+    named = ", ".join(domains)
+    target = renumber(images.domain_labels, images.domains, domains) >= 0
+    training = np.isin(images.rows, dataset.split("train").rows)
+    scored = np.isin(images.rows, np.concatenate([part.rows for part in dataset.splits.values()]))
+    masks = {"train": training & ~target, "val": scored & ~training & ~target}
+    if not masks["train"].any():
+        raise InputError(f"test_domain={named} leaves nothing of {dataset.name} to train on")
+    masks["test"] = scored & target
+    note = f"The test split is all of {named}; the other domains' held-out images are val."
+    return replace(
+        dataset,
+        name=f"{dataset.name}-to-{'-'.join(domains)}",
+        splits={name: images.subset(mask) for name, mask in masks.items() if mask.any()},
+        notes=(*dataset.notes, note),
+    )
+
+
+def _read_domains(dataset: Dataset, text: str) -> tuple[str, ...]:
+    if not dataset.domains:
+        raise InputError(
+            f"{dataset.name} has no domains; keep it as DOMAIN/CLASS/image, or add a domain column"
+        )
+    return read_choice(text, dataset.domains, "domain")
+
+
+def _changed(
+    dataset: Dataset, change: Callable[[ImageSet], ImageSet], ending: str, note: str
+) -> Dataset:
+    splits = {name: change(images) for name, images in dataset.splits.items()}
+    return replace(
+        dataset,
+        name=f"{dataset.name}-{ending}",
+        images=change(dataset.images),
+        splits={name: images for name, images in splits.items() if len(images)},
+        notes=(*dataset.notes, note),
+    )

@@ -1,0 +1,59 @@
+"""Results as plain text and as HTML."""
+
+import html
+
+from trunkhub.formats.results import Result, describe_result
+
+
+def format_value(metric: str, value: float | None) -> str:
+    """Write a metric with the digits that it deserves. A threshold keeps all, to be deployed."""
+    if value is None:
+        return "missing" if "/" in metric else "n/a"
+    if metric == "threshold":
+        return repr(value)
+    if metric.startswith("cosine"):
+        return f"{value:.5f}"
+    if metric.endswith("_error"):
+        return f"{value:.1e}"
+    if metric == "rank" or abs(value) >= 1000:
+        return f"{value:.0f}"
+    return f"{value:.4g}" if metric.startswith(("nc", "pc_id", "icda")) else f"{value:.2f}"
+
+
+def format_result(result: Result) -> str:
+    """Lay out one result for a terminal."""
+    width = max(map(len, result.metrics), default=0)
+    lines = [
+        f"  {metric:<{width}}  {value:>8}" + (f"  (95%: {interval})" if interval else "")
+        for metric, value, interval in _rows(result)
+    ]
+    return "\n".join([_title(result), *lines, *result.data.notes])
+
+
+def result_as_html(result: Result) -> str:
+    rows = [("metric", "value", "95% interval"), *_rows(result)]
+    cells = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows)
+    table = "".join(f"<tr>{row}</tr>" for row in cells)
+    notes = "".join(f"<p>{html.escape(note)}</p>" for note in result.data.notes)
+    return f"<table><caption>{html.escape(_title(result))}</caption>{table}</table>{notes}"
+
+
+def _title(result: Result) -> str:
+    sizes = ", ".join(f"{size} {split}" for split, size in result.data.sizes.items())
+    runtime = f"{result.runtime} {result.variant.removeprefix('float32').lstrip('+')}".strip()
+    data = f"{result.data.name} ({sizes} images)"
+    return f"{describe_result(result)}: {result.model} ({runtime}) on {data}"
+
+
+def _rows(result: Result) -> list[tuple[str, str, str]]:
+    intervals = {name: f"{low:.1f} to {high:.1f}" for name, (low, high) in result.intervals.items()}
+    return [
+        (
+            name,
+            f"{value:.1f}"
+            if value is not None and name in intervals
+            else format_value(name, value),
+            intervals.get(name, ""),
+        )
+        for name, value in result.metrics.items()
+    ]

@@ -1,0 +1,51 @@
+"""Checkpoints in their authors' own layouts, converted by the architecture's filter in timm."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from torch import Tensor
+
+from trunkhub.importing.archives import Saved
+
+_FILTERS = (
+    *("checkpoint_filter_fn", "checkpoint_filter_fn_classifier", "checkpoint_filter_fn_encoder"),
+    *("_filter_fn", "_filter_torchvision_pretrained"),
+)
+_CHUNK = re.compile(r"(?<![^.])blocks\.\d+\.(?=\d+\.)")  # as DINOv2's training saves its blocks
+_DEEPEST_PREFIX = 3
+
+
+def converted(saved: Mapping[str, Saved], model: Any) -> dict[str, Saved]:
+    """Return each copy of the backbone that the filter renames, under its prefix."""
+    module = sys.modules[type(model).__module__]
+    wanted = model.state_dict().keys()
+    found: dict[str, Saved] = {}
+    for prefix in _prefixes(saved, len(wanted) // 2):
+        tensors = {k.removeprefix(prefix): v for k, v in saved.items() if k.startswith(prefix)}
+        state = {
+            key if key in wanted else _CHUNK.sub("blocks.", key): v.read()
+            for key, v in tensors.items()
+        }
+        for name in filter(module.__dict__.__contains__, _FILTERS):
+            with suppress(Exception):  # a filter fails in any way on a layout that it does not know
+                state = getattr(module, name)(dict(state), model)
+                break
+        if 2 * len(wanted & state.keys()) > len(wanted) and state.keys() != tensors.keys():
+            found |= {prefix + key: _held(tensor) for key, tensor in state.items()}
+    return found
+
+
+def _prefixes(saved: Mapping[str, Saved], least: int) -> list[str]:
+    ends = (
+        (key, dot.end()) for key in saved for dot in list(re.finditer(r"\.", key))[:_DEEPEST_PREFIX]
+    )
+    counts = Counter(key[:end] for key, end in ends)
+    return ["", *(prefix for prefix, count in counts.items() if count > least)]
+
+
+def _held(tensor: Tensor) -> Saved:
+    return Saved(tuple(tensor.shape), lambda: tensor)

@@ -1,0 +1,111 @@
+"""Reads and writes a linear head, whatever a timm architecture has for a classifier."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from trunkhub.console import log
+from trunkhub.errors import InputError
+from trunkhub.models.features import PooledFeatures
+
+
+@torch.no_grad()
+def read_head(model: Any, input_size: tuple[int, ...], name: str) -> tuple[Tensor, Tensor] | None:
+    """Return the weight and bias that turn `model`'s embedding into its logits, if there are any.
+
+    A distilled pair is averaged, as timm does. That is exact only where both heads read the same
+    features, so every head is tried against the model's own logits.
+    """
+    found = model.get_classifier()
+    pair = found if isinstance(found, tuple) else (found,)
+    if not model.num_classes or all(isinstance(part, nn.Identity | None) for part in pair):
+        return None
+    generator = torch.Generator().manual_seed(0)
+    images = torch.randn(2, *input_size, generator=generator)
+    images = images.to(next(model.parameters()).device)
+    features = PooledFeatures(model)(images)
+    logits = model(images)
+    try:
+        parts = [_affine(part, features) for part in pair]
+        weight, bias = (torch.stack(terms).mean(0) for terms in zip(*parts, strict=True))
+        # The margin is for TF32; a head that is not linear misses by far more.
+        exact = (features @ weight.T + bias - logits).abs().max() <= 5e-3 * logits.abs().max()
+    except (RuntimeError, ValueError, TypeError):  # a classifier that wants maps or tokens
+        exact = False
+    if not exact:
+        log.warning(
+            "the logits of %s are not a linear function of its pooled features, so it has no head "
+            "here; to classify with it, export it with '--returns logits'",
+            name,
+        )
+        return None
+    return weight.cpu(), bias.cpu()
+
+
+@torch.no_grad()
+def write_head(model: Any, weight: Tensor, bias: Tensor | None) -> None:
+    """Make the model's output `features @ weight.T + bias`."""
+    for norm in (part for part in _parts(model) if isinstance(part, _BatchNorm)):
+        norm.reset_parameters()
+        assert norm.running_var is not None
+        norm.running_var -= norm.eps  # now the identity
+    if isinstance(auxiliary := getattr(model, "aux_head", None), nn.Linear):
+        for parameter in auxiliary.parameters():  # VOLO adds this head's output to its own
+            parameter.zero_()
+    layers = _layers(model)
+    # A model averages its classifiers, which read the same features or consecutive parts of them.
+    widths = [layer.weight.shape[1] for layer in layers]
+    if set(widths) == {weight.shape[1]}:
+        parts = [weight] * len(layers)
+    else:
+        parts = list((weight * len(layers)).split(widths, dim=1))
+    for layer, part in zip(layers, parts, strict=True):
+        layer.weight.copy_(part.reshape(layer.weight.shape))
+        if layer.bias is not None:
+            layer.bias.copy_(torch.zeros_like(layer.bias) if bias is None else bias)
+
+
+def has_bias(model: Any) -> bool:
+    return all(layer.bias is not None for layer in _layers(model))
+
+
+@torch.no_grad()
+def check_head_fits(model: Any, input_size: tuple[int, ...], num_features: int) -> None:
+    """Prove on a random head that the released model will compute what was trained."""
+    head = nn.Linear(num_features, model.num_classes, bias=has_bias(model))
+    images = torch.randn(2, *input_size)
+    try:
+        write_head(model.eval(), head.weight, head.bias)
+        expected = head(PooledFeatures(model)(images))
+        fits = (model(images) - expected).norm() <= 1e-3 * expected.norm()
+    except RuntimeError:
+        fits = False
+    if not fits:
+        raise InputError(
+            f"the classifier of timm's {type(model).__name__} is not a linear map of its pooled "
+            "features, so a trained head cannot be released in it; choose another architecture"
+        )
+
+
+def _parts(model: Any) -> list[nn.Module]:
+    found = model.get_classifier()
+    roots = found if isinstance(found, tuple | list) else [found]
+    return [part for root in roots if root is not None for part in root.modules()]
+
+
+def _layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
+    layers = [part for part in _parts(model) if isinstance(part, nn.Linear | nn.Conv2d)]
+    return [layer for layer in layers if len(layer.weight) == model.num_classes]
+
+
+def _affine(classifier: nn.Module, features: Tensor) -> tuple[Tensor, Tensor]:
+    if isinstance(classifier, nn.Linear | nn.Conv2d):
+        weight = classifier.weight.flatten(1)
+        bias = classifier.bias
+        return weight, weight.new_zeros(len(weight)) if bias is None else bias
+    # Such as BatchNorm before a linear layer: read the map off its response to each unit vector.
+    units = torch.eye(features.shape[1], device=features.device)
+    offset = classifier(torch.zeros_like(features))[0]
+    return (classifier(units) - offset).T, offset

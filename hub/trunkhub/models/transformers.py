@@ -1,0 +1,121 @@
+"""A model in transformers' format becomes a timm model folder in the cache, once.
+
+Only JSON and tensors are read: transformers is not imported, and no code of a repository runs.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from trunkhub.cache import cache_path
+from trunkhub.console import log
+from trunkhub.errors import InputError, first_line
+from trunkhub.files import atomic_write, make_folder
+from trunkhub.formats.model_folder import (
+    CONFIG,
+    WEIGHTS,
+    Origin,
+    Provenance,
+    sha256_of,
+    weights_hash,
+    write_model,
+)
+from trunkhub.formats.versions import read_json
+from trunkhub.models.resolver import ModelRef
+from trunkhub.models.transformers_configs import FAMILIES, to_timm_config
+
+FORMAT = 1
+POSITIONS = "positions.npy"
+"""Beside a converted ViT: its original position embeddings, from which other sizes are made."""
+
+Find = Callable[[str], Path | None]
+"""Returns one of the source's files by its name, downloaded if need be, or None."""
+
+
+def convert_config(source: dict[str, Any], find: Find, label: str) -> dict[str, Any]:
+    """Return timm's config for the `config.json` of a model in transformers' format."""
+    if source["model_type"] not in FAMILIES:
+        raise InputError(
+            f"{label} is a transformers model of the type {source['model_type']!r}; the types that "
+            f"load are {', '.join(FAMILIES)}, and any model in timm's format"
+        )
+    if (file := find("preprocessor_config.json")) is None:
+        log.warning("%s has no preprocessor_config.json, so it gets its family's usual one", label)
+    try:
+        return to_timm_config(source, read_json(file) if file else {})
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise InputError(f"cannot convert the config of {label}: {cause}") from error
+
+
+def converted_folder(
+    ref: ModelRef, source: dict[str, Any], config: dict[str, Any], find: Find, commit: str | None
+) -> Path:
+    """Return the model folder, converting the weights unless that was done before."""
+    files = _weight_files(find, ref.name)
+    pinned = ref.entry.weights_hash if ref.entry else None
+    identity = [commit or list(map(sha256_of, files)), pinned, ref.name, config]
+    name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
+    folder = cache_path("converted", f"v{FORMAT}", name)
+    if not (folder / CONFIG).is_file():
+        with FileLock(make_folder(folder.parent) / f".{name}.lock"):  # all ranks come here at once
+            if not (folder / CONFIG).is_file():
+                with atomic_write(folder) as tmp:
+                    _convert(ref, source, config, files, tmp)
+    return folder
+
+
+def _weight_files(find: Find, label: str) -> list[Path]:
+    for name in (WEIGHTS, "pytorch_model.bin"):
+        if file := find(name):
+            return [file]
+        if index := find(f"{name}.index.json"):
+            names = sorted({Path(n).name for n in read_json(index).get("weight_map", {}).values()})
+            if names and len(files := list(filter(None, map(find, names)))) == len(names):
+                return files
+    raise InputError(f"cannot get the weights of {label}: no whole {WEIGHTS} or pytorch_model.bin")
+
+
+def _convert(
+    ref: ModelRef, source: dict[str, Any], config: dict[str, Any], files: list[Path], out: Path
+) -> None:
+    import numpy as np
+
+    from trunkhub.importing.archives import open_checkpoint
+    from trunkhub.models.transformers_weights import resample_positions, to_timm_state
+
+    tensors: dict[str, Any] = {}
+    for file in files:
+        with open_checkpoint(file) as saved:
+            tensors |= {key: tensor.read() for key, tensor in saved.items()}
+    if ref.entry and ref.entry.weights_hash not in (None, weights_hash(tensors)):
+        raise InputError(
+            f"the weights of {ref.name} do not have the catalog's hash; "
+            f"if the download is damaged, delete {files[0].resolve()} and try again"
+        )
+    try:
+        state = to_timm_state(tensors, source["model_type"])
+        if (positions := state.get("pos_embed")) is not None:
+            grid = [side // source["patch_size"] for side in config["model_args"]["img_size"]]
+            registers = "reg_token" in state
+            state["pos_embed"] = resample_positions(positions, grid, registers=registers)
+    except (KeyError, RuntimeError, TypeError) as error:
+        raise InputError(f"the weights of {ref.name} do not fit its config: {error}") from error
+    if not config["num_classes"] and "head.weight" in state:
+        log.warning(
+            "The classifier of %s has no place in timm's model, so it is left out", ref.name
+        )
+        state = {key: tensor for key, tensor in state.items() if not key.startswith("head.")}
+    provenance = Provenance(
+        name=ref.name,
+        weights_hash=weights_hash(state),
+        license=ref.entry.license if ref.entry else None,
+        origin=Origin(file=files[0].name, sha256=sha256_of(files[0]), prefix=""),
+    )
+    write_model(out, state, config, provenance)
+    if positions is not None:
+        np.save(out / POSITIONS, positions.numpy())

@@ -1,0 +1,29 @@
+from .answers import ClassScore, Match, Prediction, Predictions, SearchResult, SearchResults
+from .gallery.editing import GalleryChange, add_to_gallery, build_gallery, remove_from_gallery
+from .gallery.reading import Gallery, GalleryInfo, gallery_info
+from .options import ServeOptions
+from .predictor import Predictor, load_predictor
+from .queries import predict, search
+from .service.running import serve
+
+__all__ = [
+    "ClassScore",
+    "Gallery",
+    "GalleryChange",
+    "GalleryInfo",
+    "Match",
+    "Prediction",
+    "Predictions",
+    "Predictor",
+    "SearchResult",
+    "SearchResults",
+    "ServeOptions",
+    "add_to_gallery",
+    "build_gallery",
+    "gallery_info",
+    "load_predictor",
+    "predict",
+    "remove_from_gallery",
+    "search",
+    "serve",
+]

@@ -1,0 +1,130 @@
+"""From a model with classes, or a gallery, to predictions."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from trunkhub.console import log
+from trunkhub.data.images import ImageLike
+from trunkhub.errors import InputError
+from trunkhub.files import PathLike
+from trunkhub.hardware import Device
+from trunkhub_export.arrays import Floats
+from trunkhub_export.extractors.base import Extractor, as_list
+from trunkhub_export.extractors.classes import class_names
+from trunkhub_export.head import Head
+from trunkhub_serve.answers import ClassScore, Prediction, Predictions, names_of
+from trunkhub_serve.gallery.reading import Gallery, check_top
+from trunkhub_serve.gallery.store import is_gallery
+
+_names = lru_cache(maxsize=8)(class_names)
+
+
+class Predictor:
+    """Names images' classes, and says if they are known at all. Get one from `load_predictor`."""
+
+    def __init__(self, source: Extractor | Gallery, threshold: float | None = None) -> None:
+        """Wrap a loaded model or gallery.
+
+        Args:
+            source: What has the classes.
+            threshold: The least score of a known image, in place of the source's own.
+        """
+        if threshold is not None and not math.isfinite(threshold):
+            raise InputError(f"--threshold must be a number, not {threshold}")
+        self._source, self._threshold = source, threshold
+        self.extractor = source.extractor if isinstance(source, Gallery) else source
+        """What computes the embeddings."""
+
+    @property
+    def classes(self) -> Sequence[str]:
+        """The names of the classes."""
+        return _names(self._head())
+
+    @property
+    def threshold(self) -> float | None:
+        """The least score of a known image. Without one, every image is known."""
+        return self._head().threshold if self._threshold is None else self._threshold
+
+    def __call__(self, images: ImageLike | Sequence[ImageLike], *, top: int = 5) -> Predictions:
+        """Classify images.
+
+        Args:
+            images: Paths, file contents, PIL images or uint8 arrays, or one of them.
+            top: How many classes to list for each.
+
+        Returns:
+            A list with a prediction for each image, also if there is only one.
+        """
+        listed = as_list(images)
+        predictions = self.from_embeddings(self.extractor(listed), names_of(listed), top=top)
+        predictions._images = listed
+        return predictions
+
+    def from_embeddings(
+        self, embeddings: Floats, paths: Sequence[str | None], *, top: int = 5
+    ) -> Predictions:
+        """Classify what `extractor` has computed.
+
+        Args:
+            embeddings: Shape (N, D).
+            paths: A name for each.
+            top: How many classes to list for each.
+
+        Returns:
+            A prediction for each embedding.
+        """
+        check_top(top)
+        head = self._head()  # once, as a gallery may change meanwhile
+        threshold = head.threshold if self._threshold is None else self._threshold
+        names, predictions = _names(head), Predictions()
+        order = np.argsort(-head(embeddings), axis=1, kind="stable")[:, :top]
+        for path, scores, outputs in zip(paths, head.scores(embeddings), order, strict=True):
+            best = tuple(ClassScore(names[k], round(float(scores[k]), 6)) for k in outputs)
+            known = threshold is None or best[0].score >= threshold
+            predictions.append(Prediction(path, best[0].label, best[0].score, known, best))
+        return predictions
+
+    def _head(self) -> Head:
+        if head := self._source.head:
+            return head
+        if isinstance(self._source, Gallery):
+            raise InputError("the gallery has no classes; add images with a label, or use 'search'")
+        raise InputError(
+            f"{self.extractor.name} has no classes; give it some with 'trunkhub fit' or "
+            "'trunkhub gallery build'"
+        )
+
+
+def load_predictor(
+    model: PathLike | Extractor | Gallery,
+    *,
+    threshold: float | None = None,
+    device: Device = "auto",
+) -> Predictor:
+    """Load a model with classes, or a gallery. An ONNX file or a gallery imports no torch.
+
+    Args:
+        model: Any MODEL with classes, or a gallery's folder.
+        threshold: The least score of a known image; by default the model's own, if it has one.
+        device: Where to compute; `auto` prefers a GPU.
+
+    Returns:
+        A callable from images to their predictions.
+    """
+    predictor = Predictor(load_source(model, device), threshold)
+    if predictor.classes and predictor.threshold is None:
+        log.warning("There is no threshold, so every image counts as known; --threshold sets one")
+    return predictor
+
+
+def load_source(model: PathLike | Extractor | Gallery, device: Device) -> Extractor | Gallery:
+    if isinstance(model, Extractor | Gallery):
+        return model
+    if is_gallery(model):
+        return Gallery(model, device=device)
+    from trunkhub_export import load_extractor  # which would slow a gallery's start
+
+    return load_extractor(model, device=device)

@@ -1,0 +1,1 @@
+"""The HTTP service. Only `running` imports without the extra `serve`."""

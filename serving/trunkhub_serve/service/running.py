@@ -1,0 +1,83 @@
+"""`serve`: check the options, bind the address, and run until a signal comes."""
+
+import ipaddress
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from typing import Unpack
+
+from trunkhub.console import log, logs_shown
+from trunkhub.errors import InputError, first_line
+from trunkhub.files import PathLike
+from trunkhub.keywords import with_defaults
+from trunkhub_serve.options import KEY_VARIABLE, ServeOptions
+from trunkhub_serve.predictor import load_source
+
+_EXTRA = ("fastapi", "uvicorn", "prometheus_client", "python_multipart")
+
+
+@logs_shown()
+def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:
+    """Answer HTTP requests for predictions, matches and embeddings, until SIGTERM or Ctrl-C.
+
+    Args:
+        model: Any MODEL, or a gallery.
+        **options: The address, the limits and other `ServeOptions`.
+    """
+    options = with_defaults(ServeOptions, options)
+    if not all(map(find_spec, _EXTRA)):
+        raise InputError("serving needs an extra: pip install 'trunkhub[serve]'")
+    import uvicorn
+
+    from trunkhub_serve.service.app import create_app
+
+    for name in ("queue_size", "max_megabytes", "max_megapixels"):
+        if not 0 < options[name] < float("inf"):
+            raise InputError(f"--{name.replace('_', '-')} must be above 0, not {options[name]}")
+    host, key = options["host"], os.environ.get(KEY_VARIABLE, "").strip()
+    if not (key or is_loopback(host)):
+        raise InputError(f"--host {host} lets other machines in; set {KEY_VARIABLE} to a secret")
+    app = create_app(load_source(model, options["device"]), options, key, local=is_loopback(host))
+    with _listen(host, options["port"]) as listener, _ending_quietly():
+        shown = f"[{host}]" if ":" in host else host
+        log.info("Serving on http://%s:%d", shown, listener.getsockname()[1])
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"cannot listen on {host}, port {port}: {first_line(error)}; choose another"
+        ) from error
+    # Connections inherit this. Without it, an answer's body can wait 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def _ending_quietly() -> Iterator[None]:
+    """uvicorn finishes its requests on a signal, then raises it again. That is no failure."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

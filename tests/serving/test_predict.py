@@ -1,0 +1,174 @@
+"""`predict` on models, and the exports that let other languages do the same."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pyarrow.parquet as pq
+import pytest
+import timm
+import torch
+from bs4 import BeautifulSoup
+from PIL import Image
+
+import trunkhub
+import trunkhub_eval
+from tests.hub.helpers import edit_config
+from trunkhub.models.config import timm_config
+from trunkhub.models.features import preprocessing_of
+from trunkhub.models.saving import save_model
+from trunkhub_export import export
+from trunkhub_serve import load_predictor, predict
+
+
+def test_scores_are_timms_softmax_and_without_a_threshold_all_is_known(model_folder, queries, cli):
+    model = timm.create_model(f"local-dir:{model_folder}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        scores, outputs = (
+            model(transform(Image.open(queries[0]).convert("RGB"))[None])[0].softmax(0).topk(2)
+        )
+    top = [
+        {"label": model.pretrained_cfg["label_names"][k], "score": pytest.approx(score, abs=1e-5)}
+        for k, score in zip(outputs, scores.tolist(), strict=True)
+    ]
+    done = cli("predict", model_folder, queries[0], "--top", 2, "--json")
+    assert json.loads(done.out) == {
+        "predictions": [{"path": queries[0].name, **top[0], "known": True, "top": top}]
+    }
+    assert "There is no threshold" in done.err
+    assert "unknown" in cli("predict", model_folder, queries[0], "--threshold", 0.999).out
+
+
+def test_top1_equals_evaluations_and_the_threshold_is_the_models(fitted, wardrobe, tmp_path):
+    found = predict(fitted.onnx, wardrobe, split="test")
+    right = [each.label == each.path.split("/")[1] for each in found]
+    assert (
+        100 * np.mean(right)
+        == trunkhub_eval.classify(fitted.onnx, wardrobe, out=tmp_path / "r.json").metrics["top1"]
+    )
+    threshold = load_predictor(fitted).threshold
+    assert [each.known for each in found] == [each.score >= threshold for each in found]
+    middle = np.median([each.score for each in found])
+    assert (
+        sum(each.known for each in predict(fitted.onnx, wardrobe, split="test", threshold=middle))
+        == 14
+    )
+
+
+def test_paths_bytes_images_and_arrays_agree_and_display(fitted, queries):
+    image = Image.open(queries[0])
+    found = load_predictor(fitted.onnx)(
+        [queries[0], queries[0].read_bytes(), image, np.asarray(image)]
+    )
+    assert [each.score for each in found] == pytest.approx([found[0].score] * 4, abs=1e-5)
+    assert [each.path for each in found] == [str(queries[0]), None, None, None]
+    assert len(BeautifulSoup(found._repr_html_(), "html.parser").select("img")) == 4
+
+
+def test_imagenet_classes_have_readable_names(queries, tmp_path):
+    model = timm.create_model("test_resnet")
+    model.fc.bias.data[1] = 1e3
+    config = timm_config(
+        model,
+        architecture="test_resnet",
+        model_args={},
+        preprocessing=preprocessing_of(model),
+        label_names=(),
+    )
+    assert (
+        load_predictor(save_model(model, tmp_path / "m", config, name="m"))(queries[0])[0].label
+        == "goldfish"
+    )
+
+
+def test_files_hold_the_same_predictions_and_names_stay_text(model_folder, queries, tmp_path, cli):
+    edit_config(model_folder, label_names=[f"=1+{k}\x1b[2J<b>" for k in range(4)])
+    (tmp_path / "new").mkdir()
+    shutil.copy(queries[0], tmp_path / "new/@a.png")
+    (tmp_path / "new/broken.png").write_bytes(b"x")
+    arguments = ["predict", model_folder, tmp_path / "new", "--top", 9]
+    failed = cli(*arguments, "--out", tmp_path / "p.csv")
+    assert (failed.code, "broken.png" in failed.err, (tmp_path / "p.csv").exists()) == (
+        2,
+        True,
+        False,
+    )
+    (expected,) = found = predict(model_folder, tmp_path / "new", skip_unreadable=True)
+    assert ("\x1b" in str(found), "<b>" in found._repr_html_()) == (False, False)
+    for name in ("p.csv", "p.parquet"):
+        assert cli(*arguments, "--skip-unreadable", "--out", tmp_path / name).code == 0
+    (row,) = pq.read_table(tmp_path / "p.parquet").to_pylist()
+    assert (row["path"], row["score"], row["label_4"]) == (
+        "@a.png",
+        expected.score,
+        expected.top[3].label,
+    )
+    (row,) = csv.DictReader((tmp_path / "p.csv").read_text().splitlines())
+    assert (row["path"], row["label"], row["known"]) == ("'@a.png", f"'{expected.label}", "true")
+
+
+def test_bad_input(fitted, queries, cli, tmp_path):
+    export(fitted.run.parent / "start", tmp_path / "bare.pt", head=False)
+    for arguments, message in [
+        ([tmp_path / "bare.pt", queries[0]], "has no classes"),
+        ([fitted.onnx, tmp_path / "absent.jpg"], "does not exist"),
+        ([fitted.onnx, queries[0], "--top", 0], "1 or more"),
+        ([fitted.onnx, queries[0], "--threshold", "nan"], "must be a number"),
+        ([fitted.onnx, queries[0], "--out", "a.txt"], "must end in .csv or .parquet"),
+    ]:
+        done = cli("predict", *arguments)
+        assert (done.code, done.out, message in done.err) == (2, "", True)
+
+
+def test_onnx_and_galleries_import_no_torch(fitted, gallery, wardrobe):
+    code = """
+import sys, trunkhub_serve as s
+onnx, gallery, data = sys.argv[1:]
+s.add_to_gallery(gallery, data)
+assert s.predict(onnx, data) and s.predict(gallery, data) and s.search(gallery, data)
+s.build_gallery(onnx, gallery, gallery + "2")
+import trunkhub_serve.service.app
+assert "torch" not in sys.modules
+"""
+    subprocess.run(
+        [sys.executable, "-c", code, fitted.onnx, gallery, wardrobe / "test"], check=True
+    )
+
+
+@pytest.mark.parametrize("scoring", ["cosine", "max_softmax", "max_sigmoid", "reciprocal"])
+def test_an_export_with_scores_and_its_sidecar_predict_without_trunkhub(
+    scoring, fitted, model_folder, queries, tmp_path
+):
+    edit_config(model_folder, {"scoring": scoring})
+    model = (
+        shutil.copytree(fitted.model, tmp_path / "copy") if scoring == "cosine" else model_folder
+    )
+    path = tmp_path / ("m.onnx" if scoring == "cosine" else "m.pt")
+    export(model, path, scores=True, sidecar=True)
+    facts = json.loads((tmp_path / "m.json").read_text())
+    batch = trunkhub.Preprocessing(**facts["preprocessing"])(queries)
+    if scoring == "cosine":
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        embeddings, scores = session.run(["embeddings", "scores"], {"images": batch})
+    else:
+        embeddings, scores = (
+            t.detach().numpy() for t in torch.jit.load(path)(torch.from_numpy(batch))
+        )
+    predictor = load_predictor(model)
+    expected = predictor(queries)
+    assert [facts["classes"][k] for k in scores.argmax(axis=1)] == [each.label for each in expected]
+    assert scores.max(axis=1) == pytest.approx([each.score for each in expected], abs=1e-4)
+    assert facts["threshold"] == predictor.threshold
+    np.testing.assert_allclose(embeddings, load_predictor(path).extractor(queries), atol=1e-4)
+
+
+def test_a_sidecar_does_not_replace_another_file(model_folder, cli):
+    before = (model_folder / "config.json").read_bytes()
+    done = cli("export", model_folder, "--out", model_folder / "config.pt", "--sidecar")
+    assert (done.code, "is not its sidecar" in done.err) == (2, True)
+    assert (model_folder / "config.json").read_bytes() == before

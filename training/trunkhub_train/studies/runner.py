@@ -1,0 +1,101 @@
+"""Trains and measures a study's models. Each is named by all that made it, and made only once."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import trunkhub_eval
+from trunkhub.console import log
+from trunkhub.data.dataset import Dataset, first_fingerprint
+from trunkhub.data.resolver import open_data
+from trunkhub.errors import InputError, TrunkhubError, suggest
+from trunkhub.formats.results import read_result
+from trunkhub.formats.versions import hash_of
+from trunkhub.models.resizing import at_size
+from trunkhub_eval.evaluator import VERSIONS
+from trunkhub_export import load_extractor
+from trunkhub_export.extractors.cache import extractor_key
+from trunkhub_train.engine.plan import make_plan
+from trunkhub_train.recipes.schema import RENAMED_KEYS, RESUMABLE_KEYS, Recipe, rename_keys
+from trunkhub_train.runs.folder import RunFolder
+from trunkhub_train.studies.schema import Measure
+from trunkhub_train.training import train
+
+
+class StudyRunner:
+    def __init__(self, data: str, train_on: str, out: Path, nproc: int) -> None:
+        self._data, self._train_on, self._out, self._nproc = data, train_on, out, nproc
+        self._opened: dict[str, Dataset] = {}
+
+    def dataset(self, template: str, fold: str) -> Dataset:
+        spec = template.replace("{train}", self._train_on).replace("{fold}", fold)
+        spec = spec.replace("{data}", self._data)
+        if spec not in self._opened:
+            self._opened[spec] = open_data(spec)
+        return self._opened[spec]
+
+    def run_folder(self, recipe: Recipe, fold: str) -> Path:
+        """Check that a recipe suits the data, and return where its run goes."""
+        plan = make_plan(recipe, self.dataset("{train}", fold), self._nproc)
+        # Without defaults and under first names, so that a later release renames no run.
+        options = plan.recipe.model_dump(
+            mode="json", exclude={*RESUMABLE_KEYS, "description"}, exclude_defaults=True
+        )
+        cdl = "" if recipe.cdl.name == "none" else f"-cdl-{recipe.cdl.name}"
+        method = re.sub(r"\W+", "-", recipe.method.name.rpartition(":")[2])
+        options = rename_keys(options, {v: k for k, v in RENAMED_KEYS.items()})
+        runs, stem = self._out / "runs", f"{method}{cdl}-seed{recipe.seed}"
+        folder = runs / f"{stem}-{_digest(options, plan.inputs)}"
+        if not folder.exists() and any(runs.glob(f"{stem}-*")):  # release 0.1 named it otherwise
+            first = RunFolder(runs / f"{stem}-{_digest(options, first_fingerprint(**plan.used))}")
+            if first.began_with(plan) or first.diverged.exists():
+                return first.path
+        return folder
+
+    def train(self, recipe: Recipe, fold: str) -> Path:
+        """Return the model's folder. A run that diverges leaves none, and the study goes on."""
+        run = RunFolder(self.run_folder(recipe, fold))
+        try:
+            if not run.diverged.exists():
+                train(recipe, data=self.dataset("{train}", fold), out=run.path, nproc=self._nproc)
+        except TrunkhubError:
+            if not run.diverged.exists():
+                raise
+        if run.diverged.exists():
+            log.warning("%s has diverged, so its results are missing", run.path)
+        return run.model
+
+    def ready_made(self, model: str, size: int | None) -> str | Path:
+        return at_size(model, size, self._out / "models") if size else model
+
+    def measure(self, model: str | Path, measure: Measure, fold: str) -> float | None:
+        if isinstance(model, Path) and not model.exists():
+            return None
+        data = None if measure.data is None else self.dataset(measure.data, fold)
+        options: dict[str, Any] = dict(measure.options)
+        extractor = load_extractor(
+            model, image_size=options.get("image_size"), crop_mode=options.get("crop_mode")
+        )
+        splits = {name: images.fingerprint for name, images in data.splits.items()} if data else {}
+        if isinstance(base := options.get("base"), str):
+            splits["base"] = self.dataset(base, fold).images.fingerprint
+        classes = extractor.head and extractor.head.classes
+        digest = _digest(extractor_key(extractor), classes, splits, options)
+        file = self._out / "results" / f"{measure.protocol}-{digest}.json"
+        # The suite skips its finished sets by itself, and may by now have those that were missing.
+        result = read_result(file) if file.is_file() and not options.get("suite") else None
+        if result is None or result.protocol_version != VERSIONS[result.protocol]:
+            if isinstance(base, str):
+                options["base"] = self.dataset(base, fold).spec
+            if on_ranks := options.get("solver") == "sgd":
+                options.setdefault("nproc", self._nproc)
+            protocol = getattr(trunkhub_eval, measure.protocol)
+            result = protocol(model if on_ranks else extractor, data, out=file, **options)
+        if measure.metric not in result.metrics:
+            remedy = suggest(measure.metric, result.metrics)
+            raise InputError(f"{measure.protocol} gave no metric {measure.metric!r}; {remedy}")
+        return result.metrics[measure.metric]
+
+
+def _digest(*parts: Any) -> str:
+    return hash_of(parts)[:10]

@@ -1,0 +1,217 @@
+"""`study`: tune, train and measure each row of a study, and write the table as it fills."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trunkhub.console import log, logs_shown, muted
+from trunkhub.data.dataset import UNLABELLED, Dataset
+from trunkhub.data.splits import HELD_OUT_FRACTION
+from trunkhub.errors import InputError, suggest
+from trunkhub.files import PathLike, make_folder, replacing_only, write_text
+from trunkhub.models.resolver import resolve_model
+from trunkhub_train.recipes.files import BUNDLED, find_file
+from trunkhub_train.recipes.loading import (
+    EDITIONS,
+    Overrides,
+    load_edition,
+    load_recipe,
+    parse_overrides,
+)
+from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
+from trunkhub_train.studies.plots import draw_means, draw_training
+from trunkhub_train.studies.runner import StudyRunner
+from trunkhub_train.studies.schema import Row, Study, combinations, load_study
+from trunkhub_train.studies.summary import RowSummary, StudySummary, make_cell
+
+
+@logs_shown()
+def study(
+    name: PathLike,
+    overrides: Overrides = (),
+    *,
+    data: PathLike,
+    out: PathLike,
+    seeds: Sequence[int] | None = None,
+    rows: Sequence[str] | None = None,
+    nproc: int = 1,
+) -> StudySummary:
+    """Run a study, or the rest of it, and write `table.md`, `summary.json` and plots to `out`.
+
+    Args:
+        name: A bundled study's name or a YAML file.
+        overrides: Recipe options for every row, such as `epochs=5`.
+        data: Labelled images.
+        out: The study's folder. Whatever is finished in it is not done again.
+        seeds: In place of the study's own.
+        rows: Run only the rows of these names.
+        nproc: Processes for each training run.
+
+    Returns:
+        Every row's values, means and paired differences.
+    """
+    declared, path = load_study(name)
+    changes = dict(parse_overrides(overrides))
+    folder = Path(out).expanduser()
+    _check_folder(folder)
+    if "seed" in changes:
+        raise InputError("a study sets each run's seed; choose them with --seed")
+    runner = StudyRunner(os.fspath(data), declared.train_on, folder, nproc)
+    seeds = list(dict.fromkeys(seeds or declared.seeds))
+    rows_runner = _RowRunner(declared, path.parent, changes, seeds, runner, folder)
+    chosen = _choose(declared.expanded_rows(), rows)
+    if not any(run.exists() for run in rows_runner.check(chosen)) and (folder / "runs").is_dir():
+        for earlier in (replace(rows_runner, edition=edition) for edition in EDITIONS[1:]):
+            if any(run.exists() for run in earlier.check(chosen)):
+                log.info("Bundled recipes have changed since this study began, which keeps its own")
+                rows_runner = earlier
+                break
+    make_folder(folder)
+    whole = runner.dataset("{data}", "")
+    as_published = changes.keys() <= set(RESUMABLE_KEYS) and declared.paper_data in _sizes(whole)
+    summary = StudySummary(
+        name=path.stem,
+        data=whole.name,
+        overrides={key: _public(key, value) for key, value in changes.items()},
+        seeds=seeds,
+        folds=list(declared.folds),
+        rows={},
+    )
+    for label, row in chosen.items():
+        log.info("Row %d of %d: %s", len(summary.rows) + 1, len(chosen), label)
+        against = row.against or next(iter(summary.rows), "")
+        found = rows_runner.run(row, summary.rows.get(against), row.paper if as_published else {})
+        paired = {"against": against if against in summary.rows else None}
+        summary.rows[label] = found.model_copy(update=paired)
+        write_text(folder / "summary.json", summary.model_dump_json(indent=2) + "\n")
+        write_text(folder / "table.md", summary.to_markdown())
+    draw_means(summary, folder / "means.png")
+    if declared.curves:
+        draw_training(summary, declared.curves, folder / "training.png")
+    return summary
+
+
+def _check_folder(folder: Path) -> None:
+    """The summary is written first, so it vouches for the table and the plots."""
+
+    def has_summary(_: Path) -> StudySummary:
+        return StudySummary.model_validate_json((folder / "summary.json").read_bytes())
+
+    guard = replacing_only("a study's", has_summary)
+    for name in ("summary.json", "table.md", "means.png", "training.png"):
+        guard(folder / name)
+
+
+@dataclass(frozen=True)
+class _RowRunner:
+    study: Study
+    beside: Path
+    changes: dict[str, Any]
+    seeds: list[int]
+    runner: StudyRunner
+    folder: Path
+    edition: Path = BUNDLED
+
+    @property
+    def folds(self) -> dict[str, str]:
+        return self.study.folds or {"all": ""}
+
+    def check(self, rows: dict[str, Row]) -> list[Path]:
+        """Find wrong options or missing data before any training. Return each row's first runs."""
+        runs = []
+        for fold in self.folds.values():
+            for measure in (*self.study.measures.values(), self.study.tune_by):
+                if measure.data is not None:
+                    self.runner.dataset(measure.data, fold)
+            for row in rows.values():
+                if row.model is not None:
+                    resolve_model(row.model)
+                    continue
+                for choice in combinations(row.tune):
+                    with muted():
+                        recipe = self._recipe(row, choice, min(self.seeds))
+                        runs.append(self.runner.run_folder(recipe, fold))
+        return runs
+
+    def run(self, row: Row, baseline: RowSummary | None, paper: dict[str, float]) -> RowSummary:
+        trials = {name: self._try_settings(row, fold) for name, fold in self.folds.items()}
+        tuned = {name: _best(tried) for name, tried in trials.items() if tried}
+        given = row.model and self.runner.ready_made(row.model, row.image_size)
+        models = [
+            [
+                given or self.runner.train(self._recipe(row, tuned.get(name, {}), seed), fold)
+                for name, fold in self.folds.items()
+            ]
+            for seed in self.seeds
+        ]
+        cells = {}
+        for name, measure in self.study.measures.items():
+            values = [
+                [
+                    self.runner.measure(m, measure, f)
+                    for m, f in zip(seed, self.folds.values(), strict=True)
+                ]
+                for seed in models
+            ]
+            paired = baseline.cells[name].values if baseline else None
+            cells[name] = make_cell(values, paired, paper.get(name))
+        return RowSummary(
+            cells=cells,
+            tuned=tuned,
+            trials={name: trials[name] for name in tuned},
+            models=[[self._name(model) for model in seed] for seed in models],
+        )
+
+    def _try_settings(self, row: Row, fold: str) -> list[tuple[dict[str, Any], float | None]]:
+        """Score each setting on validation images, which these runs are kept from training on."""
+        grid = {key: values for key, values in row.tune.items() if key not in self.changes}
+        measure = self.study.tune_by
+        extra = {}
+        if "split" not in measure.options:
+            measure = measure.model_copy(update={"options": {**measure.options, "split": "val"}})
+            extra = {"validation.hold_out": HELD_OUT_FRACTION}
+        tried = []
+        for choice in combinations(grid) if grid else []:
+            model = self.runner.train(
+                load_recipe(self._recipe(row, choice, self.study.seeds[0]), extra), fold
+            )
+            tried.append((choice, self.runner.measure(model, measure, fold)))
+        return tried
+
+    def _recipe(self, row: Row, choice: dict[str, Any], seed: int) -> Recipe:
+        file = find_file(str(row.recipe), "recipe", BUNDLED, self.beside)
+        recipe = load_edition(file, row.overrides, self.edition)
+        return load_recipe(recipe, choice | self.changes | {"seed": seed})
+
+    def _name(self, model: str | Path) -> str:
+        if isinstance(model, Path):
+            return model.relative_to(self.folder).as_posix()
+        return resolve_model(model).name
+
+
+def _sizes(data: Dataset) -> list[tuple[int, int]]:
+    """Count labelled images without the test split, and with it, in case it was sampled here."""
+    labelled = int(np.count_nonzero(data.images.labels != UNLABELLED))
+    return [(len(data.classes), labelled - n) for n in (len(data.splits.get("test", ())), 0)]
+
+
+def _best(tried: list[tuple[dict[str, Any], float | None]]) -> dict[str, Any]:
+    return max(tried, key=lambda trial: float("-inf") if trial[1] is None else trial[1])[0]
+
+
+def _choose(rows: dict[str, Row], names: Sequence[str] | None) -> dict[str, Row]:
+    """Pick rows by their whole label, or all that one name varies into."""
+    if not names:
+        return rows
+    for name in names:
+        if not any(f"{label} ".startswith(f"{name} ") for label in rows):
+            raise InputError(f"the study has no row {name!r}; {suggest(name, rows)}")
+    return {k: row for k, row in rows.items() if any(f"{k} ".startswith(f"{n} ") for n in names)}
+
+
+def _public(key: str, value: Any) -> Any:
+    return resolve_model(value).name if key == "init" and value else value
