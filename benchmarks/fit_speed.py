@@ -10,15 +10,13 @@ tiny images of 1,000 classes, whose synthetic features are in the cache already.
 import argparse
 import io
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from measuring import timed
 from PIL import Image
 
 from trunkhub import open_data
@@ -44,17 +42,6 @@ def features(split):
 
 print(LogisticRegression(max_iter=1000).fit(*features("train")).score(*features("test")))
 """
-
-
-def timed(name: str, *arguments: object) -> float:
-    began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)])
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - began
-    print(
-        f"{name}: {seconds:.0f} s, {usage.ru_maxrss / 1e6:.1f} GB, exit status {status}", flush=True
-    )
-    return seconds
 
 
 def run_fit(data: Path) -> float:
