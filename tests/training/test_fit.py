@@ -105,6 +105,19 @@ def test_the_summary_and_the_report_show_the_candidates(fitted):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "least"), [("preprocess", 0.999), ("fp16", 0.999), ("int8", 0.98)]
+)
+def test_every_kind_of_onnx_file_keeps_the_adapter(fitted, wardrobe, tmp_path, kind, least):
+    model = shutil.copytree(fitted.model, tmp_path / "model")
+    export(model, tmp_path / "m.onnx", data=wardrobe, **{kind: True})
+    eager, found = load_extractor(model), load_extractor(tmp_path / "m.onnx")
+    photos = sorted(wardrobe.glob("test/*/*"))
+    assert cosines(eager(photos), found(photos)).mean() > least
+    assert found.head.threshold == eager.head.threshold
+
+
+@pytest.mark.slow
 def test_it_is_an_ordinary_model(fitted, wardrobe, tmp_path, cli):
     model = shutil.copytree(fitted.model, tmp_path / "model")
     photos = sorted(wardrobe.glob("test/*/*"))
