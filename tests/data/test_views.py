@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pydantic import ValidationError
 
 from tests.data.making import difference, encoded, scene, write
@@ -41,6 +42,21 @@ def test_views_do_not_depend_on_the_batch_or_on_memory(mixed, size, crop, monkey
     monkeypatch.setattr("trunkhub.data.augment.views._PIXELS_AT_ONCE", 5000)
     order = np.random.default_rng(0).integers(0, len(mixed), 70)
     assert np.array_equal(pickle.loads(pickle.dumps(views))(order, 3).pixels, whole[:, order])
+
+
+@pytest.mark.parametrize("chance", [0.3, 1])
+def test_a_second_view_shows_each_classmate_alike_and_never_a_stranger(tmp_path, chance):
+    names = ["a/0.png", "a/1.png", "a/2.png", "a/3.png", "b/0.png", "c/0.png"]
+    files = {name: encoded(Image.new("RGB", (8, 8), (n, n, n))) for n, name in enumerate(names)}
+    images = open_data(write(tmp_path, files | {"c/1.png": b"damaged"})).images
+    views = Views(images, size=8, augment=Augment(same_class=chance), count=2, seed=0)
+    shown = np.array([views(range(6), epoch).pixels[:, :, 4, 4, 0] for epoch in range(300)])
+    assert (shown[:, 0] == range(6)).all()
+    assert (shown[:, 1, 4:] == [4, 5]).all()  # they have no classmate that can be read
+    for own in range(4):
+        expected = [1 - chance if other == own else chance / 3 for other in range(4)]
+        assert np.bincount(shown[:, 1, own], minlength=4) / 300 == pytest.approx(expected, abs=0.09)
+    assert np.array_equal(views([2], 7).pixels[:, 0, 4, 4, 0], shown[7, :, 2])
 
 
 def test_seed_epoch_and_view_each_change_the_pixels(mixed):

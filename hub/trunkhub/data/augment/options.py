@@ -21,6 +21,8 @@ _POLICY = re.compile(r"rand(-((m|mmax|n)[0-9]+|inc[01]|(mstd|p)[0-9]+(\.[0-9]+)?
 class Augment(Options):
     """Augmentation options: a recipe's `augment` section. They are applied in the order listed."""
 
+    same_class: Probability = 0.0
+    """Chance that the views after the first show another image of its class."""
     crop: Literal["resized", "padded"] = "resized"
     """`resized`: a random box, resized. `padded`: the centre square, shifted."""
     scale: tuple[Fraction, Fraction] = (0.08, 1.0)

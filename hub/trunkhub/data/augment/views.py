@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -15,7 +16,7 @@ from trunkhub.data.augment.memory import SMALL_AREA, DecodedImages
 from trunkhub.data.augment.options import Augment
 from trunkhub.data.augment.photos import Photo
 from trunkhub.data.augment.resizing import BATCHED_SIDE, resize_box, resize_boxes
-from trunkhub.data.dataset import ImageSet
+from trunkhub.data.dataset import UNLABELLED, ImageSet
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.randomness import Draws, random_seed
@@ -105,18 +106,40 @@ class Views:
         pixels = np.empty((self._count, len(wanted), *self._size, 3), np.uint8)
         batch = ViewBatch(pixels, wanted.copy(), {})
         draws = [Draws(self._seed, epoch, view, wanted) for view in range(self._count)]
+        own = 1 if self._augment.same_class else self._count
+        first = replace(batch, pixels=pixels[:own])
         places = list(range(len(wanted)))
         attempt = 0
-        while places := self._fill(batch, places, draws):
+        while places := self._fill(first, places, draws[:own]):
             if (attempt := attempt + 1) > _STAND_INS:
                 cause = batch.unreadable[int(wanted[places[0]])]
                 raise UnreadableImageError(f"hardly any image can be read: {cause}")
             for place in places:
                 other = random_seed("stand-in", self._seed, epoch, wanted[place], attempt)
                 batch.indices[place] = other % len(self._images)
+        if own < self._count:
+            rest = ViewBatch(pixels[own:], self._partners(batch.indices, draws[own]), {})
+            failed = self._fill(rest, list(range(len(wanted))), draws[own:])
+            self._fill(replace(batch, pixels=rest.pixels), failed, draws[own:])
         for view in range(self._count):
             apply_effects(pixels[view], self._augment, view, draws[view])
         return batch
+
+    def _partners(self, indices: NDArray[np.int64], draws: Draws) -> NDArray[np.int64]:
+        """Swap some images for another of their class. One without a class or classmates stays."""
+        order, places, labels = self._by_class
+        own = self._images.labels[indices]
+        start, stop = (np.searchsorted(labels, own, side) for side in ("left", "right"))
+        step = 1 + (draws.uniform("partner") * (stop - start - 1)).astype(np.int64)
+        others = order[start + (places[indices] - start + step) % (stop - start)]
+        swapped = draws.chance("same class", self._augment.same_class) & (own != UNLABELLED)
+        return np.where(swapped, others, indices)
+
+    @cached_property
+    def _by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+        """The images sorted by label, the place of each in that order, and the sorted labels."""
+        order = np.argsort(self._images.labels, kind="stable")
+        return order, np.argsort(order), self._images.labels[order]
 
     def _fill(self, batch: ViewBatch, places: list[int], draws: list[Draws]) -> list[int]:
         """Crop the images for some places of a batch, and return the places where that failed."""
