@@ -130,6 +130,8 @@ def test_the_spec_reopens_the_data_from_another_folder(tmp_path, monkeypatch):
         ("sample::test_share=20", "between 0 and 1"),
         ("sample::test_siz=0.1", "did you mean 'test_size'"),
         ("sample::split_seed=x", "whole number"),
+        ("sample::classes=0::2::class_seed=-1", "whole number"),
+        ("sample::class_seed=1", "cannot take effect"),
         ("sample::folders=class", "does not apply"),
         ("hf:no-owner", "hf:OWNER/NAME"),
     ],

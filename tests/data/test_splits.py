@@ -169,3 +169,13 @@ def test_trainval_beside_val_is_warned_of(clothes, tmp_path, caplog):
         shutil.copytree(clothes / "test", tmp_path / name)
     open_data(tmp_path)
     assert "trainval usually holds the val images" in caplog.text
+
+
+def test_a_class_seed_gives_complementary_halves_in_the_classes_own_order(root):
+    def half(start, seed):
+        return open_data(f"{root}::classes={start}::2::class_seed={seed}").classes
+
+    halves = [(half(0, seed), half(1, seed)) for seed in range(8)]
+    assert all(tuple(sorted(one + other)) == CLASSES for one, other in halves)
+    assert all(list(one) == sorted(one) and len(one) == 2 for one, _ in halves)
+    assert len(set(halves)) > 2

@@ -11,6 +11,7 @@ import trunkhub
 import trunkhub_eval
 from tests.training.toys import TOY, assert_identical, toy
 from trunkhub import InputError
+from trunkhub_export import load_extractor
 from trunkhub_train import list_studies, load_recipe, study, train
 from trunkhub_train.studies.schema import combinations, load_study
 from trunkhub_train.studies.summary import make_cell
@@ -65,6 +66,20 @@ def test_a_study_tunes_on_validation_images_pairs_seeds_and_resumes(cli, clothes
     changed = study(write(tmp_path), ["epochs=2"], data=clothes, out=out, rows=["plain"])
     assert "paper" not in changed.to_markdown()
     assert str(tmp_path) not in (out / "summary.json").read_text()
+
+
+def test_each_seed_trains_and_is_measured_on_its_own_classes(clothes, tmp_path):
+    half = "{data}::class_seed={seed}::classes=%d::2"
+    unseen = {"protocol": "knn", "data": half % 1}
+    file = write(tmp_path, train_on=half % 0, rows={"ce": {}}, measures={"x": unseen}, curves=[])
+    row = study(file, data=clothes, out=tmp_path).rows["ce"]
+    trained = []
+    for seed, ([model], [value]) in enumerate(zip(row.models, row.cells["x"].values, strict=True)):
+        trained.append(set(load_extractor(tmp_path / model).head.classes))
+        others = set(trunkhub.open_data(clothes).classes) - trained[seed]
+        data = trunkhub.open_data(clothes, classes=others)
+        assert trunkhub_eval.knn(tmp_path / model, data).metrics["top1"] == value
+    assert trained[0] != trained[1]
 
 
 def test_a_model_is_measured_at_the_size_that_its_row_names(clothes, tmp_path):

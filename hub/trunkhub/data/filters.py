@@ -9,6 +9,7 @@ import numpy as np
 
 from trunkhub.data.dataset import Dataset, ImageSet, renumber
 from trunkhub.data.spec import Spec, read_choice
+from trunkhub.data.splits import rank_paths
 from trunkhub.errors import InputError
 
 
@@ -17,9 +18,11 @@ def apply_filters(dataset: Dataset, spec: Spec) -> Dataset:
     left_out: tuple[str, ...] = ()
     if (text := spec.last("test_domain")) is not None:
         left_out = _read_domains(dataset, text)
+    if (seed := spec.seed("class_seed")) is not None and not spec.last("classes"):
+        raise InputError("::class_seed cannot take effect alone; add a slice, as in ::classes=0::2")
     for option, text in spec.options:
         if option == "classes":
-            dataset = _keep_classes(dataset, text)
+            dataset = _keep_classes(dataset, text, seed)
         elif option == "domains":
             dataset = _keep_domains(dataset, {*_read_domains(dataset, text), *left_out})
     if not len(dataset.images):
@@ -27,10 +30,14 @@ def apply_filters(dataset: Dataset, spec: Spec) -> Dataset:
     return _leave_out(dataset, left_out) if left_out else dataset
 
 
-def _keep_classes(dataset: Dataset, text: str) -> Dataset:
+def _keep_classes(dataset: Dataset, text: str, seed: int | None) -> Dataset:
     if not dataset.classes:
         raise InputError(f"{dataset.name} has no labels, so it cannot be filtered by class")
-    kept = read_choice(text, dataset.classes, "class", dataset.class_sets)
+    names = list(dataset.classes)
+    if seed is not None:
+        names = [names[i] for i in np.argsort(rank_paths(names, f"classes {seed}"))]
+    chosen = set(read_choice(text, names, "class", dataset.class_sets))
+    kept = tuple(name for name in dataset.classes if name in chosen)
     if kept == dataset.classes:
         return dataset
 

@@ -110,13 +110,11 @@ def _spec_of(data: PathLike | Dataset) -> Spec:
 
 
 def _split_options(spec: Spec) -> tuple[int, float]:
-    seed = spec.last("split_seed") or "0"
+    seed = spec.seed("split_seed") or 0
     test_size = spec.last("test_size") or str(HELD_OUT_FRACTION)
-    if not (seed.isascii() and seed.isdigit()):
-        raise InputError(f"split_seed={seed} must be a whole number, such as 1")
     try:
         if 0 <= float(test_size) < 1:
-            return int(seed), float(test_size)
+            return seed, float(test_size)
     except ValueError:
         pass
     raise InputError(f"test_size={test_size} must be a number between 0 and 1, such as 0.1")

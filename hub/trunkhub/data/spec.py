@@ -14,7 +14,7 @@ Choice = str | Iterable[str | int]
 
 _OPTIONS = (
     *("classes", "domains", "test_domain", "label", "folders", "encoding", "pixel_range"),
-    *("splits", "test_size", "split_seed"),
+    *("splits", "test_size", "split_seed", "class_seed"),
 )
 _ALIASES = {"test_share": "test_size"}
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
@@ -49,6 +49,12 @@ class Spec:
     def last(self, key: str) -> str | None:
         """Return the last value given for an option, under its name or an alias."""
         return {_ALIASES.get(name, name): value for name, value in self.options}.get(key)
+
+    def seed(self, key: str) -> int | None:
+        """Return the value of an option that takes a seed."""
+        if (text := self.last(key)) is not None and not (text.isascii() and text.isdigit()):
+            raise InputError(f"{key}={text} must be a whole number, such as 1")
+        return None if text is None else int(text)
 
 
 def write_choice(choice: Choice, option: str) -> str:

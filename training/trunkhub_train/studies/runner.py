@@ -27,16 +27,16 @@ class StudyRunner:
         self._data, self._train_on, self._out, self._nproc = data, train_on, out, nproc
         self._opened: dict[str, Dataset] = {}
 
-    def dataset(self, template: str, fold: str) -> Dataset:
+    def dataset(self, template: str, fold: str, seed: int) -> Dataset:
         spec = template.replace("{train}", self._train_on).replace("{fold}", fold)
-        spec = spec.replace("{data}", self._data)
+        spec = spec.replace("{seed}", str(seed)).replace("{data}", self._data)
         if spec not in self._opened:
             self._opened[spec] = open_data(spec)
         return self._opened[spec]
 
     def run_folder(self, recipe: Recipe, fold: str) -> Path:
         """Check that a recipe suits the data, and return where its run goes."""
-        plan = make_plan(recipe, self.dataset("{train}", fold), self._nproc)
+        plan = make_plan(recipe, self.dataset("{train}", fold, recipe.seed), self._nproc)
         # Without defaults and under first names, so that a later release renames no run.
         options = plan.recipe.model_dump(
             mode="json", exclude={*RESUMABLE_KEYS, "description"}, exclude_defaults=True
@@ -57,7 +57,8 @@ class StudyRunner:
         run = RunFolder(self.run_folder(recipe, fold))
         try:
             if not run.diverged.exists():
-                train(recipe, data=self.dataset("{train}", fold), out=run.path, nproc=self._nproc)
+                data = self.dataset("{train}", fold, recipe.seed)
+                train(recipe, data=data, out=run.path, nproc=self._nproc)
         except TrunkhubError:
             if not run.diverged.exists():
                 raise
@@ -68,17 +69,17 @@ class StudyRunner:
     def ready_made(self, model: str, size: int | None) -> str | Path:
         return at_size(model, size, self._out / "models") if size else model
 
-    def measure(self, model: str | Path, measure: Measure, fold: str) -> float | None:
+    def measure(self, model: str | Path, measure: Measure, fold: str, seed: int) -> float | None:
         if isinstance(model, Path) and not model.exists():
             return None
-        data = None if measure.data is None else self.dataset(measure.data, fold)
+        data = None if measure.data is None else self.dataset(measure.data, fold, seed)
         options: dict[str, Any] = dict(measure.options)
         extractor = load_extractor(
             model, image_size=options.get("image_size"), crop_mode=options.get("crop_mode")
         )
         splits = {name: images.fingerprint for name, images in data.splits.items()} if data else {}
         if isinstance(base := options.get("base"), str):
-            splits["base"] = self.dataset(base, fold).images.fingerprint
+            splits["base"] = self.dataset(base, fold, seed).images.fingerprint
         classes = extractor.head and extractor.head.classes
         digest = _digest(extractor_key(extractor), classes, splits, options)
         file = self._out / "results" / f"{measure.protocol}-{digest}.json"
@@ -86,7 +87,7 @@ class StudyRunner:
         result = read_result(file) if file.is_file() and not options.get("suite") else None
         if result is None or result.protocol_version != VERSIONS[result.protocol]:
             if isinstance(base, str):
-                options["base"] = self.dataset(base, fold).spec
+                options["base"] = self.dataset(base, fold, seed).spec
             if on_ranks := options.get("solver") == "sgd":
                 options.setdefault("nproc", self._nproc)
             protocol = getattr(trunkhub_eval, measure.protocol)

@@ -30,7 +30,7 @@ class Measure(Options):
     ]
     metric: str = "top1"
     data: str | None = "{train}"
-    """A DATA string, in which {data}, {fold} and {train}, the training data, are filled in."""
+    """A DATA string. {data}, {fold}, {seed} and {train}, the training data, are filled in."""
     options: Values
     """Further arguments of the protocol's function."""
 

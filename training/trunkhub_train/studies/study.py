@@ -71,7 +71,7 @@ def study(
                 rows_runner = earlier
                 break
     make_folder(folder)
-    whole = runner.dataset("{data}", "")
+    whole = runner.dataset("{data}", "", seeds[0])
     as_published = changes.keys() <= set(RESUMABLE_KEYS) and declared.paper_data in _sizes(whole)
     summary = StudySummary(
         name=path.stem,
@@ -126,7 +126,7 @@ class _RowRunner:
         for fold in self.folds.values():
             for measure in (*self.study.measures.values(), self.study.tune_by):
                 if measure.data is not None:
-                    self.runner.dataset(measure.data, fold)
+                    self.runner.dataset(measure.data, fold, min(self.seeds))
             for row in rows.values():
                 if row.model is not None:
                     resolve_model(row.model)
@@ -152,10 +152,10 @@ class _RowRunner:
         for name, measure in self.study.measures.items():
             values = [
                 [
-                    self.runner.measure(m, measure, f)
-                    for m, f in zip(seed, self.folds.values(), strict=True)
+                    self.runner.measure(model, measure, fold, seed)
+                    for model, fold in zip(by_fold, self.folds.values(), strict=True)
                 ]
-                for seed in models
+                for seed, by_fold in zip(self.seeds, models, strict=True)
             ]
             paired = baseline.cells[name].values if baseline else None
             cells[name] = make_cell(values, paired, paper.get(name))
@@ -174,12 +174,10 @@ class _RowRunner:
         if "split" not in measure.options:
             measure = measure.model_copy(update={"options": {**measure.options, "split": "val"}})
             extra = {"validation.hold_out": HELD_OUT_FRACTION}
-        tried = []
+        tried, seed = [], self.study.seeds[0]
         for choice in combinations(grid) if grid else []:
-            model = self.runner.train(
-                load_recipe(self._recipe(row, choice, self.study.seeds[0]), extra), fold
-            )
-            tried.append((choice, self.runner.measure(model, measure, fold)))
+            model = self.runner.train(load_recipe(self._recipe(row, choice, seed), extra), fold)
+            tried.append((choice, self.runner.measure(model, measure, fold, seed)))
         return tried
 
     def _recipe(self, row: Row, choice: dict[str, Any], seed: int) -> Recipe:
