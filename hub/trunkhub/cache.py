@@ -21,6 +21,7 @@ REMADE = {
     "parquet": "Parquet data, packed for random access",
     "tar": "indexes of tar files",
     "probes": "checkpoints of SGD probes",
+    "tensorrt": "engines that TensorRT built",
     "sheets": "contact sheets",
 }
 """The folders that `clear_cache` empties, as trunkhub can make them again."""

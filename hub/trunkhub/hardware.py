@@ -17,9 +17,11 @@ from trunkhub.errors import InputError, suggest
 if TYPE_CHECKING:
     import torch
 
-Device = Literal["auto", "cpu", "cuda"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 GPU: Device = "cuda"
+MPS: Device = "mps"
+"""The GPU of Apple silicon."""
 
 
 def check_device(device: str) -> None:
@@ -27,22 +29,44 @@ def check_device(device: str) -> None:
         raise InputError(f"unknown device {device!r}; {suggest(device, get_args(Device))}")
 
 
-def resolve_device(device: Device, index: int | None = None) -> torch.device:
-    """Return the device to compute on. `auto` prefers a GPU; `cuda` without one is an error."""
+def resolve_device(device: Device, index: int | None = None, *, mps: bool = True) -> torch.device:
+    """Return the device to compute on. A GPU that is asked for and absent is an error.
+
+    `auto` takes CUDA, else MPS, else the CPU. It passes MPS over if `mps` is false, and in one of
+    several ranks.
+    """
     import torch
 
     check_device(device)
-    if device != "cpu" and torch.cuda.is_available():
+    if device in ("auto", GPU) and torch.cuda.is_available():
         return torch.device(GPU, torch.cuda.current_device() if index is None else index)
-    if device == GPU:
-        raise InputError("device 'cuda' was asked for, but PyTorch finds no GPU; use 'cpu'")
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    wants_mps = device == MPS or (device == "auto" and mps and ranks == 1)
+    if wants_mps and torch.backends.mps.is_available():
+        _check_alone(ranks)
+        return torch.device(MPS, 0)
+    if device in (GPU, MPS):
+        kind = "GPU" if device == GPU else "Apple GPU"
+        raise InputError(f"device {device!r} was asked for, but PyTorch finds no {kind}; use 'cpu'")
     return torch.device("cpu")
+
+
+def is_mps(device: torch.device | str) -> bool:
+    """Tell whether this is Apple's GPU, which has no float64 and serves one process."""
+    return str(device).partition(":")[0] == MPS
+
+
+def _check_alone(processes: int) -> None:
+    if processes > 1:
+        raise InputError(f"{processes} processes cannot share 'mps'; start one, or use 'cpu'")
 
 
 def check_process_count(device: Device, processes: int) -> None:
     """Refuse more processes than there are GPUs for."""
     import torch
 
+    if device == MPS:
+        _check_alone(processes)
     if resolve_device(device, 0).type == GPU and processes > torch.cuda.device_count():
         raise InputError(
             f"{processes} processes need as many GPUs, but there are {torch.cuda.device_count()}; "
@@ -68,8 +92,8 @@ def seed_generators(device: torch.device, stream: str, *keys: int) -> None:
 
     seed = random_seed(stream, *keys)
     torch.default_generator.manual_seed(seed)
-    if device.type == GPU:
-        torch.cuda.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device.type).manual_seed(seed)
 
 
 @contextmanager
@@ -78,9 +102,10 @@ def training_state(device: torch.device) -> Iterator[None]:
     import torch
 
     before = torch.backends.cudnn.benchmark
+    devices = [] if device.type == "cpu" else [device]
     torch.backends.cudnn.benchmark = True
     try:
-        with torch.random.fork_rng([device] if device.type == GPU else []), torch.enable_grad():
+        with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
             yield
     finally:
         torch.backends.cudnn.benchmark = before
@@ -92,7 +117,7 @@ def autocast_dtype(precision: Precision, device: torch.device) -> torch.dtype | 
 
     if precision == "auto" and device.type == GPU:
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    elif precision == "auto" and has_native_bf16():
+    elif precision == "auto" and device.type == "cpu" and has_native_bf16():
         precision = "bf16"
     return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
 
@@ -119,12 +144,12 @@ def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
 
 
 @contextmanager
-def without_tf32(device: torch.device) -> Iterator[None]:
-    """Compute in full float32, so that features agree between devices."""
+def without_tf32(device: torch.device | None = None) -> Iterator[None]:
+    """Compute in full float32, so that features agree between devices. None stands for any."""
     import torch
 
     cudnn: Any = torch.backends.cudnn
-    switches = [cudnn.conv, torch.backends.cuda.matmul] if device.type == GPU else []
+    switches = [cudnn.conv, torch.backends.cuda.matmul] if not device or device.type == GPU else []
     before = [switch.fp32_precision for switch in switches]
     for switch in switches:
         switch.fp32_precision = "ieee"
@@ -141,6 +166,8 @@ def peak_memory(device: torch.device) -> int | None:
 
     if device.type == GPU:
         return torch.cuda.max_memory_reserved(device)
+    if is_mps(device):
+        return torch.mps.driver_allocated_memory()  # which includes what it has freed and keeps
     if sys.platform == "win32":
         return None
     import resource
@@ -153,6 +180,8 @@ def describe_gpus() -> list[str]:
     """Name each GPU that PyTorch can use, with its memory."""
     import torch
 
+    if torch.backends.mps.is_available():
+        return [f"mps: Apple GPU, {torch.mps.recommended_max_memory() / 2**30:.0f} GiB"]
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     cards = map(torch.cuda.get_device_properties, range(count))
     return [f"cuda:{i}: {c.name}, {c.total_memory / 2**30:.0f} GiB" for i, c in enumerate(cards)]

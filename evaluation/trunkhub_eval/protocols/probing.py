@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from trunkhub import ImageSet
+from trunkhub.hardware import is_mps
 from trunkhub_eval.evaluator import Evaluator
 from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.probes import logistic
@@ -22,12 +23,13 @@ def probe(
     """Tune, refit and score. Return the scores and the images that they rest on."""
     fit, tune = map(evaluator.features, evaluator.tuning_split())
     scored = evaluator.features(evaluator.scored)
+    device = "cpu" if is_mps(evaluator.device) else evaluator.device  # the solver needs float64
     found = logistic.fit(
         (fit.values, fit.labels),
         (tune.values, tune.labels),
         num_classes=len(evaluator.dataset.classes),
         penalties=penalties(fit),
-        backend=Backend("numpy" if evaluator.device == "cpu" else "torch", evaluator.device),
+        backend=Backend("numpy" if device == "cpu" else "torch", device),
         # Images that the model has learnt are right under any penalty, however harmful.
         ties="strongest"
         if hold_out_of(evaluator.extractor, evaluator.dataset) is None

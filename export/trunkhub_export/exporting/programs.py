@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trunkhub.hardware import without_tf32
 from trunkhub_export.exporting.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
 from trunkhub_export.exporting.pixels import Pixels
 
@@ -30,7 +31,8 @@ def write_torchscript(
     graph: Graph, pixels: Pixels | None, path: Path, metadata: Mapping[str, str]
 ) -> None:
     # Tracing works for every architecture; only the preprocessing needs its arithmetic scripted.
-    program = torch.jit.trace(_body(graph), graph.example, check_trace=False)
+    with without_tf32():  # each traced convolution keeps the setting for good
+        program = torch.jit.trace(_body(graph), graph.example, check_trace=False)
     if pixels is not None:
         program = torch.jit.script(nn.Sequential(pixels, program).eval())
     saved = io.BytesIO()

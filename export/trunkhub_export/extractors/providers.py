@@ -11,7 +11,8 @@ import onnxruntime as ort
 
 from trunkhub.console import log
 from trunkhub.errors import InputError, first_line
-from trunkhub.hardware import GPU, Device, compute_threads, count_gpus
+from trunkhub.hardware import GPU, MPS, Device, compute_threads, count_gpus
+from trunkhub_export.extractors import tensorrt as trt
 from trunkhub_export.installation import runtime_clash
 
 CPU = "CPUExecutionProvider"
@@ -22,7 +23,9 @@ TENSORRT = "TensorrtExecutionProvider"
 def open_session(
     model: Path | bytes, device: Device = "cpu", *, gpu: int = 0, tensorrt: bool = False
 ) -> ort.InferenceSession:
-    """Open a session. Only `auto` may settle for the CPU, and it warns if a GPU goes unused."""
+    """Open a session. Only `auto` and `mps` may settle for the CPU, warning of an unused GPU."""
+    if device == MPS:
+        log.warning("ONNX Runtime cannot use 'mps', so the ONNX file runs on the CPU")
     if tensorrt or device == GPU or (device == "auto" and count_gpus()):
         try:
             return open_provider(model, TENSORRT if tensorrt else CUDA, gpu)
@@ -60,10 +63,13 @@ def open_provider(model: Path | bytes, wanted: str, gpu: int = 0) -> ort.Inferen
     # algorithms would be repeated for every new batch size.
     cuda = {"device_id": gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
     providers: list[Any] = [(CUDA, cuda), CPU]
-    if wanted == TENSORRT:
-        providers.insert(0, (TENSORRT, {"device_id": gpu}))
     try:
-        session = _session(model, providers)
+        if wanted == TENSORRT:
+            session = trt.open_engine(
+                model, gpu, lambda options: _session(model, [(TENSORRT, options), *providers])
+            )
+        else:
+            session = _session(model, providers)
     except Exception as error:  # the runtime's exceptions share no narrower base
         _session(model, [CPU])  # raises if the fault is the file's
         raise _NoProviderError(f"{wanted} did not start ({first_line(error)})") from error

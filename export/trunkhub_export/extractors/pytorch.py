@@ -23,7 +23,8 @@ class ProgramExtractor(FileExtractor):
         # The metadata comes first: a pickle that merely shares the suffix is never opened.
         super().__init__(path, read_metadata(path), folder)
         self.runtime = format_of(path)
-        self._device = resolve_device(device, gpu)
+        # A traced program may hold float64 constants, so MPS has to be asked for.
+        self._device = resolve_device(device, gpu, mps=False)
         self.provider = str(self._device)
         try:
             with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
@@ -33,13 +34,25 @@ class ProgramExtractor(FileExtractor):
 
     def _load(self, stream: Any) -> Callable[[Tensor], Any]:
         if self.runtime == "torchscript":
-            return torch.jit.load(stream, map_location=self._device)
+            return _forbid_tf32(torch.jit.load(stream, map_location=self._device))
         from torch.export.passes import move_to_device_pass
 
         return move_to_device_pass(torch.export.load(stream), self._device).module()
 
     def _forward(self, batch: NDArray[Any]) -> list[Floats]:
         return forward(self._program, batch, self._device)
+
+
+def _forbid_tf32(program: Any) -> Any:
+    """Clear `allow_tf32`, the last argument of each convolution, which earlier exports have set."""
+    for module in program.modules():
+        for name in module._c._method_names():
+            graph = module._c._get_method(name).graph
+            for node in graph.findAllNodes("aten::_convolution"):
+                off = graph.insertConstant(False)
+                off.node().moveBefore(node)
+                node.replaceInput(node.inputsSize() - 1, off)
+    return program
 
 
 def forward(

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trunkhub.hardware import is_mps
 from trunkhub_train.engine.finetuning import trainable_blocks
 from trunkhub_train.recipes.schema import Optimizer, Schedule
 
@@ -95,7 +96,7 @@ def set_lr(optimizer: torch.optim.Optimizer, factor: float) -> None:
 
 
 class GradScaler(nn.Module):
-    """Skips non-finite updates, clips, and scales float16 losses. The host never waits."""
+    """Skips non-finite updates, clips, and scales float16 losses. A CUDA host never waits."""
 
     scale: Tensor
     """What the loss is multiplied by, so that float16 gradients do not underflow."""
@@ -122,12 +123,13 @@ class GradScaler(nn.Module):
         grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
         if self.scales:
             torch._foreach_div_(grads, self.scale)
-        norm = nn.utils.get_total_norm(grads, foreach=True)
+        norm = nn.utils.get_total_norm(grads)
         if self._clip is not None:
-            nn.utils.clip_grads_with_norm_(parameters, self._clip, norm, foreach=True)
+            nn.utils.clip_grads_with_norm_(parameters, self._clip, norm)
         bad = ~(norm + metrics.sum()).isfinite()
         optimizer.found_inf = bad.float()  # type: ignore[attr-defined]  # as GradScaler sets it
-        optimizer.step()
+        if not (is_mps(bad.device) and bad):  # its fused kernels ignore the flag
+            optimizer.step()
         return bad
 
     def resume(self) -> None:

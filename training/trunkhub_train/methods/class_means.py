@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from trunkhub.hardware import is_mps
+
 # Sums are integers, so they do not depend on how ranks, micro-batches or a resume grouped them.
 _ONE = 2**36
 
@@ -46,6 +48,7 @@ class ClassMeans(nn.Module):
 
     def end_epoch(self) -> None:
         """Turn the sums into `means`, and start again. The loop calls this."""
-        sums, counts = self.sums[:, :-1].double(), self.sums[:, -1:].double()
+        table = (self.sums.cpu() if is_mps(self.sums.device) else self.sums).double()
+        sums, counts = table[:, :-1], table[:, -1:]
         self.means.copy_(torch.where(counts > 0, sums / counts, 1 / len(sums)))
         self.sums.zero_()
