@@ -10,6 +10,7 @@ import trunkhub
 import trunkhub_eval
 from trunkhub import InputError, open_data
 from trunkhub.cache import cache_dir
+from trunkhub_eval.protocols import neighbours
 from trunkhub_export import embed, load_extractor
 from trunkhub_export.extractors import cache
 from trunkhub_export.extractors.cache import count_missing, extract, extractor_key
@@ -118,6 +119,18 @@ def test_the_limit_removes_what_was_used_longest_ago(extractor, clothes, monkeyp
         time.sleep(0.02)
         extract(extractor, images)
     assert [count_missing(extractor, images) for images in (first, second, third)] == [0, 32, 0]
+
+
+def test_knn_searches_again_only_when_the_question_changes(extractor, clothes, monkeypatch):
+    searches, nearest = [], neighbours.nearest
+    monkeypatch.setattr(neighbours, "nearest", lambda *a: (searches.append(a[2]), nearest(*a))[1])
+    first, again, other = (trunkhub_eval.knn(extractor, clothes, k=k) for k in (1, 1, 30))
+    assert searches == [1, 30]
+    assert (first.outcomes, first.details) == (again.outcomes, again.details)
+    assert first.details != other.details
+    for file in cache_dir().glob("features/v1/*.safetensors"):
+        file.write_bytes(b"damaged")
+    assert trunkhub_eval.knn(extractor, clothes, k=1).details == first.details
 
 
 def test_other_files_in_the_cache_folder_are_never_removed(clothes, tmp_path, monkeypatch):

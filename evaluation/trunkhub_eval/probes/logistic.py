@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -53,7 +54,8 @@ def fit(
     """
     axes = PCA(train[0], backend, later=len(val[0]))
     classes, labels = np.unique(train[1], return_inverse=True)
-    coordinates, held_out = axes.project(train[0]), axes.project(val[0])
+    coordinates = axes.project(train[0], val[0])
+    fitted, held_out = coordinates[: len(labels)], coordinates[len(labels) :]
 
     def accuracy(weights: Array) -> float:
         parts = blocks(len(held_out), max(1, LOGITS_KEPT // len(classes)))
@@ -65,14 +67,10 @@ def fit(
     def ranked(accuracies: dict[float, float]) -> list[float]:
         return sorted(accuracies, key=lambda p: (-accuracies[p], p if ties == "weakest" else -p))
 
-    fits, accuracies = _fit_all(
-        make_problem(coordinates, labels, backend), penalties, accuracy, ranked
-    )
+    fits, accuracies = _fit_all(make_problem(fitted, labels, backend), penalties, accuracy, ranked)
     best = ranked(accuracies)[0]
     start = fits[best]
-    if axes.complete:
-        coordinates = backend.xp.concat([coordinates, held_out])
-    else:  # the validation features widen the span
+    if not axes.complete:  # the validation features widen the span
         features = np.concatenate([train[0], val[0]])
         chosen = axes.classifier(start)
         axes = PCA(features, backend)
@@ -131,7 +129,7 @@ class PCA:
         self.complete = count + later > width
         self._mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         if self.complete:
-            scatter = sum(block.T @ block for _, block in self._centred(features))
+            scatter = sum(block.T @ block for block in self._centred(features))
             self._axes = backend.eigenvectors(scatter)
         else:
             centred = backend.put((features - self._mean).astype(np.float64))
@@ -140,13 +138,15 @@ class PCA:
             axes = centred.T @ (vectors[:, kept] / xp.sqrt(values[kept]))
             self._axes = xp.asarray(axes, dtype=xp.float32)
 
-    def project(self, features: Floats) -> Array:
-        """Return (N, R + 1) coordinates. The last is 1, and carries the bias."""
+    def project(self, *sets: Floats) -> Array:
+        """Return the (N, R + 1) coordinates of all sets' rows. The last is 1, for the bias."""
         xp = self.backend.xp
-        shape = (len(features), self._axes.shape[1] + 1)
+        shape = (sum(map(len, sets)), self._axes.shape[1] + 1)
         coordinates = xp.ones(shape, dtype=xp.float32, device=self.backend.device)
-        for part, block in self._centred(features):
-            coordinates[part, :-1] = block @ self._axes
+        start = 0
+        for block in chain.from_iterable(map(self._centred, sets)):
+            coordinates[start : start + len(block), :-1] = block @ self._axes
+            start += len(block)
         return coordinates
 
     def classifier(self, weights: Array) -> Head:
@@ -160,6 +160,6 @@ class PCA:
         parts = [self.backend.put(classifier.weight) @ self._axes, self.backend.put(bias[:, None])]
         return self.backend.xp.concat(parts, axis=1)
 
-    def _centred(self, features: Floats) -> Iterator[tuple[slice, Array]]:
+    def _centred(self, features: Floats) -> Iterator[Array]:
         for part in blocks(len(features), _ROWS_AT_ONCE):
-            yield part, self.backend.put(np.asarray(features[part] - self._mean, np.float32))
+            yield self.backend.put(np.asarray(features[part] - self._mean, np.float32))

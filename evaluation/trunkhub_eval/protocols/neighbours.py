@@ -1,14 +1,15 @@
 """Protocols that fit nothing: classification by nearest neighbours, and retrieval."""
 
 from collections.abc import Sequence
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trunkhub import InputError, Result
 from trunkhub.formats.results import Outcomes
-from trunkhub_eval.evaluator import Data, Evaluator, Model
-from trunkhub_eval.metrics.accuracy import predict
+from trunkhub_eval.evaluator import VERSIONS, Data, Evaluator, Model
+from trunkhub_eval.metrics.accuracy import RankedAnswers, predict
 from trunkhub_eval.metrics.intervals import mean_fraction, proportion
 from trunkhub_eval.metrics.neighbours import TEMPERATURE, rank_gallery, vote
 from trunkhub_eval.options import (
@@ -20,7 +21,8 @@ from trunkhub_eval.options import (
 )
 from trunkhub_eval.protocols.probing import note_unseen_classes
 from trunkhub_eval.scores import Scores, classification
-from trunkhub_export.arrays import blocks
+from trunkhub_export.arrays import Floats, Ints, blocks
+from trunkhub_export.extractors.cache import memoized
 from trunkhub_export.extractors.similarity import nearest
 
 GalleryKind = Literal["train", "self"]
@@ -46,13 +48,20 @@ def knn(model: Model, data: Data, *, k: int = 20, **options: Unpack[EvalOptions]
         evaluator.note(f"There are only {len(train)} training images, so all of them vote.")
     note_unseen_classes(evaluator, scored.images, train.images)
     classes = evaluator.dataset.classes
-    similarities, rows = nearest(train.values, scored.values, k)
-    parts = blocks(len(scored), 4096)
-    votes = ((p, vote(similarities[p], train.labels[rows[p]], len(classes))) for p in parts)
-    predictions = predict(votes, scored.labels)
+    arguments = train.values, train.labels, scored.values, scored.labels, k, len(classes)
+    predictions = RankedAnswers(**memoized(f"knn {VERSIONS['knn']}", _vote, *arguments))
     scores = classification(predictions, scored.images, classes, ranked=False)
     used = {"train": train.images, evaluator.split: scored.images}
     return evaluator.finish("knn", {"k": k, "temperature": TEMPERATURE}, scores, **used)
+
+
+def _vote(
+    gallery: Floats, labels: Ints, queries: Floats, truth: Ints, k: int, num_classes: int
+) -> dict[str, NDArray[Any]]:
+    similarities, rows = nearest(gallery, queries, k)
+    parts = blocks(len(queries), 4096)
+    votes = ((part, vote(similarities[part], labels[rows[part]], num_classes)) for part in parts)
+    return vars(predict(votes, truth))
 
 
 def retrieval(

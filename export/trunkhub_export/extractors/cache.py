@@ -9,14 +9,16 @@ import hashlib
 import os
 import tempfile
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 
 from trunkhub import ImageSet, InputError
 from trunkhub.cache import cache_dir, cache_path, feature_limit, optional_write, trim_features
@@ -129,11 +131,8 @@ class FeatureCache:
             "features": values[kept],
         }
         name = hashlib.sha256(digests[kept].tobytes()).hexdigest()[:32]
-        if kept.any() and feature_limit():
-            with optional_write():
-                with atomic_write(self._folder / f"{name}.safetensors") as tmp:
-                    tmp.write_bytes(save(tensors))
-                trim_features()
+        if kept.any():
+            _store(self._folder / f"{name}.safetensors", tensors)
 
 
 def extract(
@@ -171,6 +170,30 @@ def remember(extractor: Extractor, features: Features) -> None:
     cache = FeatureCache(extractor_key(extractor), features.images)
     for part in blocks(len(features), _SHARD_ROWS):
         cache.save([(np.arange(len(features))[part], features.values[part])])
+
+
+def memoized(
+    name: str, function: Callable[..., dict[str, NDArray[Any]]], *arguments: NDArray[Any] | int
+) -> dict[str, NDArray[Any]]:
+    """Call a function of features, or read what it gave for the same `name` and the same bytes."""
+    digest = hashlib.sha256(name.encode())
+    for array in map(np.ascontiguousarray, arguments):
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.data)
+    path = _root() / f"{digest.hexdigest()[:32]}.safetensors"
+    with _unless_damaged(path):
+        return load(path.read_bytes())
+    found = function(*arguments)
+    _store(path, found)
+    return found
+
+
+def _store(path: Path, tensors: dict[str, NDArray[Any]]) -> None:
+    if feature_limit():
+        with optional_write():
+            with atomic_write(path) as tmp:
+                tmp.write_bytes(save(tensors))
+            trim_features()
 
 
 class _Table:
@@ -217,7 +240,7 @@ def _allocate(count: int, width: int) -> Floats:
 def _unless_damaged(path: Path) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError:  # another process has trimmed or cleared the cache
+    except (FileNotFoundError, NotADirectoryError):  # never kept, or trimmed or cleared since
         pass
     except (SafetensorError, OSError):
         log.warning("Ignoring the damaged cache file %s", path)

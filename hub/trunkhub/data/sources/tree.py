@@ -54,7 +54,8 @@ def subfolders(folder: Path) -> list[Path]:
 
 def _is_output(folder: os.DirEntry[str]) -> bool:
     """Tell a run, model, study, pack or gallery, whose pictures and tables are not the data."""
-    return any(all(Path(folder, name).is_file() for name in names) for names in _OUTPUT_FOLDERS)
+    marks = ((f"{folder.path}/{name}" for name in names) for names in _OUTPUT_FOLDERS)
+    return any(all(map(os.path.isfile, paths)) for paths in marks)
 
 
 def _is_output_table(path: Path) -> bool:
