@@ -335,6 +335,24 @@ def test_imagenet_as_downloaded(form, home):
     assert contents_of(open_data("imagenet")) == {"train": train, "test": VAL}
 
 
+@pytest.mark.parametrize("form", ["archives", "pattern", "unpacked"])
+def test_imagenets_other_downloads_are_left_out(form, home, caplog):
+    dogs, hidden = images("n02119789_3.JPEG"), images("test/ILSVRC2012_test_00000001.JPEG")
+    names = ["ILSVRC2012_img_train_t3", "ILSVRC2012_img_test_v10102019"]
+    if form == "unpacked":
+        others = within(f"{names[0]}/n02119789", dogs) | within(names[1], hidden)
+    else:
+        others = {f"{names[0]}.tar": tar({"n02119789.tar": tar(dogs)})}
+        others[f"{names[1]}.tar"] = tar(hidden)
+    write(home, IMAGENETS.get(form, IMAGENETS["archives"]) | others)
+    train = {name: wnid for wnid, name in TRAIN.items()}
+    found = open_data(home / "*.tar" if form == "pattern" else home)
+    assert contents_of(found) == {"train": train, "test": VAL}
+    assert all(name in caplog.text for name in names)
+    alone = open_data(home / next(iter(others)).partition("/")[0])
+    assert len(alone.images) == 1
+
+
 def test_imagenets_validation_folder_alone_and_without_its_labels(home, caplog):
     assert open_data(write(home, FOLDERS) / "val").classes == ()
     assert "put ILSVRC2012_devkit_t12.tar.gz or LOC_val_solution.csv" in caplog.text

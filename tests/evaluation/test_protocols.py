@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import trunkhub_eval as ev
+from tests.data.making import parquet, write
 from trunkhub import open_data, read_result
 from trunkhub.data import hold_out
 from trunkhub.formats.results import describe_result
@@ -127,6 +128,38 @@ def test_an_imagenet_head_knows_wordnet_ids(named, classes, outputs):
     ids = tuple(timm.data.ImageNetInfo().label_names()) if named else None
     head = Head(weight=np.zeros((1000, 2)), bias=np.zeros(1000), classes=ids)
     assert match_head(head, classes).outputs.tolist() == outputs
+
+
+def imagenet_words():
+    info = timm.data.ImageNetInfo()
+    return [info.index_to_description(index) for index in range(1000)]
+
+
+def test_imagenet_in_words_is_matched_in_any_spelling_and_order():
+    head = Head(weight=np.zeros((1000, 2)), bias=np.zeros(1000))
+    words, expected = imagenet_words(), list(range(1000))
+    assert words[134] == words[517] == "crane"
+    words[517], words[1], words[7] = "crane2", "a golden fish", "rooster"
+    short = [name.split(",")[0] for name in words]
+    for names in (words, short, [name.split(",")[-1] for name in words]):
+        assert match_head(head, names).outputs.tolist() == expected
+    words[2], words[3], expected[2], expected[3] = words[3], words[2], 3, 2
+    assert match_head(head, words).outputs.tolist() == expected
+    for doubtful in (1, 7, 134, 517):  # out of order, nothing says which these are
+        expected[doubtful] = -1
+    assert match_head(head, words[::-1]).outputs.tolist() == expected[::-1]
+
+
+def test_imagenet_in_words_scores_as_by_wordnet_id(make_model, tmp_path):
+    model, labels = make_model([], num_classes=1000), [0, 134, 517, 517, 638, 639]
+    results = []
+    for form, names in enumerate([imagenet_words(), timm.data.ImageNetInfo().label_names()]):
+        file = parquet([f"{n}.png" for n in range(6)], {"label": names}, label=labels)
+        data = write(tmp_path / str(form), {"test-00000.parquet": file})
+        results.append(ev.classify(model, data))
+        matched = match_head(load_extractor(model).head, open_data(data).classes)
+        assert matched.outputs.tolist() == sorted(set(labels))
+    assert results[0].metrics == results[1].metrics
 
 
 def test_only_an_imagenet_model_scores_all_of_a_folder_without_splits(

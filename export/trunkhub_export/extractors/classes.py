@@ -1,13 +1,12 @@
 """The names of a classifier's outputs, and matching a data set's classes to them."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from trunkhub import InputError
+from trunkhub.imagenet_names import WORDNET_ID, agree_in_order, describe, find_places
 from trunkhub.timm_files import timm_info_file
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.extractors.base import Extractor
@@ -22,7 +21,6 @@ _IMAGENET_SUBSETS = {
     21842: "imagenet22k_ms",
     21843: "imagenet21k_goog",
 }
-_WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -55,20 +53,15 @@ def match_head(head: Head, classes: Sequence[str]) -> MatchedHead:
     Classes called 0 to K - 1 are the outputs of that number, unless the head has its own names.
     """
     numbers = [str(index) for index in range(len(head.weight))]
-    keys = classes
-    places = {name: index for index, name in enumerate(head.classes or ())}
-    if imagenet := imagenet_classes(head):
-        keys = [_wordnet_id(name) or _plain(name) for name in classes]
-        # Words count only if all classes match: another set's "mouse" is no computer mouse.
-        if set(keys) <= (aliases := _aliases(imagenet)).keys():
-            places = aliases
-        else:
-            places = {name: index for index, (name, _) in enumerate(imagenet)}
+    imagenet = imagenet_classes(head)
     if (imagenet or not head.classes) and set(classes) == set(numbers):
-        places = {name: index for index, name in enumerate(numbers)}
-    return MatchedHead(
-        head, class_names(head), np.array([places.get(key, UNKNOWN) for key in keys])
-    )
+        outputs = [int(name) for name in classes]
+    elif imagenet:
+        outputs = [UNKNOWN if at is None else at for at in find_places(classes, imagenet)]
+    else:
+        places = {name: index for index, name in enumerate(head.classes or ())}
+        outputs = [places.get(name, UNKNOWN) for name in classes]
+    return MatchedHead(head, class_names(head), np.array(outputs))
 
 
 def class_names(head: Head) -> Sequence[str]:
@@ -80,38 +73,14 @@ def class_names(head: Head) -> Sequence[str]:
 
 def imagenet_classes(head: Head) -> list[tuple[str, str]] | None:
     """Return each output's WordNet id and description, if this is an ImageNet head."""
-    in_words = bool(head.classes) and not all(map(_WORDNET_ID.fullmatch, head.classes or ()))
+    in_words = bool(head.classes) and not all(map(WORDNET_ID.fullmatch, head.classes or ()))
     if not (ids := (not in_words and head.classes) or imagenet_ids(len(head.weight))):
         return None
-    descriptions = dict(line.split("\t") for line in timm_info_file("imagenet_synset_to_lemma.txt"))
-    classes = [(name, descriptions.get(name, name)) for name in ids]
-    if in_words:  # as transformers' configs have them, give or take a few spellings
-        pairs = zip(head.classes or (), classes, strict=True)
-        if np.mean([_plain(name) == _plain(words) for name, (_, words) in pairs]) < 0.99:
-            return None
-    return classes
+    classes = describe(ids)
+    return None if in_words and not agree_in_order(head.classes or (), classes) else classes
 
 
 def imagenet_ids(num_classes: int) -> list[str] | None:
     """Return the WordNet ids of the ImageNet subset with so many classes, as timm infers it."""
     subset = _IMAGENET_SUBSETS.get(num_classes)
     return timm_info_file(f"{subset}_synsets.txt") if subset else None
-
-
-def _aliases(imagenet: list[tuple[str, str]]) -> dict[str, int]:
-    """Names that mean one output only: ImageNet has two cranes and two maillots."""
-    aliases: dict[str, int] = {}
-    for shorten in (lambda text: text.split(",")[0], str):
-        meanings = defaultdict(list)
-        for index, (_, description) in enumerate(imagenet):
-            meanings[_plain(shorten(description))].append(index)
-        aliases |= {name: found[0] for name, found in meanings.items() if len(found) == 1}
-    return aliases | {name: index for index, (name, _) in enumerate(imagenet)}
-
-
-def _wordnet_id(name: str) -> str | None:
-    return found[0] if (found := _WORDNET_ID.match(name)) else None
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.lower())

@@ -14,7 +14,7 @@ from trunkhub.console import log, muted
 from trunkhub.data.images import IMAGE_SUFFIXES
 from trunkhub.data.listing import NO_SPLIT, Listing, check_one_set, split_name, split_within, texts
 from trunkhub.data.sources.folders import list_by_folders
-from trunkhub.data.sources.imagenet import label_validation
+from trunkhub.data.sources.imagenet import label_validation, without_other_downloads
 from trunkhub.data.sources.layouts import list_published
 from trunkhub.data.sources.manifests import list_manifests
 from trunkhub.data.sources.packed import INDEX_FILE, list_packed
@@ -52,7 +52,7 @@ def list_files(
     root = Path(os.path.commonpath([file.parent for file in files]))
     suffixes = {file.suffix.lower() for file in files}
     if suffixes in ({".tar"}, {".parquet"}):
-        return _list_shards(root, files, label, folders)
+        return _list_shards(root, _wanted(root, files), label, folders)
     _refuse("folders", folders, files[0])
     if suffixes <= {*TABLE_SUFFIXES, ".txt", ".json", ".tab"}:
         return list_manifests(root, files, label, encoding)
@@ -77,9 +77,11 @@ def list_folder(
     if (root / "ILSVRC/Data/CLS-LOC").is_dir():  # Kaggle's ImageNet, whose annotations are many
         root = root / "ILSVRC/Data/CLS-LOC"
     tree = scan(root)
+    tree = replace(tree, images=without_other_downloads(tree.images))
     if _are_illustrations(tree.images):
         shards = list(filter(holds_images, tree.ending(".parquet"))) or tree.ending(".tar")
         if shards:
+            shards = _wanted(root, shards)
             check_one_set([file.relative_to(root).as_posix() for file in shards], root)
             return _list_shards(root, shards, label, folders)
     tables = [file for file in tree.ending(*TABLE_SUFFIXES, ".txt") if _is_table(file.name)]
@@ -101,6 +103,11 @@ def list_folder(
     _refuse("label", label, root)
     reader = FileReader(str(root), tree.images)
     return label_validation(list_by_folders(reader, tree.images, folders), root)
+
+
+def _wanted(root: Path, shards: Sequence[Path]) -> list[Path]:
+    names = without_other_downloads(texts(file.relative_to(root).as_posix() for file in shards))
+    return [root / name for name in names.to_pylist()]
 
 
 def _list_shards(

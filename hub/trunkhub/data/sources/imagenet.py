@@ -14,17 +14,27 @@ from trunkhub.data.listing import Listing, texts
 from trunkhub.data.sources.matlab import read_mat
 from trunkhub.data.sources.tables import read_text
 from trunkhub.errors import InputError, first_line
-from trunkhub.timm_files import timm_info_file
 
 _VALIDATION_IMAGE = r"(?:^|/)ILSVRC2012_val_(?P<number>[0-9]{8})\.JPEG$"
+_OTHER_DOWNLOAD = r"(?:^|/)(?P<name>ILSVRC2012_img_(?:train_t3|test)[^/]*)"
 _SOLUTION = "LOC_val_solution.csv"
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _DEVKIT_FILES = ("data/meta.mat", "data/ILSVRC2012_validation_ground_truth.txt")
 
 
-def imagenet_classes() -> list[str]:
-    """Return the 1,000 WordNet ids in label order, from timm, without importing torch."""
-    return timm_info_file("imagenet_synsets.txt")
+def without_other_downloads(paths: pa.Array) -> pa.Array:
+    """Leave out task 3's dogs and the unlabelled test images, unless they are all that there is.
+
+    Both are offered beside the training and validation images, as archives of like names.
+    """
+    if not pc.any(pc.match_substring(paths, "ILSVRC2012_img_t")).as_py():
+        return paths
+    names = pc.struct_field(pc.extract_regex(paths, _OTHER_DOWNLOAD), 0)
+    if names.null_count in (0, len(names)):
+        return paths
+    found = " and ".join(pc.unique(names.drop_null()).to_pylist())
+    log.warning("leaving out %s: ImageNet-1K is its training and validation images alone", found)
+    return paths.filter(pc.is_null(names))
 
 
 def label_validation(listing: Listing, root: Path) -> Listing:

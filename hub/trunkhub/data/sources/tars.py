@@ -20,11 +20,11 @@ from trunkhub.data.listing import COLUMNS, Listing, splits_of_files, texts
 from trunkhub.data.sources.cache import derive, derived_path
 from trunkhub.data.sources.columns import as_name, as_split, distinct_names, find_columns
 from trunkhub.data.sources.folders import list_by_folders
-from trunkhub.data.sources.imagenet import imagenet_classes
 from trunkhub.data.sources.readers import SpanReader
 from trunkhub.data.sources.tables import read_text
 from trunkhub.data.sources.tree import is_hidden
 from trunkhub.errors import InputError, first_line
+from trunkhub.imagenet_names import imagenet_classes
 
 _NUMBERING = re.compile(r"([-_]of|[-_/]?[0-9])+$")
 _CUT_SHORT = "it is cut short"
