@@ -198,5 +198,5 @@ def test_a_code_page_is_named_or_warned_of(tmp_path, caplog):
 def test_data_is_not_named_after_a_files_stem(tmp_path):
     lay_out(tmp_path / "pets", "{name}", {"labels.csv": table("path,label", "{name},{label}")})
     assert open_data(tmp_path / "pets/labels.csv").name == "pets"
-    assert hub_datasets("pets", "trunkhub fit pets") == []
-    assert hub_datasets("pets", "trunkhub fit hf:me/pets@abc") == ["me/pets"]
+    assert hub_datasets({}, "trunkhub fit pets") == []
+    assert hub_datasets({}, "trunkhub fit hf:me/pets@abc") == ["me/pets"]

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 from huggingface_hub import ModelCard
 from hypothesis import HealthCheck, example, given, settings
@@ -226,3 +227,51 @@ def test_the_snippets_of_an_imported_architecture_of_ours(cli, tmp_path, photo, 
     (command,) = snippets((folder / "README.md").read_text(), "sh")
     assert cli(*shlex.split(command)[1:]).code == 0
     assert (tmp_path / "DIR/config.json").read_text() == (folder / "config.json").read_text()
+
+
+IMAGENET = timm.data.ImageNetInfo()
+WORDS = [IMAGENET.index_to_description(index) for index in range(1000)]
+ILSVRC = ["ILSVRC/imagenet-1k"]
+
+
+def imagenet_in(folder):
+    """Return whether a card states ImageNet's terms, and its data sets."""
+    card = ModelCard.load(trunkhub.write_card(folder))
+    return "non-commercial research" in card.text, card.data.datasets
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "expected"),
+    [
+        ("imagenet-1k-wds", IMAGENET.label_names(), (True, ILSVRC)),
+        ("imagenet-object-localization-challenge", IMAGENET.label_names()[:100], (True, ILSVRC)),
+        ("CLS-LOC", WORDS, (True, ILSVRC)),
+        ("winter21", ["n00004475", "n01440764"], (True, None)),
+        ("imagenet", ["0", "1"], (True, ILSVRC)),
+        ("imagenet", ["banana", "lemon"], (True, ILSVRC)),
+        ("fruit", ["banana", "lemon"], (False, None)),
+        ("imagenet", ["scratched", "whole"], (False, None)),
+    ],
+)
+def test_imagenet_is_known_by_its_classes(model_folder, name, classes, expected):
+    edit_config(model_folder, {"data": data(name).model_dump()}, label_names=classes)
+    assert imagenet_in(model_folder) == expected
+
+
+@pytest.mark.parametrize(
+    ("outputs", "options", "expected"),
+    [
+        (1000, {}, (True, ILSVRC)),
+        (1000, {"head": True}, (True, ILSVRC)),
+        (10, {}, (False, None)),
+        (0, {"method": "barlow"}, (True, None)),
+        (0, {"method": "paco", "arch": "resnet18"}, (False, None)),
+    ],
+)
+def test_an_imported_model_states_imagenets_terms(outputs, options, expected, tmp_path):
+    arguments = {"channels": [4, 4, 4, 4], "layers": [1, 1, 1, 1]}
+    options = {"arch": "resnet50", "model_args": arguments} | options
+    model = timm.create_model(options["arch"], num_classes=outputs, **arguments)
+    torch.save(model.state_dict(), tmp_path / "w.pth")
+    folder = trunkhub.import_checkpoint(tmp_path / "w.pth", out=tmp_path / "model", **options)
+    assert imagenet_in(folder) == expected

@@ -269,7 +269,7 @@ def test_a_download_in_a_teams_catalog(hub, cli, tmp_path, monkeypatch):
     content, url = (tmp_path / "w").read_bytes(), f"{hub.url}/downloads/w.pth"
     download = {"url": url, "method": "simclr", "sha256": hashlib.sha256(content).hexdigest()}
     models = [
-        {"name": "test_resnet.direct", "checkpoint": download},
+        {"name": "test_resnet.direct", "data": "ImageNet-1K", "checkpoint": download},
         {"name": "test_resnet.manual", "checkpoint": download | {"manual": "sign in"}},
     ]
     (tmp_path / "team.yaml").write_text(yaml.safe_dump({"format": 1, "models": models}))
@@ -288,6 +288,9 @@ def test_a_download_in_a_teams_catalog(hub, cli, tmp_path, monkeypatch):
         assert_refused(cli(*command, tmp_path / "out"), words, code=1)
     hub.downloads["w.pth"] = content
     assert cli(*command, tmp_path / "out").code == 0
+    card = (tmp_path / "out" / "README.md").read_text()
+    assert "- ILSVRC/imagenet-1k" in card
+    assert "non-commercial research" in card
     hub.downloads.clear()
     assert cli(*command, tmp_path / "again").code == 0
     model = trunkhub.create_model(tmp_path / "again", True)

@@ -10,8 +10,8 @@ from huggingface_hub.repocard_data import EvalResult, eval_results_to_model_inde
 
 from trunkhub.cards.document import UNKNOWN_LICENSE, Card, digest
 from trunkhub.cards.evidence import Evidence
-from trunkhub.cards.facts import data_facts
 from trunkhub.cards.markdown import one_line
+from trunkhub.cards.training_data import training_data
 from trunkhub.catalog.folders import runtime_of
 from trunkhub.catalog.namespaces import TAG
 from trunkhub.catalog.sources import load_catalog
@@ -41,7 +41,7 @@ def generate_metadata(evidence: Evidence, name: str) -> dict[str, Any]:
         "pipeline_tag": task,
         "license": one_line(stated or UNKNOWN_LICENSE),
         "tags": [tag for tag in _GENERATED_TAGS if has.get(tag, True)],
-        "datasets": provenance.data and hub_datasets(provenance.data.name, provenance.command),
+        "datasets": hub_datasets(training_data(evidence), provenance.data and provenance.command),
         "base_model": provenance.init and _base_model(provenance.init),
         "model-index": _model_index(one_line(name), evidence.measurements),
     }
@@ -79,15 +79,10 @@ def check_license(license: str | None) -> dict[str, str]:
     return {"license": license.lower()} if license else {}
 
 
-def hub_datasets(name: str, command: str | None = None) -> list[str]:
-    """Return the data's id on the Hub, if it is well known or the command took it from there."""
+def hub_datasets(facts: Mapping[str, str], command: str | None = None) -> list[str]:
+    """Return the data's id on the Hub, if its facts give one or the command took it from there."""
     fetched = re.search(rf"\bhf:{_HUB_ID}", command or "")
-    return list(filter(None, [fetched[1] if fetched else data_facts(name).get("hub")]))
-
-
-def dataset_id(name: str) -> str:
-    """Return the Hub's id of a data set if it is known, or else its name in a valid form."""
-    return data_facts(name).get("hub") or _valid_id(name)
+    return list(filter(None, [fetched[1] if fetched else facts.get("hub")]))
 
 
 def _valid_id(name: str) -> str:

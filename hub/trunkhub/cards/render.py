@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from trunkhub.cards import markdown
 from trunkhub.cards.evidence import Evidence, ExportRecord
 from trunkhub.cards.facts import data_facts, method_facts
+from trunkhub.cards.training_data import training_data
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.folders import runtime_of
 from trunkhub.data.preprocessing import Preprocessing
@@ -48,7 +49,7 @@ def render_model(evidence: Evidence, place: Place, license: str) -> str:
         place=place,
         license=license,
         methods=method_facts(provenance.methods),
-        data=data_facts(provenance.data.name if provenance.data else None),
+        data=training_data(evidence),
         preprocessing=_preprocessing(config),
         needs_import=bool(OWN_ARCHITECTURES.fullmatch(config["architecture"].partition(".")[0])),
         onnx=_snippet_export(evidence),

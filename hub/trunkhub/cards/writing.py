@@ -10,6 +10,7 @@ from typing import Any
 from trunkhub.cache import cache_dir
 from trunkhub.cards.document import UNKNOWN_LICENSE, Card, read_card
 from trunkhub.cards.evidence import Evidence, gather
+from trunkhub.cards.facts import data_facts
 from trunkhub.cards.metadata import (
     check_license,
     generate_metadata,
@@ -83,7 +84,7 @@ def entry_card(entry: Entry, old: Card, chosen: Mapping[str, Any]) -> Card:
         "pipeline_tag": "image-feature-extraction",
         "license": entry.license or UNKNOWN_LICENSE,
         "tags": ["trunkhub", "timm"],
-    } | ({"datasets": ids} if (ids := hub_datasets(entry.data or "")) else {})
+    } | ({"datasets": ids} if (ids := hub_datasets(data_facts(entry.data))) else {})
     return replace(with_header(old, generated, chosen), block=render_entry(entry))
 
 

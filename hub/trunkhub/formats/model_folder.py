@@ -60,6 +60,8 @@ class Origin(Record):
     prefix: str
     """Where in it the backbone lay."""
     url: str | None = None
+    num_classes: int | None = None
+    """The outputs of its classifier, if it had one, whether or not that was kept."""
 
 
 class StartComparison(Record):

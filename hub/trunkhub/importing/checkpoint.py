@@ -27,7 +27,6 @@ from trunkhub.importing.conversion import converted
 from trunkhub.importing.downloads import download_checkpoint
 from trunkhub.importing.matching import (
     METHODS,
-    BackboneCopy,
     CheckpointLayout,
     find_backbone,
     method_name,
@@ -99,7 +98,7 @@ def import_checkpoint(
     if size is None and tagged != arch and traits_of(arch, arguments).fixed_size:
         size = as_size(preprocessing.input_size[1:])  # which may not be the default tag's
     path = download_checkpoint(download) if download else expanded(checkpoint)
-    found_at = _load(path, model, method, prefix, head, resample=image_size is not None)
+    found_at, classes = _load(path, model, method, prefix, head, resample=image_size is not None)
     given: dict[str, Any] = {"method": method, "prefix": prefix, "head": head}
     given |= {"model_args": arguments, "mean": mean, "std": std}
     given |= {"image_size": size_in_words(size) if size and image_size else None}
@@ -118,7 +117,9 @@ def import_checkpoint(
         name=entry.name if entry else f"{arch}.{method or _tag(path)}",
         method=method,
         license=entry.license if entry else None,
-        origin=Origin(file=path.name, sha256=sha256_of(path), prefix=found_at, url=url),
+        origin=Origin(
+            file=path.name, sha256=sha256_of(path), prefix=found_at, url=url, num_classes=classes
+        ),
         command=_command(entry.name if entry else path.name, tagged, given),
     )
     if method is None and mean is None and tagged == arch:
@@ -189,22 +190,26 @@ def _normalised(
 
 def _load(
     path: Path, model: Any, method: str | None, prefix: str | None, head: bool, *, resample: bool
-) -> str:
-    """Load the backbone and return its prefix. With `head`, the model gains the classifier."""
+) -> tuple[str, int | None]:
+    """Load the backbone, with `head` its classifier too. Return its prefix and count of classes."""
     named = model.pretrained_cfg.get("classifier") or ()
     classifiers = [named] if isinstance(named, str) else list(named)
 
-    def load(saved: Mapping[str, Saved]) -> str:
+    def load(saved: Mapping[str, Saved]) -> tuple[str, int | None]:
         backbone = find_backbone(saved, model, method=method, prefix=prefix, where=str(path))
+        weight = backbone.get(key := f"{next(iter(classifiers), 'head')}.weight")
+        classes = weight.shape[0] if weight is not None and len(weight.shape) > 1 else None
+        if head and classes is None:
+            raise InputError(f"{path} has no classifier at {backbone.name(key)}; drop --head")
         if head:
-            model.reset_classifier(_count_classes(backbone, classifiers, path))
+            model.reset_classifier(classes)
         model.load_state_dict(
             read_backbone(backbone, model, set(classifiers), str(path), resample=resample)
         )
         log.info(
             "Found the backbone at %s", repr(backbone.prefix) if backbone.prefix else "the top"
         )
-        return backbone.prefix
+        return backbone.prefix, classes
 
     with open_checkpoint(path) as saved, torch.no_grad():
         try:
@@ -214,14 +219,6 @@ def _load(
                 raise
         log.info("Converting the checkpoint's layout as timm does")
         return load(renamed)
-
-
-def _count_classes(backbone: BackboneCopy, classifiers: list[str], path: Path) -> int:
-    key = f"{next(iter(classifiers), 'head')}.weight"
-    weight = backbone.get(key)
-    if weight is None or len(weight.shape) < 2:
-        raise InputError(f"{path} has no classifier at {backbone.name(key)}; drop --head")
-    return weight.shape[0]
 
 
 def _tag(path: Path) -> str:
