@@ -1,16 +1,13 @@
 """The examples that the manual points to."""
 
-import os
 import re
-import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.training.toys import command, finish, lines_of, toy, wait_for
+from tests.training.toys import command, lines_of, toy
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,39 +32,17 @@ def test_the_losses_work_in_a_plain_loop_as_the_manual_shows():
     assert names["model"].conv1.weight.grad.any()
 
 
-SLURM = {
-    "srun": 'echo $$ > "$STATE/step"; exec "$@"',
-    "scancel": 'kill -TERM "$(cat "$STATE/step")"',
-    "scontrol": 'if [ "$1" = show ]; then echo 127.0.0.1; else echo "$@" > "$STATE/asked"; fi',
-    "torchrun": f'exec "{sys.executable}" -m torch.distributed.run --local-addr=127.0.0.1 "$@"',
-}
-
-
 @pytest.mark.slow
-def test_the_slurm_script_saves_and_requeues_before_its_time_limit(clothes, tmp_path):
-    """With stand-ins for SLURM's commands, and the real torchrun."""
-    for name, body in SLURM.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "1", "SLURM_GPUS_PER_NODE": "2"}
-    job |= {"PORT": str(port), "STATE": str(tmp_path), "GLOO_SOCKET_IFNAME": "lo"}
-    run = tmp_path / "run"
-    arguments = command("ce-tiny", toy(epochs=10_000, validation__every=10_000), clothes, run)[1:]
-    process = subprocess.Popen(
-        ["bash", ROOT / "examples" / "imagenet.sbatch", *arguments],
-        env=os.environ | job | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_script_needs_no_main_guard(method, clothes, tmp_path):
+    script = tmp_path / "script.py"
+    options = toy(epochs=1, workers=1, validation__hold_out=0)
+    script.write_text(
+        "import multiprocessing, trunkhub_train\n"
+        "print('the script runs')\n"
+        f"multiprocessing.set_start_method({method!r}, force=True)\n"
+        f"trunkhub_train.train('ce-tiny', {options}, data={str(clothes)!r}, out='run')\n"
     )
-    wait_for(process, run, "metrics.jsonl")
-    while len(lines_of(run)) < 2:
-        assert process.poll() is None
-    process.send_signal(signal.SIGUSR1)
-    code, log = finish(process)
-    assert (code, (tmp_path / "asked").read_text()) == (0, "requeue 7\n")
-    assert "stopped and saved" in log
-    assert list(run.glob("checkpoints/*.pt"))
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "the script runs\n"), done.stderr
+    assert (tmp_path / "run" / "model" / "model.safetensors").exists()

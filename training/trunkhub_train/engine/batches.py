@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from trunkhub.data.augment.views import Views
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.randomness import random_bits, random_seed
+from trunkhub.data.workers import Loader
 from trunkhub.distributed import DistributedContext
 from trunkhub.errors import InputError
 from trunkhub.hardware import usable_cores
@@ -138,9 +139,9 @@ def load(
 
 def loader(
     items: Dataset[T], keys: range, workers: int | None, dist: DistributedContext
-) -> DataLoader[T]:
+) -> Loader[T]:
     workers = count_workers(workers, dist)
-    return DataLoader(
+    return Loader(
         items,
         batch_size=None,
         sampler=keys,
