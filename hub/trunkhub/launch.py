@@ -22,6 +22,7 @@ from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 from trunkhub.console import log, show_logs
 from trunkhub.errors import InputError, LostRankError, TrunkhubError, describe_os_error
 from trunkhub.hardware import usable_cores
+from trunkhub.torchrun import time_to_save
 
 # The agent passes these on to the processes, and waits for them to end.
 _AGENT_SIGNALS = [
@@ -59,7 +60,7 @@ def launch(function: Callable[..., object], nproc: int, **arguments: Any) -> Any
             logs_specs=DefaultLogsSpecs(log_dir=scratch),
         )
         try:
-            with _agent_settings(nproc):
+            with _agent_settings(nproc), time_to_save():
                 elastic_launch(config, sys.executable)("-P", "-m", __name__, scratch)
         except ChildFailedError as error:
             raise _reported(Path(scratch)) or _death(Path(scratch), error) from None
@@ -71,10 +72,7 @@ def launch(function: Callable[..., object], nproc: int, **arguments: Any) -> Any
 @contextmanager
 def _agent_settings(nproc: int) -> Iterator[None]:
     """Set what the processes inherit, and afterwards undo that and the agent's signal handlers."""
-    defaults = {
-        "OMP_NUM_THREADS": str(max(1, usable_cores() // nproc)),
-        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "120",  # time to finish a step and save it
-    }
+    defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // nproc))}
     if sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve
     added = {key: value for key, value in defaults.items() if key not in os.environ}
