@@ -13,7 +13,7 @@ from torchvision.transforms import functional
 
 from tests.data.making import difference, encoded, scene
 from trunkhub.data import Augment, load_image
-from trunkhub.data.augment import colour, crops, effects, resizing
+from trunkhub.data.augment import colour, crops, effects, randaugment, resizing
 from trunkhub.data.augment.photos import Photo
 from trunkhub.data.images import open_image
 from trunkhub.data.normalise import normalise
@@ -178,6 +178,38 @@ def test_chances_amounts_and_orders_follow_the_recipe(view, blur, solarize, monk
     counts = np.unique(orders, return_counts=True)[1]
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("resample", [Image.Resampling.BICUBIC, Image.Resampling.BILINEAR])
+@pytest.mark.parametrize("name", randaugment.OPERATIONS)
+def test_randaugments_faster_operations_equal_timms(name, resample):
+    from timm.data.auto_augment import NAME_TO_OP
+
+    style = {"fillcolor": (124, 116, 104), "resample": resample}
+    amounts = {"Rota": (-27, 9), "Shea": (-0.27, 0.1), "Tran": (-0.4, 0.13)}.get(name[:4])
+    for amount in amounts or (0.1, 1.9):
+        pixels = scene(224, 160)
+        expected = NAME_TO_OP[name](Image.fromarray(pixels), amount, **style)
+        randaugment.OPERATIONS[name](pixels, amount, **style)
+        gaps = difference(pixels, expected)
+        assert gaps.mean() < 1
+        assert (gaps > 3).mean() < (0.02 if amounts else 1e-9)  # a warped image's edge is softer
+
+
+def test_randaugment_gives_timms_image_for_the_same_draws():
+    """Exactly for small views, and for large ones but for OpenCV's rounding."""
+    from timm.data.auto_augment import rand_augment_transform
+
+    policy, draws = "rand-m9-n1-mstd0.5-inc1", DRAWS[np.arange(150)]
+    ops = rand_augment_transform(policy, {"img_mean": (124, 116, 104), "interpolation": 3}).ops
+    for side, most in ((32, 0), (160, 1.2)):
+        image = Image.fromarray(scene(side, side))
+        batch = np.stack([image] * len(draws))
+        randaugment.randaugment(batch, policy, "bicubic", draws)
+        picks = draws.uniform("operations", 0, len(ops)).astype(int)
+        for pixels, pick, seed in zip(batch, picks, draws.seeds("policy"), strict=True):
+            random.seed(seed)
+            assert difference(pixels, ops[pick](image)).mean() <= most, ops[pick]
 
 
 def test_randaugment_changes_images_as_much_as_timms_own():

@@ -19,12 +19,13 @@ from trunkhub.data.randomness import random_bits, random_seed
 from trunkhub.data.workers import Loader
 from trunkhub.distributed import DistributedContext
 from trunkhub.errors import InputError
-from trunkhub.hardware import usable_cores
+from trunkhub.hardware import GPU, usable_cores
 from trunkhub_train.engine.plan import Plan
 from trunkhub_train.methods.base import Method
 from trunkhub_train.recipes.schema import Mixup
 
 T = TypeVar("T")
+_CACHED_VALUES = 1 << 17  # as float32, these fit a core's own cache
 STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)
 ]
@@ -130,10 +131,11 @@ def load(
     batches: Batches, steps: range, workers: int | None, dist: DistributedContext
 ) -> Generator[Inputs]:
     """Yield the batches of some steps on the training device, loaded ahead into pinned memory."""
+    pinned = dist.device.type == GPU  # other memory might be freed before it is read
     for inputs in loader(batches, steps, workers, dist):
         if isinstance(inputs, InputError):
             raise inputs
-        pixels, targets = (tensor.to(dist.device, non_blocking=True) for tensor in inputs[:2])
+        pixels, targets = (tensor.to(dist.device, non_blocking=pinned) for tensor in inputs[:2])
         yield inputs._replace(pixels=pixels, targets=targets)
 
 
@@ -147,7 +149,7 @@ def loader(
         sampler=keys,
         num_workers=workers,
         prefetch_factor=1 if workers > 4 else None,  # each holds a whole batch in shared memory
-        pin_memory=dist.device.type != "cpu",
+        pin_memory=dist.device.type == GPU,
         worker_init_fn=_ignore_stop_signals,
         generator=torch.Generator(),  # or starting it would draw from the global one
     )
@@ -180,8 +182,11 @@ def mix(
         return pixels, 0.0
     if not mixup.cutmix_alpha or (mixup.alpha and random.random() < 0.5):
         fraction = float(random.beta(mixup.alpha, mixup.alpha))
-        blend = np.float32(1 - fraction) * pixels + np.float32(fraction) * pixels[:, partners]
-        return blend.round().astype(np.uint8), fraction
+        own, other, blend = np.float32(1 - fraction), np.float32(fraction), np.empty_like(pixels)
+        step = max(1, _CACHED_VALUES // pixels[:, 0].size)
+        for part in (slice(start, start + step) for start in range(0, len(partners), step)):
+            blend[:, part] = (own * pixels[:, part] + other * pixels[:, partners[part]]).round()
+        return blend, fraction
     size = np.array(pixels.shape[2:4])
     half = (size * np.sqrt(random.beta(mixup.cutmix_alpha, mixup.cutmix_alpha))).astype(int) // 2
     centre = random.integers(size)

@@ -1,21 +1,19 @@
 """Everything that happens to a view after its crop, in place on a uint8 batch (N, S, S, 3)."""
 
-import random
 from collections.abc import Callable
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from trunkhub.data.augment import colour
 from trunkhub.data.augment.colour import Pixels
 from trunkhub.data.augment.crops import draw_shifts, shift
 from trunkhub.data.augment.options import Augment
+from trunkhub.data.augment.randaugment import IMAGENET_MEAN, randaugment
 from trunkhub.data.randomness import Draws
 from trunkhub.sizes import Size, sides
 
-_IMAGENET_MEAN = (124, 116, 104)
 _IMAGENET_STD = (58, 57, 57)
 _ERASE_ATTEMPTS = 10
 
@@ -26,7 +24,7 @@ def apply_effects(batch: Pixels, augment: Augment, view: int, draws: Draws) -> N
     for row in draws.rows("flip", augment.flip):
         cv2.flip(pixels := batch[row], 1, pixels)
     if augment.randaugment:
-        _randaugment(batch, augment.randaugment, augment.interpolation, draws)
+        randaugment(batch, augment.randaugment, augment.interpolation, draws)
     if augment.jitter:
         _jitter(batch, augment, draws)
     for row in draws.rows("greyscale", augment.greyscale):
@@ -60,30 +58,6 @@ def _jitter(batch: Pixels, augment: Augment, draws: Draws) -> None:
             change(pixels, amounts[row])
 
 
-def _randaugment(batch: Pixels, policy: str, interpolation: str, draws: Draws) -> None:
-    from timm.data.auto_augment import rand_augment_transform
-
-    settings = {
-        "translate_const": int(0.45 * batch.shape[1]),
-        "img_mean": _IMAGENET_MEAN,
-        "interpolation": Image.Resampling[interpolation.upper()],
-    }
-    transform = rand_augment_transform(policy, settings)
-    picks = draws.uniform("operations", 0, len(transform.ops), count=transform.num_layers)
-    operations = picks.astype(np.int64).reshape(len(batch), -1).tolist()
-    # timm's operations draw from Python's global generator, which is lent to them and put back.
-    state = random.getstate()
-    try:
-        for pixels, chosen, seed in zip(batch, operations, draws.seeds("policy"), strict=True):
-            random.seed(seed)
-            image = Image.fromarray(pixels)
-            for index in chosen:
-                image = transform.ops[index](image)
-            pixels[...] = image
-    finally:
-        random.setstate(state)
-
-
 def draw_erasures(size: Size, draws: Draws) -> NDArray[np.int64]:
     """Draw (left, top, width, height) as timm does; all zero where no attempt fits."""
     frame = np.array(sides(size)[::-1])
@@ -101,6 +75,8 @@ def _erase(batch: Pixels, chance: float, draws: Draws) -> None:
     seeds = draws.seeds("noise")
     for row in draws.rows("erase", chance):
         left, top, width, height = boxes[row]
-        noise = np.random.default_rng(seeds[row]).standard_normal((height, width, 3), np.float32)
-        levels = np.clip(noise * _IMAGENET_STD + _IMAGENET_MEAN, 0, 255).round()
+        # Constants as long as a row of pixels let the arithmetic use vector instructions.
+        noise = np.random.default_rng(seeds[row]).standard_normal((height, 3 * width), np.float32)
+        levels = noise * np.tile(_IMAGENET_STD, width) + np.tile(IMAGENET_MEAN, width)
+        levels = levels.clip(0, 255).round().reshape(height, width, 3)
         batch[row, top : top + height, left : left + width] = levels
