@@ -2,8 +2,10 @@
 
 import copy
 import json
+import re
 import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +28,7 @@ from trunkhub import InputError
 from trunkhub.data.splits import hold_out
 from trunkhub_train import load_recipe, train
 from trunkhub_train.engine.monitor import Monitor, sign_of_collapse
+from trunkhub_train.engine.trainer import Trainer
 
 WATCHED = toy(epochs=4, validation__hold_out=0.25, log_every=2, trackers=["tensorboard"])
 
@@ -197,7 +200,38 @@ def test_a_dry_run_estimates_and_writes_nothing(cli, clothes, tmp_path):
     assert "2000 of 24 images" in outcome.out
     assert "GiB" in outcome.out
     assert "Expected duration" in outcome.out
+    assert re.search(r"Model alone: .* images/s\n +Loader alone: .* images/s", outcome.out)
+    assert re.search("Limited by: +the (model|loader)", outcome.out)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("workers", "loading", "whole", "limit"),
+    [(0, 3, 8, "model"), (0, 6, 11, "loader"), (2, 6, 5, "model"), (2, 14, 7, "loader")],
+)
+def test_a_dry_run_tells_the_loader_from_the_model(
+    workers, loading, whole, limit, clothes, monkeypatch
+):
+    """On a made-up clock, where a step takes 5 s and workers take 100 s to start."""
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+
+    def load(batches, steps, workers, dist):
+        began = clock.now + 100
+        for count, _ in enumerate(steps):
+            due = began + loading * (count // workers + 1) if workers else clock.now + loading
+            clock.now = max(clock.now, due)
+            yield None
+
+    def train_step(trainer, inputs):
+        clock.now += 5
+        return {"train/top1": torch.zeros(())}
+
+    monkeypatch.setattr("trunkhub_train.engine.dry_run.time", clock)
+    monkeypatch.setattr("trunkhub_train.engine.dry_run.load", load)
+    monkeypatch.setattr(Trainer, "train_step", train_step)
+    found = train("ce-tiny", toy(workers=workers), data=clothes, dry_run=True)
+    assert (found.model_seconds, found.loader_seconds) == (5, loading / (workers or 1))
+    assert (found.seconds_per_step, found.limited_by) == (whole, limit)
 
 
 def test_a_full_device_is_reported_with_its_remedy(cli, clothes, tmp_path, monkeypatch):

@@ -153,10 +153,19 @@ def _in_words(estimate: "DryRunEstimate") -> str:
     memory = (
         "unknown" if estimate.peak_memory is None else f"{estimate.peak_memory / 2**30:.2f} GiB"
     )
-    rate = estimate.batch_size / estimate.seconds_per_step
+
+    def speed(seconds: float) -> str:
+        return f"{seconds:.3g} s a step, {estimate.batch_size / seconds:.0f} images/s"
+
+    workers = f"workers={estimate.workers}" + ("" if estimate.workers else ", so they take turns")
+    remedy = "; raise workers if cores are free, or shrink the images with 'data pack --size'"
+    remedy *= estimate.limited_by == "loader"
     return (
         f"Steps:             {estimate.steps} of {estimate.batch_size} images\n"
-        f"Speed:             {estimate.seconds_per_step:.3g} s a step, {rate:.0f} images/s\n"
+        f"Speed:             {speed(estimate.seconds_per_step)}\n"
+        f"  Model alone:     {speed(estimate.model_seconds)}\n"
+        f"  Loader alone:    {speed(estimate.loader_seconds)} ({workers})\n"
+        f"  Limited by:      the {estimate.limited_by}{remedy}\n"
         f"Peak memory:       {memory} for each process, on {estimate.device}\n"
         f"Expected duration: {timedelta(seconds=round(estimate.seconds))}, of which "
         f"{timedelta(seconds=round(estimate.validation_seconds))} is validation"

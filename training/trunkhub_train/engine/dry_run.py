@@ -5,13 +5,15 @@ import statistics
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Literal
 
+from trunkhub.distributed import DistributedContext
 from trunkhub.hardware import peak_memory
-from trunkhub_train.engine.batches import count_workers, load
+from trunkhub_train.engine.batches import Batches, count_workers, load
 from trunkhub_train.engine.monitor import Monitor
 from trunkhub_train.engine.trainer import Trainer
 
-_WARM_UP, _TIMED, _ENOUGH_SECONDS = 2, 12, 20
+_WARM_UP, _TIMED, _ENOUGH_SECONDS, _ROUNDS = 2, 12, 20, 3
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,17 @@ class DryRunEstimate:
     """The kind of device that was timed."""
     validation_seconds: float = 0.0
     """All the measurements before, between and after the epochs."""
+    model_seconds: float = 0.0
+    """A step whose batch is ready."""
+    loader_seconds: float = 0.0
+    """The time from one batch to the next, if nothing waited for the model."""
+    workers: int = 0
+    """Loader processes for each rank. Without any, loading and the model take turns."""
+
+    @property
+    def limited_by(self) -> Literal["loader", "model"]:
+        """The slower of the two."""
+        return "loader" if self.loader_seconds > self.model_seconds else "model"
 
     @property
     def seconds(self) -> float:
@@ -43,26 +56,27 @@ Estimate = DryRunEstimate  # the earlier public name
 def estimate(trainer: Trainer) -> DryRunEstimate:
     plan = trainer.plan
     dist = trainer.dist
-    durations = []
+    workers = count_workers(plan.recipe.workers, dist)
     batches = trainer.batches()
     steps = range(min(plan.steps, _WARM_UP + _TIMED))
-    with closing(load(batches, steps, plan.recipe.workers, dist)) as stream:
+    waits: list[float] = []
+    durations: list[float] = []
+    with closing(load(batches, steps, workers, dist)) as stream:
         start = time.perf_counter()
         for inputs in stream:
+            dist.any(False)  # waiting for another rank's batch is not the model's time
+            waits.append((ready := time.perf_counter()) - start)
             trainer.train_step(inputs)["train/top1"].item()
-            durations.append(time.perf_counter() - start)
-            start += durations[-1]
-            if dist.any(sum(durations[_WARM_UP:]) > _ENOUGH_SECONDS)[0]:
+            durations.append((start := time.perf_counter()) - ready)
+            if dist.any(sum(waits[_WARM_UP:] + durations[_WARM_UP:]) > _ENOUGH_SECONDS)[0]:
                 break
-    seconds = statistics.mean(durations[_WARM_UP:] or durations[-1:])
+    loading, model = (statistics.mean(each[_WARM_UP:] or each[-1:]) for each in (waits, durations))
     if trainer.frozen_cache is not None:  # later epochs reuse what these steps computed
         reused = 1 - (plan.recipe.cached_views or 0) / plan.epochs
-        seconds *= 1 - reused * trainer.frozen_cache.seconds / sum(durations)
-    if workers := count_workers(plan.recipe.workers, dist):
-        # Workers load ahead, so a few steps cannot show whether they keep up.
-        start = time.perf_counter()
-        batches[steps[-1]]
-        seconds = max(seconds, (time.perf_counter() - start) / workers)
+        model *= 1 - reused * trainer.frozen_cache.seconds / sum(durations)
+    if workers:
+        loading = _time_workers(batches, len(steps) + 2 * workers, workers, dist)
+    loading, model = map(max, zip(*dist.collect((loading, model)), strict=True))
     monitor = Monitor(trainer)
     validations = math.ceil(plan.epochs / (plan.recipe.validation.every or 1))
     validations += (plan.recipe.init is not None) + bool(plan.recipe.init_weight)
@@ -71,8 +85,22 @@ def estimate(trainer: Trainer) -> DryRunEstimate:
     return DryRunEstimate(
         plan.steps,
         plan.batch_size,
-        seconds,
+        max(loading, model) if workers else loading + model,
         max(peaks, default=None),
         dist.device.type,
         validation_seconds,
+        model,
+        loading,
+        workers,
     )
+
+
+def _time_workers(batches: Batches, first: int, workers: int, dist: DistributedContext) -> float:
+    """Time the workers with no model to wait for: beside one, they load ahead and hide their pace.
+
+    They deliver in rounds of a batch each, and the first round includes their start. `first` is a
+    step that has not been loaded yet, so that its images come from the disk.
+    """
+    steps = range(first, first + workers * (1 + _ROUNDS))
+    arrivals = [time.perf_counter() for _ in load(batches, steps, workers, dist)]
+    return (arrivals[-1] - arrivals[workers - 1]) / (workers * _ROUNDS)
