@@ -1,12 +1,15 @@
 import re
+from pathlib import Path
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+import trunkhub
+from tests.training.toys import toy
 from trunkhub import InputError
-from trunkhub_train import Recipe, list_recipes, load_recipe, show_recipe
+from trunkhub_train import Recipe, list_recipes, load_recipe, show_recipe, train
 from trunkhub_train.methods.registry import METHODS
 from trunkhub_train.recipes.files import BUNDLED
 from trunkhub_train.recipes.writing import to_yaml
@@ -142,3 +145,16 @@ def test_any_override_gives_a_recipe_that_round_trips_or_an_input_error(tmp_path
     path = tmp_path_factory.getbasetemp() / "round-trip.yaml"
     path.write_text(to_yaml(recipe), encoding="utf-8")
     assert to_yaml(load_recipe(path)) == to_yaml(recipe)
+
+
+def test_the_catalog_names_the_recipe_that_each_bundled_model_was_trained_with():
+    bundled = trunkhub.list_catalog("fashion_mnist")
+    assert len(bundled) == 3
+    for row in bundled:
+        assert load_recipe(row["recipe"]) == load_recipe(Path(row["weights"], "recipe.yaml"))
+
+
+def test_a_model_names_the_bundled_recipe_that_its_own_extends(clothes, tmp_path):
+    (tmp_path / "mine.yaml").write_text("extend: cdl-tiny")
+    model = train(tmp_path / "mine.yaml", toy(epochs=1), data=clothes, out=tmp_path / "run")
+    assert trunkhub.model_info(model)["recipe"] == "cdl-tiny"

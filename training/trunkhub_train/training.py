@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -22,6 +22,7 @@ from trunkhub_train.engine.dry_run import DryRunEstimate, estimate
 from trunkhub_train.engine.loop import Loop
 from trunkhub_train.engine.plan import Plan, make_plan
 from trunkhub_train.engine.trainer import Trainer
+from trunkhub_train.recipes.files import bundled_origin
 from trunkhub_train.recipes.loading import (
     EDITIONS,
     Overrides,
@@ -29,7 +30,7 @@ from trunkhub_train.recipes.loading import (
     load_recipe,
     validate,
 )
-from trunkhub_train.recipes.schema import Recipe
+from trunkhub_train.recipes.schema import FORMAT, Recipe
 from trunkhub_train.runs.folder import RunFolder
 from trunkhub_train.runs.trackers import check_trackers
 
@@ -89,9 +90,11 @@ def train(
     with muted(not is_main_process()):
         overrides = overrides if isinstance(overrides, str | Mapping) else list(overrides)
         loaded = load_recipe(recipe, overrides)
+        origin = None if isinstance(recipe, Recipe) else bundled_origin(recipe, FORMAT)
         check_trackers(loaded)
         check_process_count(loaded.device, nproc)
         plan = make_plan(loaded, open_data(data), launched_ranks() or nproc)
+        plan = replace(plan, origin=origin)
         if not dry_run:
             _ = plan.record  # on every rank, so that none times out while one hashes the images
         if run is not None and run.has_begun and not run.began_with(plan):
@@ -104,7 +107,9 @@ def train(
         options = plan.recipe.model_dump(mode="json")
         folder = run and str(run.path)
         spec = plan.data.spec
-        found = launch(_rank, nproc, recipe=options, data=spec, out=folder, dry_run=dry_run)
+        found = launch(
+            _rank, nproc, recipe=options, origin=origin, data=spec, out=folder, dry_run=dry_run
+        )
     return run.model if run and found is None else DryRunEstimate(**found)
 
 
@@ -117,14 +122,18 @@ def _earlier_plan(
             earlier = make_plan(load_edition(recipe, overrides, edition), plan.data, ranks)
             if run.began_with(earlier):
                 log.info("The bundled recipe has changed since this run began, which keeps its own")
-                return earlier
+                return replace(earlier, origin=plan.origin)
     return plan
 
 
-def _rank(recipe: dict[str, Any], data: str, out: str | None, dry_run: bool) -> Any:
+def _rank(
+    recipe: dict[str, Any], origin: str | None, data: str, out: str | None, dry_run: bool
+) -> Any:
     with muted():  # the launcher has said all this
         plan = make_plan(validate(recipe), open_data(data), launched_ranks() or 1)
-    return _run(plan, None if out is None else RunFolder(Path(out)), dry_run)
+    return _run(
+        replace(plan, origin=origin), None if out is None else RunFolder(Path(out)), dry_run
+    )
 
 
 def _run(plan: Plan, run: RunFolder | None, dry_run: bool) -> Any:

@@ -33,6 +33,8 @@ class Plan:
     batch_size: int
     gallery_size: int
     """The training images of each class that a validation samples."""
+    origin: str | None = None
+    """The bundled recipe that this one is or extends."""
 
     @property
     def steps_per_epoch(self) -> int:

@@ -95,6 +95,12 @@ def read_lineage(
     raise InputError(f"the {kind} {path} extends itself")
 
 
+def bundled_origin(recipe: PathLike, format: int) -> str | None:
+    """Name the bundled recipe that a recipe is, or else the nearest that it extends."""
+    lineage = read_lineage(find_file(recipe, "recipe", BUNDLED), "recipe", BUNDLED, format)
+    return next((file.stem for file, _ in reversed(lineage) if file.parent == BUNDLED), None)
+
+
 def list_recipes() -> dict[str, str]:
     """List the bundled recipes.
 

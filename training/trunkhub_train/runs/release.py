@@ -43,6 +43,7 @@ def release(
         name=f"{config['architecture']}.{tag}",
         method=method,
         cdl=cdl,
+        recipe=plan.origin,
         init=recipe.init,
         against_init=against_init,
         data=plan.record,

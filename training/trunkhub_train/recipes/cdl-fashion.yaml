@@ -1,0 +1,3 @@
+description: Cross-entropy with CDL_uni on all of Fashion-MNIST
+extend: ce-fashion
+cdl: uni
