@@ -1,11 +1,15 @@
 """The examples that the manual points to."""
 
+import math
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import Image
 
 from tests.training.toys import command, lines_of, toy
 
@@ -46,3 +50,14 @@ def test_a_script_needs_no_main_guard(method, clothes, tmp_path):
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "the script runs\n"), done.stderr
     assert (tmp_path / "run" / "model" / "model.safetensors").exists()
+
+
+def test_only_cdl_still_steers_a_confident_feature_to_its_class_axis(tmp_path):
+    example = runpy.run_path(str(ROOT / "examples" / "gradient_fields.py"))
+    point = torch.tensor([[1.0, 12.0]])
+    plain, cdl = (example["field"](f"Cross-entropy{x}", point)[0] for x in ("", " + CDL_uni"))
+    assert plain.norm() < 1e-6
+    side = math.sqrt(3) / 2  # the wrong classes' logits are -6 - side and -6 + side
+    assert cdl.tolist() == pytest.approx([-side * math.tanh(side), 0], abs=1e-6)
+    example["draw"](tmp_path / "fields.png")
+    assert Image.open(tmp_path / "fields.png").width > 300

@@ -261,6 +261,22 @@ def test_each_supdcl_loss_switches_off(off):
     assert set(method(batch)) == {"inv", "decorr", "ortho", "corr"} - {off}
 
 
+@pytest.mark.parametrize("name", ["supdcl", "barlow"])
+def test_the_mean_reduction_divides_every_term_by_the_embedding_size(name):
+    method, batch = build(name, embedding_size=8)
+    expected = {key: term / 8 for key, term in method(batch).items()}
+    method.options = method.options.model_copy(update={"reduction": "mean"})
+    torch.testing.assert_close(method(batch), expected)
+
+
+def test_the_aggregators_rank_leaves_out_directions_that_have_decayed():
+    method, _ = build("supdcl", embedding_size=8)
+    left, right = (torch.linalg.qr(torch.randn(8, 8))[0] for _ in range(2))
+    strengths = torch.tensor([5, 4, 1, 0.1, 0.06, 0.04, 1e-3, 0])
+    method.aggregator[0].weight.data = left * strengths @ right
+    assert method.measure() == {"aggregator_rank": 5}
+
+
 def test_supdcl_ablations():
     method, batch = build(
         "supdcl",

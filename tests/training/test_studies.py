@@ -1,21 +1,29 @@
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
+import timm
+import torch
 import yaml
 from PIL import Image
 from scipy import stats
 
 import trunkhub
 import trunkhub_eval
-from tests.training.toys import TOY, assert_identical, toy
+from tests.training.toys import TOY, assert_identical, lines_of, toy
 from trunkhub import InputError
+from trunkhub.importing import downloads
+from trunkhub.models.resolver import resolve_model
 from trunkhub_export import load_extractor
 from trunkhub_train import list_studies, load_recipe, study, train
+from trunkhub_train.methods import Batch, Context
+from trunkhub_train.methods.supdcl import SupDCL
 from trunkhub_train.studies.schema import combinations, load_study
 from trunkhub_train.studies.summary import make_cell
 
+RANK = "train/aggregator_rank"
 MINE = {
     "recipe": "ce-tiny",
     "overrides": TOY,
@@ -111,6 +119,55 @@ def test_rows_pair_as_told_and_one_that_diverges_is_missing(clothes, tmp_path):
     assert "| cdl epochs=2 (against plain epochs=2) |" in summary.to_markdown()
 
 
+def test_a_logged_value_is_a_measure_and_a_run_without_it_is_missing(clothes, tmp_path):
+    rows = {
+        "supdcl": {"recipe": "supdcl-tiny", "overrides": {"method.embedding_size": 2}},
+        "ce": {},
+    }
+    measures = {key: {"protocol": "training", "metric": key} for key in ("loss", RANK)}
+    file = write(tmp_path, rows=rows, measures=measures, seeds=[0], curves=[])
+    supdcl, ce = study(file, data=clothes, out=tmp_path).rows.values()
+    last = lines_of((tmp_path / supdcl.models[0][0]).parent)[-1]
+    assert [supdcl.cells[key].mean.value for key in measures] == [last["loss"], 2]
+    assert ce.cells[RANK].mean is None
+
+
+def test_a_catalogs_checkpoint_is_imported_or_skipped_with_the_reason(
+    clothes, tmp_path, monkeypatch
+):
+    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "w.pth")
+    url = "https://example.invalid/w.pth"
+    entries = {"direct": {"url": url}, "manual": {"url": url, "manual": "sign in"}}
+    models = [{"name": f"test_resnet.{k}", "checkpoint": entry} for k, entry in entries.items()]
+    (tmp_path / "team.yaml").write_text(yaml.safe_dump({"format": 1, "models": models}))
+    monkeypatch.setenv("TRUNKHUB_CATALOG", str(tmp_path / "team.yaml"))
+    trunkhub.list_catalog()
+    monkeypatch.setattr(downloads, "_fetch", lambda _, to: shutil.copy(tmp_path / "w.pth", to))
+    rows = {k: {"model": f"test_resnet.{k}", "paper": {"k": 50}} for k in ("manual", "direct")}
+    file = write(tmp_path, rows=rows, measures={"k": {"protocol": "knn"}}, seeds=[0], curves=[])
+    summary = study(file, data=clothes, out=tmp_path / "out")
+    assert re.search(r"missing, paper 50.*Skipped manual: .*sign in", summary.to_markdown(), re.S)
+    by_hand = tmp_path / "out/models/test_resnet.manual"
+    trunkhub.import_checkpoint(tmp_path / "w.pth", by_hand, arch="test_resnet")
+    manual = study(file, data=clothes, out=tmp_path / "out").rows["manual"]
+    expected = trunkhub_eval.knn(by_hand, f"{clothes}::classes=0:3").metrics["top1"]
+    assert manual.skipped is None
+    assert manual.cells["k"].values == summary.rows["direct"].cells["k"].values == [[expected]]
+
+
+def test_both_class_losses_of_the_ablation_pull_on_the_features_alike():
+    rows, pulls = load_study("supdcl-losses")[0].expanded_rows(), []
+    features, labels = torch.randn(256, 512).relu().requires_grad_(), torch.randint(100, (256,))
+    sizes = {"num_features": 512, "num_classes": 100, "image_size": 32, "stage_channels": ()}
+    context = Context(**sizes, domains=(), autocast=None, backbone=None)
+    unused = dict.fromkeys(["logits", "stages", "domains", "epoch", "epochs"])
+    for row in (rows["supdcl"], rows["cross-entropy"]):
+        method = SupDCL(load_recipe(row.recipe, row.overrides).method, context)
+        term = method(Batch(views=(features, features), labels=labels, **unused))["corr"]
+        pulls.append(torch.autograd.grad(term, features)[0].norm().item())
+    assert pulls[1] / pulls[0] == pytest.approx(1, abs=0.25)
+
+
 def test_intervals_are_students_and_paired():
     ours, base = (
         np.array([[71.0, 60], [74, 62], [70, 65]]),
@@ -150,6 +207,8 @@ def test_every_row_of_a_bundled_study_is_a_valid_recipe(name):
     declared, _ = load_study(name)
     for row in declared.expanded_rows().values():
         assert set(row.paper) <= set(declared.measures)
+        if row.model:
+            assert resolve_model(row.model, needs_weights=False).name == row.model
         for choice in combinations(row.tune) if row.recipe else []:
             assert load_recipe(load_recipe(row.recipe, row.overrides), choice).method.name
 
@@ -178,7 +237,8 @@ def test_a_bundled_study_runs_at_toy_size(name, clothes, tmp_path, monkeypatch):
     text = text.replace('"shots"', '"episodes": 2, "shots"').replace("0.02, 0.05, 0.1, ", "")
     for part, classes in (("base", "0:5"), ("val", "5:10"), ("novel", "10:15")):
         text = text.replace(f"classes={part}", f"classes={classes}")
-    (tmp_path / "small.yaml").write_text(re.sub(r'"data": "cifar10"', '"data": "{data}"', text))
+    text = re.sub(r'"data": "(cifar100?|flowers102|grocery)"', '"data": "{data}"', text)
+    (tmp_path / "small.yaml").write_text(text)
     (tmp_path / "known").mkdir()
     (tmp_path / "known" / "food101").symlink_to(clothes)
     monkeypatch.setenv("TRUNKHUB_DATA", str(tmp_path / "known"))

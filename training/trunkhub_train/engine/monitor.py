@@ -175,6 +175,7 @@ class Monitor:
             "train/nc3": nc3(weight, means),
             "train/nc4": nc4(weight, bias, means),
         }
+        values |= {f"train/{key}": value for key, value in self._trainer.method.measure().items()}
         sample = features[:_RANKED_IMAGES], labels[:_RANKED_IMAGES]  # it is ordered by class
         ranked = rank_gallery(*sample, *sample, leave_one_out=True)
         if len(ranked.queries):

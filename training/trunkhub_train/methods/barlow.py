@@ -1,5 +1,7 @@
 """Barlow Twins (Zbontar et al., 2021): SupDCL without its aggregator."""
 
+from typing import Literal
+
 from pydantic import NonNegativeFloat
 
 from trunkhub_train.losses import invariance_and_decorrelation
@@ -10,8 +12,15 @@ from trunkhub_train.methods.projected import ProjectedMethod
 class BarlowTwins(ProjectedMethod):
     class Options(ProjectedMethod.Options):
         decorr: NonNegativeFloat = 0.04
-        """The weight of the decorrelation loss. The authors take 0.0051 at 8192 dimensions."""
+        """The weight of the decorrelation loss. Barlow Twins takes 0.0051 at 8192 dimensions."""
+        reduction: Literal["sum", "mean"] = "sum"
+        """`mean` divides every term by the embedding size, which plain SGD needs."""
 
     def forward(self, batch: Batch) -> LossDict:
         invariance, decorrelation = invariance_and_decorrelation(*self.embeddings(batch))
-        return {"inv": invariance, "decorr": self.options.decorr * decorrelation}
+        return self.reduced({"inv": invariance, "decorr": self.options.decorr * decorrelation})
+
+    def reduced(self, terms: LossDict) -> LossDict:
+        if self.options.reduction == "sum":
+            return terms
+        return {name: term / self.options.embedding_size for name, term in terms.items()}

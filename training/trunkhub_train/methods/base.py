@@ -140,3 +140,11 @@ class Method(nn.Module):
             logits: Shape (B, K).
             labels: Class indices (B,).
         """
+
+    def measure(self) -> dict[str, float]:
+        """Describe the heads at each validation.
+
+        Returns:
+            Values by name, which `metrics.jsonl` gets as `train/NAME`.
+        """
+        return {}

@@ -8,16 +8,17 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from trunkhub_train import losses
+from trunkhub_train.methods.barlow import BarlowTwins
 from trunkhub_train.methods.base import Batch, Context, LossDict
-from trunkhub_train.methods.projected import Mlp, ProjectedMethod
+from trunkhub_train.methods.projected import Mlp
+
+_RANK_TOLERANCE = 0.01  # rounding alone would leave any trained matrix at full rank
 
 
-class SupDCL(ProjectedMethod):
-    class Options(ProjectedMethod.Options):
+class SupDCL(BarlowTwins):
+    class Options(BarlowTwins.Options):
         inv: NonNegativeFloat = 1.0
         """The weight of the invariance loss. A weight of 0 switches a loss off."""
-        decorr: NonNegativeFloat = 0.04
-        """The weight of the decorrelation loss."""
         ortho: NonNegativeFloat = 0.1
         """The weight of the orthogonal loss."""
         corr: NonNegativeFloat = 1.0
@@ -70,7 +71,11 @@ class SupDCL(ProjectedMethod):
             views = (z1, z2) if options.space == "embedding" else batch.views
             each = [self._class_loss(self.aggregator(view), batch.labels) for view in views]
             terms["corr"] = options.corr * torch.stack(each).mean()
-        return terms
+        return self.reduced(terms)
+
+    def measure(self) -> dict[str, float]:
+        first = self.aggregator.weights()[0].detach().cpu()
+        return {"aggregator_rank": float(torch.linalg.matrix_rank(first, rtol=_RANK_TOLERANCE))}
 
     def _view_losses(self, z1: Tensor, z2: Tensor) -> tuple[Tensor, Tensor]:
         if self.options.decorrelate == "across":

@@ -1,5 +1,6 @@
 description: "CDL supplement, figure 6: gamma, network size, alpha and tau on CIFAR-100"
-# The values are our choice; the figure's own could not be read.
+# The values are our choice; the figure's own could not be read. It names no networks either: the
+# size rows are plain ResNets of four depths, and pair with each other, not with the first row.
 recipe: ce-cifar100-150ep
 seeds: [0, 1, 2, 3, 4]
 rows:

@@ -5,13 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import trunkhub_eval
+from trunkhub.catalog.entries import Entry
 from trunkhub.console import log
 from trunkhub.data.dataset import Dataset, first_fingerprint
 from trunkhub.data.resolver import open_data
 from trunkhub.errors import InputError, TrunkhubError, suggest
+from trunkhub.formats.metrics import read_metrics
+from trunkhub.formats.model_folder import CONFIG, METRICS
 from trunkhub.formats.results import read_result
 from trunkhub.formats.versions import hash_of
+from trunkhub.importing.checkpoint import import_checkpoint
 from trunkhub.models.resizing import at_size
+from trunkhub.models.resolver import resolve_model
 from trunkhub_eval.evaluator import VERSIONS
 from trunkhub_export import load_extractor
 from trunkhub_export.extractors.cache import extractor_key
@@ -20,6 +25,19 @@ from trunkhub_train.recipes.schema import RENAMED_KEYS, RESUMABLE_KEYS, Recipe, 
 from trunkhub_train.runs.folder import RunFolder
 from trunkhub_train.studies.schema import Measure
 from trunkhub_train.training import train
+
+
+class MissingModelError(TrunkhubError):
+    """A row's checkpoint cannot be had, so the study goes on without it."""
+
+
+def to_import(model: str) -> Entry | None:
+    """Check a row's model, and return its catalog entry if its weights have to be imported."""
+    entry = resolve_model(model, needs_weights=False).entry
+    if entry and entry.checkpoint and not entry.weights:
+        return entry
+    resolve_model(model)
+    return None
 
 
 class StudyRunner:
@@ -67,11 +85,23 @@ class StudyRunner:
         return run.model
 
     def ready_made(self, model: str, size: int | None) -> str | Path:
-        return at_size(model, size, self._out / "models") if size else model
+        """Return a model at a size. One that the catalog offers as a checkpoint is imported."""
+        found: str | Path = model
+        if entry := to_import(model):
+            found = self._out / "models" / entry.name
+            if not (found / CONFIG).is_file():
+                try:
+                    import_checkpoint(entry.name, found)
+                except TrunkhubError as error:
+                    remedy = f"the study finds it once it is imported to models/{entry.name}"
+                    raise MissingModelError(f"{error}; {remedy}") from error
+        return at_size(found, size, self._out / "models") if size else found
 
     def measure(self, model: str | Path, measure: Measure, fold: str, seed: int) -> float | None:
         if isinstance(model, Path) and not model.exists():
             return None
+        if measure.protocol == "training":
+            return _last_logged(Path(model), measure.metric)
         data = None if measure.data is None else self.dataset(measure.data, fold, seed)
         options: dict[str, Any] = dict(measure.options)
         extractor = load_extractor(
@@ -96,6 +126,13 @@ class StudyRunner:
             remedy = suggest(measure.metric, result.metrics)
             raise InputError(f"{measure.protocol} gave no metric {measure.metric!r}; {remedy}")
         return result.metrics[measure.metric]
+
+
+def _last_logged(model: Path, key: str) -> float | None:
+    lines = read_metrics(model / METRICS) if (model / METRICS).is_file() else []
+    if not (values := [line[key] for line in lines if key in line]):
+        log.warning("%s logged no %s, so that value is missing", model, key)
+    return values[-1] if values else None
 
 
 def _digest(*parts: Any) -> str:

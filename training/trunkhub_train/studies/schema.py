@@ -26,8 +26,17 @@ class Measure(Options):
     """One column: a metric of an evaluation protocol."""
 
     protocol: Literal[
-        "classify", "linear", "transfer", "knn", "retrieval", "fewshot", "openset", "geometry"
+        "classify",
+        "linear",
+        "transfer",
+        "knn",
+        "retrieval",
+        "fewshot",
+        "openset",
+        "geometry",
+        "training",
     ]
+    """`training` reads the last value of a key in the run's `metrics.jsonl`."""
     metric: str = "top1"
     data: str | None = "{train}"
     """A DATA string. {data}, {fold}, {seed} and {train}, the training data, are filled in."""
@@ -36,8 +45,10 @@ class Measure(Options):
 
     @model_validator(mode="after")
     def _options_exist(self) -> Self:
-        own = inspect.signature(getattr(trunkhub_eval, self.protocol)).parameters
-        known = {*own, *trunkhub_eval.EvalOptions.__annotations__}
+        known: set[str] = set()
+        if self.protocol != "training":
+            own = inspect.signature(getattr(trunkhub_eval, self.protocol)).parameters
+            known = {*own, *trunkhub_eval.EvalOptions.__annotations__}
         for key in self.options:
             if key not in known or key in ("model", "data", "out", "options"):
                 raise ValueError(f"{self.protocol} has no option {key!r}")

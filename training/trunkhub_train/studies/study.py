@@ -24,7 +24,7 @@ from trunkhub_train.recipes.loading import (
 )
 from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
 from trunkhub_train.studies.plots import draw_means, draw_training
-from trunkhub_train.studies.runner import StudyRunner
+from trunkhub_train.studies.runner import MissingModelError, StudyRunner, to_import
 from trunkhub_train.studies.schema import Row, Study, combinations, load_study
 from trunkhub_train.studies.summary import RowSummary, StudySummary, make_cell
 
@@ -129,7 +129,7 @@ class _RowRunner:
                     self.runner.dataset(measure.data, fold, min(self.seeds))
             for row in rows.values():
                 if row.model is not None:
-                    resolve_model(row.model)
+                    to_import(row.model)
                     continue
                 for choice in combinations(row.tune):
                     with muted():
@@ -140,7 +140,15 @@ class _RowRunner:
     def run(self, row: Row, baseline: RowSummary | None, paper: dict[str, float]) -> RowSummary:
         trials = {name: self._try_settings(row, fold) for name, fold in self.folds.items()}
         tuned = {name: _best(tried) for name, tried in trials.items() if tried}
-        given = row.model and self.runner.ready_made(row.model, row.image_size)
+        try:
+            given = row.model and self.runner.ready_made(row.model, row.image_size)
+        except MissingModelError as error:
+            log.warning("Skipping this row: %s", error)
+            nothing: list[list[float | None]] = [[None] * len(self.folds)] * len(self.seeds)
+            cells = {
+                name: make_cell(nothing, None, paper.get(name)) for name in self.study.measures
+            }
+            return RowSummary(cells=cells, tuned={}, trials={}, models=[], skipped=str(error))
         models = [
             [
                 given or self.runner.train(self._recipe(row, tuned.get(name, {}), seed), fold)

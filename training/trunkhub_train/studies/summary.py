@@ -39,6 +39,8 @@ class RowSummary(Record):
     """Every tried setting and its validation score, by fold."""
     models: list[list[str]]
     """By seed, then by fold; trained ones relative to the study's folder."""
+    skipped: str | None = None
+    """Why the row's model could not be had."""
 
     @field_validator("cells")
     @classmethod
@@ -86,7 +88,9 @@ class StudySummary(Record):
             title = name if usual else f"{name} (against {row.against})"
             lines.append([title, *(_in_words(row.cells[measure]) for measure in measures)])
         escaped = ([" ".join(cell.replace("|", r"\|").split()) for cell in line] for line in lines)
-        return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
+        table = "".join(f"| {' | '.join(line)} |\n" for line in escaped)
+        skipped = (f"{name}: {row.skipped}" for name, row in self.rows.items() if row.skipped)
+        return table + "".join(f"\n    Skipped {' '.join(text.split())}\n" for text in skipped)
 
     def _repr_markdown_(self) -> str:
         return self.to_markdown()

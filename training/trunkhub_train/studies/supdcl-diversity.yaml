@@ -5,9 +5,11 @@ rows:
   supervised:
     model: resnet50.tv_in1k
     paper: {PC-ID: 0.22, spectral entropy: 5.53, log-determinant: -20300, TwoNN: 12.81}
+  supcon:
+    model: resnet50.supcon_in1k
+    paper: {PC-ID: 0.61, spectral entropy: 6.45, log-determinant: -17900, TwoNN: 12.96}
   barlow:
-    recipe: supdcl2048-in1k
-    overrides: {method: {name: barlow, embedding_size: 8192, decorr: 0.0051}}
+    model: resnet50.barlow_in1k
     paper: {PC-ID: 0.75, spectral entropy: 6.72, log-determinant: -17100, TwoNN: 13.79}
   supdcl:
     recipe: supdcl2048-in1k

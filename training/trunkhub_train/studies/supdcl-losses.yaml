@@ -7,11 +7,14 @@ rows:
   no-inv: {overrides: {method: {inv: 0, ortho: 0}}, paper: {in domain: 72.9}}  # as its table ticks
   no-decorr: {overrides: {method.decorr: 0}, paper: {in domain: 73.3}}
   no-ortho: {overrides: {method.ortho: 0}, paper: {in domain: 73.6}}
-  cross-entropy: {overrides: {method.class_loss: cross_entropy}}
+  # Figure 4c gives no weight. At 58 cross-entropy pulls on the features as hard as class correlation
+  # does at the first step. At 1 the row would compare strengths of supervision, not losses.
+  cross-entropy: {overrides: {method: {class_loss: cross_entropy, corr: 58}}}
   decorr: {vary: {method.decorr: [0.005, 0.01, 0.1, 0.3]}}
   ortho: {vary: {method.ortho: [0.0001, 0.01, 0.1]}}
 measures:
   in domain: {protocol: linear}
   out of domain: {protocol: transfer, data: cifar10}  # our choice of data
   PC-ID: {protocol: geometry, metric: pc_id}
+  aggregator rank: {protocol: training, metric: train/aggregator_rank}
 paper_data: [100, 50000]
