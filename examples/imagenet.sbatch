@@ -19,7 +19,7 @@ export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=240
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 # Some versions of srun do not inherit --cpus-per-task, and would leave the loaders one core.
 srun ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
-    torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc-per-node=gpu \
+    python -m trunkhub.torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc-per-node=gpu \
     --rdzv-backend=c10d --rdzv-endpoint="$first_node:${PORT:-29500}" --rdzv-id="$SLURM_JOB_ID" \
     -m trunkhub_cli train "$@" &
 job=$!

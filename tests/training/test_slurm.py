@@ -26,9 +26,9 @@ STAND_INS = {
     "scancel": 'kill -TERM $(cat "$STATE/tasks")',
     "scontrol": 'if [ "$1" = show ]; then echo 127.0.0.1; else echo "$@" >> "$STATE/asked"; fi',
     # Only the agent sees its node's one GPU. The ranks compute on the CPU.
-    "torchrun": f"""exec "{sys.executable}" -c 'import torch.distributed.run, torch.cuda as cuda
+    "python": f"""module=$2; shift 2; exec "{sys.executable}" -c "import runpy, torch.cuda as cuda
 cuda.is_available, cuda.device_count = lambda: True, lambda: 1
-torch.distributed.run.main()' --local-addr=127.0.0.1 "$@"
+runpy.run_module('$module', run_name='__main__')" --local-addr=127.0.0.1 "$@"
     """,
 }
 

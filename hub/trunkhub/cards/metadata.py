@@ -41,7 +41,7 @@ def generate_metadata(evidence: Evidence, name: str) -> dict[str, Any]:
         "pipeline_tag": task,
         "license": one_line(stated or UNKNOWN_LICENSE),
         "tags": [tag for tag in _GENERATED_TAGS if has.get(tag, True)],
-        "datasets": hub_datasets(training_data(evidence), provenance.data and provenance.command),
+        "datasets": hub_datasets(training_data(evidence), provenance.command),
         "base_model": provenance.init and _base_model(provenance.init),
         "model-index": _model_index(one_line(name), evidence.measurements),
     }

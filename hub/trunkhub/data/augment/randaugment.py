@@ -62,12 +62,12 @@ def _warp(
     cv2.warpAffine(pixels.copy(), centred, size, pixels, flags, cv2.BORDER_CONSTANT, fillcolor)
 
 
-def _rotate(pixels: Pixels, degrees: float, **style: Any) -> None:
+def _rotate(pixels: Pixels, degrees: float, /, **style: Any) -> None:
     centre = pixels.shape[1] / 2, pixels.shape[0] / 2
     _warp(pixels, cv2.getRotationMatrix2D(centre, -degrees, 1), **style)
 
 
-def _sharpness(pixels: Pixels, factor: float, **_: Any) -> None:
+def _sharpness(pixels: Pixels, factor: float, /, **_: Any) -> None:
     kernel = (1 - factor) * _SMOOTH
     kernel[1, 1] += factor
     pixels[1:-1, 1:-1] = cv2.filter2D(pixels, -1, kernel)[1:-1, 1:-1]  # Pillow leaves the rim
