@@ -1,7 +1,9 @@
 """Quantisation: each step against its own definition, and the whole against timm and min-max."""
 
+import copy
 from collections import Counter
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import onnx
@@ -10,19 +12,20 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_static
 
 import trunkhub
 from tests.export.reference import PREPROCESSING, assert_close, in_timm
 from trunkhub_export import ExportError, export, load_extractor
 from trunkhub_export.exporting import onnx_graph
+from trunkhub_export.exporting.parity import Comparison
 from trunkhub_export.extractors.providers import open_session
 from trunkhub_export.extractors.similarity import cosines
 from trunkhub_export.int8.activations import CalibrationBatches, Histogram, channel_extremes
 from trunkhub_export.int8.equalise import equalise
 from trunkhub_export.int8.layers import Layer, find_layers, integer_tensors, store_weights
-from trunkhub_export.int8.quantise import _robust_layers, quantise
+from trunkhub_export.int8.quantise import _calibrate, _robust_layers, quantise
 from trunkhub_export.int8.rounding import Moments, round_layer
 
 
@@ -103,13 +106,75 @@ def test_equalising_changes_the_weights_but_not_the_function(onnx_file, batches,
     model, batch = onnx.load(onnx_file), PREPROCESSING(unseen)
     expected, layers = run(model, batch), find_layers(model.graph)
     before, names = [layer.weight for layer in layers], integer_tensors(model.graph, layers)
-    extremes = channel_extremes(model, names, batches)
-    equalise(model.graph, layers, extremes)
+    extremes, headroom = channel_extremes(model, names, batches)
+    equalise(model.graph, layers, extremes, headroom)
     store_weights(model.graph, layers)
     assert not any(np.allclose(old, new.weight) for old, new in zip(before, layers, strict=True))
     assert_close(run(model, batch), expected)
-    for name, observed in channel_extremes(model, names, batches).items():
+    for name, observed in channel_extremes(model, names, batches)[0].items():
         assert_close(extremes[name], observed)
+
+
+def test_ranges_leave_room_for_a_louder_image():
+    """Each image wakes a channel of its own, as classes do in a network's last stage."""
+    random = np.random.default_rng(0)
+    identity = numpy_helper.from_array(np.eye(16, dtype="f4")[..., None, None], "w")
+    nodes = [helper.make_node("Conv", ["images", "w"], ["y"])]
+    ends = ([helper.make_tensor_value_info(n, 1, ["n", 16, 4, 4])] for n in ("images", "y"))
+    model = helper.make_model(
+        helper.make_graph(nodes, "g", *ends, [identity]),
+        opset_imports=[helper.make_opsetid("", 20)],
+        ir_version=10,
+    )
+
+    def peak(loudness):
+        images = random.uniform(0.9, 1, (16, 16, 4, 4)).astype("f4")
+        images[range(16), range(16)] *= loudness
+        pixels = SimpleNamespace(image=images.__getitem__)
+        batches = CalibrationBatches(MagicMock(wraps=pixels, __len__=lambda _: 16), np.stack)
+        fresh = copy.deepcopy(model)
+        _, grids = _calibrate(fresh, find_layers(fresh.graph), batches)
+        return 255 * grids["images"].scale
+
+    assert peak(1) < 1.1
+    assert peak(2) > 3
+
+
+@pytest.mark.usefixtures("traced_already")
+def test_the_check_counts_the_images_that_keep_their_class(resnet, clothes, unseen, tmp_path):
+    result = export(resnet, tmp_path / "int8.onnx", int8=True, data=clothes)
+    extractor = load_extractor(tmp_path / "int8.onnx")
+    same = extractor.head(extractor(unseen)).argmax(1) == in_timm(resnet, unseen).argmax(1)
+    assert result.metrics["top1_agreement"] == pytest.approx(100 * same.mean())
+    comparison = Comparison(np.asarray)
+    comparison.add([np.eye(4)], [np.eye(4)[[0, 1, 2, 0]]])
+    assert comparison.metrics()["top1_agreement"] == 75
+
+
+@pytest.mark.slow
+def test_a_vit_with_loud_channels_holds_whatever_its_batch_mates(models, batches, unseen, tmp_path):
+    export(models("vit"), tmp_path / "vit.onnx")
+    model, batch = onnx.load(tmp_path / "vit.onnx"), PREPROCESSING(unseen)
+    expected, layers = run(model, batch), find_layers(model.graph)
+    fc1 = next(layer for layer in layers if layer.weight.shape[:2] == (96, 24))
+    norm = next(node for node in model.graph.node if node.output[0] == fc1.source)
+    factors = np.where(np.arange(24) < 2, 40, 1).astype("f4")
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    for place in (1, 2):
+        loud = numpy_helper.from_array(constants[norm.input[place]] * factors, f"loud{place}")
+        model.graph.initializer.append(loud)
+        norm.input[place] = loud.name
+    fc1.weight = fc1.weight / factors[:, None, None]
+    store_weights(model.graph, layers)
+    assert_close(run(model, batch), expected)
+    done = quantise(model, batches, 0)
+    assert_close(run(model, batch), expected)  # smoothing kept the function
+    assert (done.int8_layers, done.float_layers) == (14, 5)
+    found = run(done.model, batch)
+    assert cosines(expected, found).min() > 0.9998
+    among_strangers = run(done.model, np.concatenate([batch[:1], 5 * batch[1:]]))
+    np.testing.assert_allclose(among_strangers[0], found[0], atol=1e-5)
+    np.testing.assert_allclose(run(done.model, batch[:1])[0], found[0], atol=1e-5)
 
 
 @given(
@@ -174,10 +239,15 @@ def test_only_the_sensitive_layers_stay_in_float():
     def error(chosen):
         return sum(harm.get(layer, 0.001) for layer in chosen)
 
-    assert _robust_layers(layers, error, 0.3) == layers
-    assert set(layers) - set(_robust_layers(layers, error, 0.1)) == {7}
-    assert set(layers) - set(_robust_layers(layers, error, 0.02)) == {3, 7}
-    assert len(_robust_layers(layers, error, 0)) == 5
+    def spared(allowed, aim):
+        segments = [[layer] for layer in layers]
+        return set(layers) - set(_robust_layers(layers, segments, error, allowed, aim))
+
+    assert spared(0.3, 0.3) == set()
+    assert spared(0.1, 0.1) == {7}
+    assert spared(0.02, 0.02) == {3, 7}
+    assert len(spared(0, 0)) == 5
+    assert spared(0.3, 0) == {3, 7}
 
 
 @pytest.mark.slow

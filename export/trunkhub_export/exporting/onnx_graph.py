@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from trunkhub.errors import InputError
 from trunkhub_export.exporting.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
 from trunkhub_export.exporting.pixels import Pixels
+from trunkhub_export.streamlining import streamlined
 
 OPSET = 20
 IMAGES = "images"
@@ -26,7 +27,8 @@ def trace(graph: Graph) -> onnx.ModelProto:
             "export it to a .pt2 or .pt file"
         )
     axes = image_axes(graph.info.options)
-    return _convert(graph.module, graph.example, axes, IMAGES, list(graph.info.outputs))
+    module = graph.module if graph.info.options.returns == "maps" else streamlined(graph.module)
+    return _convert(module, graph.example, axes, IMAGES, list(graph.info.outputs))
 
 
 def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,6 +1,6 @@
 """Comparing a reloaded export with the eager model, on real images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, repeat
 from typing import Any
@@ -71,13 +71,18 @@ def measure(
 ) -> dict[str, float | None]:
     """Run both on `images`, and return the metrics of a parity result."""
     module = graph.module.to(device)
-    comparison = Comparison()
+    comparison = Comparison(_classifier(graph))
     with progress("Checking the export", len(images)) as advance:
         for expected_input, given_input, is_new in _test_batches(graph, images):
             expected = forward(module, expected_input, device)
             comparison.add(expected, list(export.outputs(given_input).values()), is_new)
             advance(len(given_input) * is_new)
     return comparison.metrics()
+
+
+def _classifier(graph: Graph) -> Callable[[Floats], Floats] | None:
+    """Return what turns the first output into logits, if anything does."""
+    return np.asarray if graph.info.options.returns == "logits" else graph.head
 
 
 def _test_batches(graph: Graph, images: ImageSet) -> Iterator[tuple[Floats, NDArray[Any], bool]]:
@@ -113,7 +118,9 @@ def _inputs(graph: Graph, batch: Sequence[Image.Image]) -> tuple[Floats, NDArray
 class Comparison:
     """Gathers the differences between eager and exported outputs, batch by batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, classifier: Callable[[Floats], Floats] | None = None) -> None:
+        self._classifier = classifier
+        self._same_class: list[bool] = []
         self._cosines: list[NDArray[np.float64]] = []
         self._errors: list[list[float]] = []
         self._peaks: list[list[float]] = []
@@ -130,6 +137,9 @@ class Comparison:
         self._peaks.append([np.abs(output).max() for output in expected])
         if is_new:
             self._vectors.append((_pooled(expected[-1]), _pooled(given[-1])))
+        if is_new and self._classifier is not None:
+            wanted, got = (self._classifier(side[0]).argmax(axis=1) for side in (expected, given))
+            self._same_class += (wanted == got).tolist()
 
     def metrics(self) -> dict[str, float | None]:
         errors, peaks = np.max(self._errors, axis=0), np.max(self._peaks, axis=0)
@@ -144,6 +154,7 @@ class Comparison:
             "cosine_mean": float(every.mean()),
             "cosine_min": float(every.min()),
             "neighbour_agreement": neighbour_agreement(expected, given) if enough else None,
+            "top1_agreement": 100 * float(np.mean(self._same_class)) if self._same_class else None,
         }
 
 

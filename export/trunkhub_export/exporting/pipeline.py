@@ -142,7 +142,7 @@ def _prove(
     info, options = graph.info, graph.info.options
     extractor = open_export(tmp, None, device)
     try:
-        metrics = parity.measure(graph, extractor, samples.check, resolve_device(device))
+        metrics = parity.measure(graph, extractor, samples.check, resolve_device(device, mps=False))
         faults = limits.faults(metrics)
     except (TrunkhubError, RuntimeError, ValueError, AssertionError) as error:
         faults = [first_line(error)]

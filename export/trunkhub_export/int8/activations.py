@@ -11,11 +11,13 @@ from trunkhub.data.dataset import ImageSet
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.providers import open_session
+from trunkhub_export.int8.layers import token_tensors
 
 LEVELS = 255
 _BATCH_SIZE = 4  # every activation of a batch is in memory at once
 _BINS = 2048
 _VALUES_PER_BATCH = 2**16
+_ERRATIC = 0.9  # the quantile of channels that sets a tensor's headroom
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,31 @@ def watch(
 
 def channel_extremes(
     model: onnx.ModelProto, names: Sequence[str], batches: CalibrationBatches
-) -> dict[str, Floats]:
-    """Return the least and greatest value, (2, C), of each map's channels, counting zero in.
+) -> tuple[dict[str, Floats], dict[str, float]]:
+    """Return each tensor's least and greatest value in each channel, (2, C), and its headroom.
 
-    A tensor that is not a map counts as one channel.
+    Zero is counted in. The headroom is how far, in its more erratic channels, the loudest image
+    exceeds all the others. The next image may exceed that one as far.
     """
+    tokens = token_tensors(model.graph)
     extremes: dict[str, Floats] = {}
+    loudest: dict[str, Floats] = {}  # the two greatest peaks of different images, (2, C)
     for tensors in watch(model, names, batches, "Calibrating (1 of 2)"):
         for name, values in tensors.items():
-            axes = (0, 2, 3) if values.ndim == 4 else None
-            low, high = extremes.get(name, (0, 0))
-            pair = [np.minimum(low, values.min(axes)), np.maximum(high, values.max(axes))]
-            extremes[name] = np.array(pair, np.float32).reshape(2, -1)
-    return extremes
+            values = values if name in tokens else np.moveaxis(values, 1, -1)
+            values = values.reshape(len(values), -1, values.shape[-1])
+            lows, highs = values.min(axis=1), values.max(axis=1)
+            zeros = np.zeros((2, lows.shape[1]), np.float32)
+            every = np.concatenate([extremes.get(name, zeros), lows, highs])
+            extremes[name] = np.array([every.min(axis=0), every.max(axis=0)])
+            peaks = np.concatenate([loudest.get(name, zeros), np.maximum(-lows, highs)])
+            loudest[name] = np.sort(peaks, axis=0)[-2:]
+    return extremes, {name: _headroom(*pair) for name, pair in loudest.items()}
+
+
+def _headroom(second: Floats, first: Floats) -> float:
+    quiet = 0.1 * first.mean() + 1e-12  # a channel that hardly wakes says little
+    return float(np.quantile((first + quiet) / (second + quiet), _ERRATIC))
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,14 @@ class Grid:
 
     scale: float
     zero: int
+
+    @staticmethod
+    def spanning(low: float, high: float) -> "Grid":
+        scale = max(float(high - low), 1e-6) / LEVELS
+        return Grid(scale, round(-float(low) / scale))
+
+    def widened(self, factor: float) -> "Grid":
+        return Grid(self.scale * factor, self.zero)
 
 
 class Histogram:

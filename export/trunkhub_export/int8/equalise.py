@@ -6,34 +6,74 @@ function stays the same (Nagel et al., 2019, "Data-Free Quantization Through Wei
 and Bias Correction"). The factors here split the unevenness between activations and weights.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from trunkhub_export.arrays import Floats
-from trunkhub_export.int8.layers import Layer, readers_of
+from trunkhub_export.int8.layers import Layer, readers_of, token_tensors
 
 _COMMUTING = ("Relu", "MaxPool", "Add")
+_SHARES = (0.5, 0.75)  # of the activations' unevenness, the least and most that weights take on
 _LEAST_FRACTION = 0.02  # a channel that calibration hardly woke may be louder on other images
 
 
-def equalise(graph: onnx.GraphProto, layers: Sequence[Layer], extremes: dict[str, Floats]) -> None:
+def equalise(
+    graph: onnx.GraphProto,
+    layers: Sequence[Layer],
+    extremes: dict[str, Floats],
+    headroom: Mapping[str, float],
+) -> None:
     """Rescale the weights of `layers`, and the `extremes` of the tensors between them to match."""
     for tensors, writers, readers in _linked(graph, layers):
         peaks = [np.abs(extremes[layer.source]).max(axis=0) for layer in readers]
-        factors = np.sqrt(
-            _fractions(peaks) / _fractions([_input_gains(layer) for layer in readers])
-        )
-        for layer in readers:
-            grouped = _grouped(layer) * factors.reshape(layer.groups, 1, -1, 1)
-            layer.weight = grouped.reshape(layer.weight.shape)
+        # Peaks that vary from image to image are trusted less.
+        trust = 1 / min(headroom[layer.source] for layer in readers) ** 2
+        factors = _absorb(peaks, readers, float(np.clip(trust, *_SHARES)))
         for layer in writers:
             assert layer.bias is not None
             layer.weight = layer.weight / factors[:, None, None, None]
             layer.bias = layer.bias / factors
         for name in tensors & extremes.keys():
             extremes[name] = extremes[name] / factors
+
+
+def smooth(graph: onnx.GraphProto, layers: Sequence[Layer], extremes: dict[str, Floats]) -> None:
+    """Do the same for the inputs of matrices (Xiao et al., 2023, "SmoothQuant").
+
+    A LayerNorm that only they read takes the factors in. Anything else gets a product after it.
+    """
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    readers_by_tensor = readers_of(graph)
+    for name in sorted(token_tensors(graph) & {layer.source for layer in layers}):
+        readers = [layer for layer in layers if layer.source == name]
+        factors = _absorb([np.abs(extremes[name]).max(axis=0)], readers, _SHARES[0])
+        place, writer = next((i, node) for i, node in enumerate(graph.node) if name in node.output)
+        affine = [constants.get(each) for each in writer.input[1:]]
+        is_norm = writer.op_type == "LayerNormalization" and all(affine)
+        if is_norm and len(readers_by_tensor[name]) == len(readers):
+            arrays = [numpy_helper.to_array(tensor) / factors for tensor in filter(None, affine)]
+            names = [f"{name}.weight", f"{name}.bias"][: len(arrays)]
+            writer.input[1:] = names
+        else:
+            arrays, names = [1 / factors], [f"{name}.factors"]
+            graph.node.insert(place + 1, helper.make_node("Mul", [name, *names], [f"{name}.even"]))
+            for layer in readers:
+                layer.node.input[0] = f"{name}.even"
+        graph.initializer.extend(map(numpy_helper.from_array, arrays, names))
+        extremes[readers[0].source] = extremes.pop(name) / factors
+
+
+def _absorb(peaks: Sequence[Floats], readers: Sequence[Layer], share: float) -> Floats:
+    """Return what to divide each channel by, having multiplied the readers' weights by it."""
+    gains = _fractions([_input_gains(layer) for layer in readers])
+    factors = _fractions(peaks) ** share / gains ** (1 - share)
+    for layer in readers:
+        grouped = _grouped(layer) * factors.reshape(layer.groups, 1, -1, 1)
+        layer.weight = grouped.reshape(layer.weight.shape)
+    return factors
 
 
 def _linked(

@@ -12,6 +12,7 @@ from onnx import numpy_helper
 from trunkhub_export.arrays import Floats
 
 _FUSED_ACTIVATIONS = ("Relu", "Clip")
+_LEAST_PATCH = 4
 
 
 @dataclass(eq=False)
@@ -58,6 +59,31 @@ def find_layers(graph: onnx.GraphProto) -> list[Layer]:
     return layers
 
 
+def token_tensors(graph: onnx.GraphProto) -> set[str]:
+    """Return the tensors that only matrices multiply, whose channels are their last axis."""
+    layers = find_layers(graph)
+    maps = {layer.source for layer in layers if layer.node.op_type == "Conv"}
+    maps.update(integer_tensors(graph, layers))
+    return {layer.source for layer in layers} - maps
+
+
+def worth_quantising(graph: onnx.GraphProto) -> list[Layer]:
+    """Return the layers, less those that cost little time and would lose much.
+
+    Those are a transformer's patch embedding, and products with a single token for each image.
+    """
+    shapes = {info.name: info.type.tensor_type.shape.dim for info in graph.value_info}
+
+    def is_cheap(layer: Layer) -> bool:
+        if layer.node.op_type == "MatMul":
+            shape = shapes.get(layer.source)
+            return shape is not None and all(axis.dim_value == 1 for axis in shape[1:-1])
+        is_first = layer.source == graph.input[0].name
+        return is_first and min(layer.attribute("strides", [1])) >= _LEAST_PATCH
+
+    return [layer for layer in find_layers(graph) if not is_cheap(layer)]
+
+
 def readers_of(graph: onnx.GraphProto) -> defaultdict[str, list[onnx.NodeProto]]:
     """Map each tensor to the nodes that read it. An empty node stands for the graph's caller."""
     readers = defaultdict(list)
@@ -90,15 +116,15 @@ def integer_tensors(graph: onnx.GraphProto, layers: Collection[Layer]) -> list[s
 
 
 def store_weights(graph: onnx.GraphProto, layers: Collection[Layer]) -> None:
-    """Write the convolutions' weights into their graph, under names that no other node shares."""
+    """Write the layers' weights into their graph, under names that no other node shares."""
     for layer in layers:
-        if layer.bias is not None:
-            names = [f"{layer.target}.weight", f"{layer.target}.bias"]
-            layer.node.input[1:] = names
-            graph.initializer.extend(
-                map(numpy_helper.from_array, (layer.weight, layer.bias), names)
-            )
+        del layer.node.input[1:]
     drop_unread(graph)
+    for layer in layers:
+        arrays = [layer.weight[..., 0, 0].T] if layer.bias is None else [layer.weight, layer.bias]
+        names = [f"{layer.target}.weight", f"{layer.target}.bias"][: len(arrays)]
+        layer.node.input.extend(names)
+        graph.initializer.extend(map(numpy_helper.from_array, arrays, names))
 
 
 def drop_unread(graph: onnx.GraphProto) -> None:

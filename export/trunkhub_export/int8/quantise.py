@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import onnx
@@ -19,13 +19,21 @@ from trunkhub_export.int8.activations import (
     channel_extremes,
     watch,
 )
-from trunkhub_export.int8.equalise import equalise
-from trunkhub_export.int8.layers import Layer, find_layers, integer_tensors, store_weights
+from trunkhub_export.int8.equalise import equalise, smooth
+from trunkhub_export.int8.layers import (
+    Layer,
+    find_layers,
+    integer_tensors,
+    store_weights,
+    token_tensors,
+    worth_quantising,
+)
 from trunkhub_export.int8.qdq import write_qdq
 from trunkhub_export.int8.rounding import Moments, Rounded, round_layer
 
 _CHECK_BATCHES = 6
 _MOST_SEGMENTS = 16
+_AIM = 0.99  # a mean cosine worth a few float layers, even if the floor is lower
 _MARGIN = 0.8  # of the allowed error: the images that check the file are not these
 
 
@@ -41,7 +49,7 @@ def quantise(model: onnx.ModelProto, batches: CalibrationBatches, floor: float) 
 
     Only calibration images are seen here. Whether the floor is reached is for the check to say.
     """
-    layers = find_layers(model.graph)
+    layers, count = worth_quantising(model.graph), len(find_layers(model.graph))
     if not layers:
         raise InputError("this model has no layer that int8 can speed up; drop --int8")
     rounded, grids = _calibrate(model, layers, batches)
@@ -55,9 +63,10 @@ def quantise(model: onnx.ModelProto, batches: CalibrationBatches, floor: float) 
         found = _outputs(build(chosen), batches_to_check)
         return 1 - float(np.min(list(map(cosines, expected, found)), axis=0).mean())
 
-    chosen = _robust_layers(layers, error, _MARGIN * (1 - floor))
-    log.info("%d of %d layers are int8", len(chosen), len(layers))
-    return Quantised(build(chosen), len(chosen), len(layers) - len(chosen))
+    allowed, aim = (_MARGIN * (1 - cosine) for cosine in (floor, max(floor, _AIM)))
+    chosen = _robust_layers(layers, _segments(layers), error, allowed, aim)
+    log.info("%d of %d layers are int8", len(chosen), count)
+    return Quantised(build(chosen), len(chosen), count - len(chosen))
 
 
 def _calibrate(
@@ -66,19 +75,29 @@ def _calibrate(
     graph = model.graph
     random = np.random.default_rng(0)
     names = sorted({*integer_tensors(graph, layers), *(layer.source for layer in layers)})
-    extremes = channel_extremes(model, names, batches)
+    extremes, headroom = channel_extremes(model, names, batches)
     if not all(np.isfinite(pair).all() for pair in extremes.values()):
         raise InputError("the model's activations are not finite; its weights may be damaged")
-    equalise(graph, layers, extremes)
+    equalise(graph, layers, extremes, headroom)
+    sources = [layer.source for layer in layers]
+    smooth(graph, layers, extremes)
+    headroom |= {layer.source: headroom[old] for layer, old in zip(layers, sources, strict=True)}
     store_weights(graph, layers)
-    histograms = {name: Histogram(extremes[name].min(), extremes[name].max()) for name in names}
+    names, tokens = sorted(extremes), token_tensors(graph)
+    spans = {name: (extremes[name].min(), extremes[name].max()) for name in names}
+    histograms = {name: Histogram(*spans[name]) for name in names if name not in tokens}
     moments = {layer: Moments(layer) for layer in layers}
     for tensors in watch(model, names, batches, "Calibrating (2 of 2)"):
         for name, histogram in histograms.items():
             histogram.add(tensors[name], random)
         for layer in layers:
             moments[layer].add(tensors[layer.source], random)
-    grids = {name: histogram.grid() for name, histogram in histograms.items()}
+    # Tokens are never clipped: the few that stand out, as the class token does, matter most.
+    grids = {
+        name: Grid.spanning(*spans[name]) if name in tokens else histograms[name].grid()
+        for name in names
+    }
+    grids = {name: grid.widened(headroom[name]) for name, grid in grids.items()}
     for node in graph.node:
         if node.op_type == "MaxPool" and {node.input[0], node.output[0]} <= grids.keys():
             grids[node.output[0]] = grids[node.input[0]]  # or it could not run on integers
@@ -88,17 +107,31 @@ def _calibrate(
     return rounded, grids
 
 
-def _robust_layers(
-    layers: list[Layer], error: Callable[[Sequence[Layer]], float], allowed: float
-) -> list[Layer]:
-    """Leave the most sensitive layers in float until the error is allowed, but keep half.
+def _segments(layers: list[Layer]) -> list[list[Layer]]:
+    """Cut the layers into runs, since each change between int8 and float costs time.
 
-    Layers go in runs of neighbours, since each change between int8 and float costs time.
+    The readers of one tensor stay together, as it is rounded if any of them is int8.
     """
-    if error(layers) <= allowed:
+    last_reader = {layer.source: index for index, layer in enumerate(layers)}
+    reach = np.maximum.accumulate([last_reader[layer.source] for layer in layers])
+    ends = np.flatnonzero(reach == np.arange(len(layers))) + 1
+    cuts = [0, *(run[-1] for run in np.array_split(ends, min(len(ends), _MOST_SEGMENTS)))]
+    return [layers[start:end] for start, end in pairwise(cuts)]
+
+
+def _robust_layers(
+    layers: list[Layer],
+    segments: Sequence[Sequence[Layer]],
+    error: Callable[[Sequence[Layer]], float],
+    allowed: float,
+    aim: float,
+) -> list[Layer]:
+    """Leave the most sensitive segments in float.
+
+    Up to half of the layers are given for an error of `allowed`, and up to a fifth for `aim`.
+    """
+    if (found := error(layers)) <= aim:
         return layers
-    runs = np.array_split(np.arange(len(layers)), min(len(layers), _MOST_SEGMENTS))
-    segments = [[layers[index] for index in run] for run in runs]
     harms = []
     with progress("Finding sensitive layers", len(segments)) as advance:
         for segment in segments:
@@ -107,9 +140,9 @@ def _robust_layers(
     chosen = layers
     for worst in np.argsort(harms)[::-1]:
         fewer = [layer for layer in chosen if layer not in segments[worst]]
-        if 2 * len(fewer) < len(layers):
+        if len(fewer) < len(layers) * (0.5 if found > allowed else 0.8):
             break
-        if error(chosen := fewer) <= allowed:
+        if (found := error(chosen := fewer)) <= aim:
             break
     return chosen
 

@@ -18,7 +18,7 @@ from trunkhub_export.int8.layers import Layer
 # weights beyond 64. Staying within that gives the same answers on every processor.
 LARGEST_WEIGHT = 64
 _LARGEST_BIAS = 2**30
-_WIDEST_BLOCK = 288  # inputs are taken as correlated only within blocks, which bounds the cost
+_WIDEST_BLOCK = 384  # inputs are taken as correlated only within blocks, which bounds the cost
 _PATCHES_PER_IMAGE = 48
 _DAMPING = 0.02
 
