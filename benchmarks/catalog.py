@@ -27,9 +27,7 @@ from trunkhub.catalog.sources import RESULTS, built_in_entries
 from trunkhub.data.splits import places_within
 from trunkhub.files import make_folder, write_text
 from trunkhub.hardware import keep_freed_memory
-from trunkhub.models.resolver import resolve_model
-from trunkhub_export import export, load_extractor
-from trunkhub_export.extractors.eager import EagerExtractor, fastest
+from trunkhub_export import accelerate, load_extractor
 
 
 def store(name: str, score: Score) -> None:
@@ -56,12 +54,8 @@ def thinned(data: Dataset, per_class: int | None) -> Dataset:
 
 
 def measure(name: str, sources: list[Dataset]) -> None:
-    probes = [sources[0].images.image(row) for row in range(8)]
-    extractor = fastest(EagerExtractor(resolve_model(name), "cpu"), probes)
-    if extractor.variant == "float32":  # a checked export gives the same features sooner
-        if not (file := cache_dir() / "catalog" / f"{name}.onnx").is_file():
-            export(name, file)
-        extractor = load_extractor(file, device="cpu")
+    images = [data.images for data in sources]
+    extractor = accelerate(load_extractor(name, device="cpu"), precision="auto", images=images)
     for data in sources:
         for protocol in (trunkhub_eval.linear, trunkhub_eval.knn, trunkhub_eval.retrieval):
             score = score_of(protocol(extractor, data))

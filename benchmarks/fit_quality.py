@@ -28,16 +28,15 @@ from trunkhub.models.features import preprocessing_of
 from trunkhub.models.resolver import resolve_model
 from trunkhub.models.saving import save_model
 from trunkhub_eval.metrics.neighbours import rank_gallery
+from trunkhub_export import accelerate, load_extractor
 from trunkhub_export.extractors.cache import extract
-from trunkhub_export.extractors.eager import EagerExtractor, fastest
 from trunkhub_train import fit
 from trunkhub_train.options import DEFAULT_INIT
 
 
 def features(model: Any, data: Dataset) -> list[Any]:
     """Return the training images' features and labels, and then the test images'."""
-    probes = [data.images.image(row) for row in range(4)]
-    extractor = fastest(EagerExtractor(resolve_model(model), "auto"), probes)
+    extractor = accelerate(load_extractor(model), precision="auto", images=data.images)
     parts = [extract(extractor, data.split(name)) for name in ("train", "test")]
     return [array for part in parts for array in (part.values, part.labels)]
 
@@ -106,7 +105,7 @@ def main() -> None:
     if options.plain:
         if not (folder := options.out / "plain").exists():
             plain_fine_tuning(seen.split("train"), result.seconds, folder)
-        tuned, head = features(folder, seen), EagerExtractor(resolve_model(folder), "cpu").head
+        tuned, head = features(folder, seen), load_extractor(folder, device="cpu").head
         top1 = 100 * np.mean(head(tuned[2]).argmax(axis=1) == tuned[3])
         show("plain fine-tuning", tuned, folder, top1=top1)
 

@@ -22,7 +22,7 @@ from trunkhub_eval.metrics.intervals import MeanInterval
 from trunkhub_eval.options import EvalOptions, HeldOutSplit, Split, check_at_least, check_choice
 from trunkhub_eval.scores import Scores
 from trunkhub_eval.splits import divide, hold_out_of, images_of, validation_split
-from trunkhub_export import Extractor, load_extractor
+from trunkhub_export import Extractor, accelerate, load_extractor
 from trunkhub_export.extractors.cache import Features, extract, extractor_key
 
 Model = PathLike | Extractor
@@ -75,6 +75,12 @@ class Evaluator:
         self._trained_on, self._left_out = 0, self.scored.rows[:0]
         if self.split != "train":
             self._find_leak()
+        self.extractor = accelerate(
+            self.extractor,
+            precision=options["precision"],
+            runtime=options["runtime"],
+            images=self.scored,
+        )
 
     def _find_leak(self) -> None:
         """Count the scored images that the model trained on, and drop them from a sampled split."""

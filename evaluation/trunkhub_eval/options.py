@@ -7,6 +7,7 @@ from trunkhub.files import PathLike
 from trunkhub.hardware import Device
 from trunkhub.keywords import Keyword
 from trunkhub.sizes import CropMode, SizeLike
+from trunkhub_export.options import Precision, Runtime
 
 Split = Literal["test", "val", "train", "all"]
 HeldOutSplit = Literal["test", "val"]
@@ -24,6 +25,10 @@ class EvalOptions(TypedDict, total=False):
     """How an image is fitted, if not as the model does. `squash` and `border` keep all of it."""
     device: Annotated[Device, Keyword("auto")]
     """Where to compute; `auto` prefers a GPU."""
+    precision: Annotated[Precision | None, Keyword(None)]
+    """`auto` is the fastest way that keeps a cosine of 0.999; by default the model's own."""
+    runtime: Annotated[Runtime | None, Keyword(None)]
+    """What computes the features; by default what suits the model and the precision."""
     batch_size: Annotated[int, Keyword(64)]
     """Images in a batch when computing features."""
     skip_unreadable: Annotated[bool, Keyword(False)]

@@ -2,6 +2,7 @@ from .diagnosis import Diagnosis, DoctorReport, doctor
 from .embedding.job import embed
 from .errors import ExportError
 from .exporting.pipeline import export
+from .extractors.acceleration import accelerate
 from .extractors.base import Extractor
 from .extractors.loading import load_extractor
 from .head import Head
@@ -14,6 +15,7 @@ __all__ = [
     "ExportOptions",
     "Extractor",
     "Head",
+    "accelerate",
     "doctor",
     "embed",
     "export",

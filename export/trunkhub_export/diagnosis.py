@@ -13,7 +13,7 @@ from trunkhub_export.installation import installed_version, runtime_clash
 FORMAT = 1
 _DISTRIBUTIONS = (
     *("trunkhub", "torch", "torchvision", "timm", "huggingface-hub", "onnx", "onnxscript"),
-    *("onnxruntime", "onnxruntime-gpu", "numpy", "pillow", "pyarrow"),
+    *("onnxruntime", "onnxruntime-gpu", "openvino", "numpy", "pillow", "pyarrow"),
 )
 
 

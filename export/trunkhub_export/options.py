@@ -1,4 +1,4 @@
-"""The options of `export`."""
+"""The options of `export`, and the ways to run a model."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 Format = Literal["onnx", "torchscript", "pt2"]
 Returns = Literal["embeddings", "normalized", "logits", "maps", "unit"]
 """`unit` is the earlier name of `normalized`, and the one that files store."""
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+Runtime = Literal["eager", "onnx", "openvino"]
 
 
 class ExportOptions(TypedDict, total=False):

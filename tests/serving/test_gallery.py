@@ -21,6 +21,7 @@ from PIL import Image
 from trunkhub import InputError
 from trunkhub_export import load_extractor
 from trunkhub_export.arrays import l2_normalize
+from trunkhub_export.extractors import acceleration, openvino_runtime
 from trunkhub_serve import (
     Gallery,
     add_to_gallery,
@@ -237,3 +238,24 @@ def test_fifty_kills_lose_no_committed_row(gallery, tmp_path):
         assert now in (held, held | {str(turn): 40})
         undone, held = undone + (now == held), now
     assert undone
+
+
+@pytest.mark.skipif(not openvino_runtime.has_bf16(), reason="needs OpenVINO and bfloat16")
+def test_a_gallery_keeps_its_precision_or_says_so(
+    gallery, fitted, wardrobe, queries, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(acceleration, "_FEWEST_IMAGES", 1)
+    assert Gallery(gallery).extractor.variant == gallery_info(gallery).precision == "float32"
+    for name, least in (("strict", 1), ("quick", 0.99)):
+        monkeypatch.setattr(acceleration, "LEAST_COSINE", least)
+        build_gallery(fitted.onnx, wardrobe, quick := tmp_path / name, split="train", device="cpu")
+    assert gallery_info(tmp_path / "strict").precision == "float32"
+    add_to_gallery(quick, queries[0], label="new", device="cpu")
+    assert gallery_info(quick).precision == "bf16"
+    assert "made in bf16" not in caplog.text
+
+    monkeypatch.setattr(openvino_runtime, "has_bf16", lambda: False)  # another machine
+    assert Gallery(quick).search(queries[0])[0].matches[0].label == "new"
+    assert "made in bf16" in caplog.text
+    add_to_gallery(quick, queries[1], label="new")
+    assert gallery_info(quick).precision == "bf16 and float32"

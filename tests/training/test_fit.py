@@ -19,7 +19,9 @@ from tests.training.toys import finish, start, wait_for
 from trunkhub import InputError
 from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.arrays import l2_normalize
+from trunkhub_export.extractors import acceleration
 from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.extractors.eager import EagerExtractor
 from trunkhub_export.extractors.similarity import cosines
 from trunkhub_train import fit
 from trunkhub_train.fitting import adapters, closing
@@ -317,3 +319,14 @@ def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(model_folder, 
         "report.html",
         "start",
     ]
+
+
+@pytest.mark.slow
+def test_a_long_extraction_runs_on_a_graph(fitted, wardrobe, tmp_path, monkeypatch):
+    monkeypatch.setattr(acceleration, "_TRACING_SECONDS", 0)
+    monkeypatch.setattr(EagerExtractor, "has_bf16", False)
+    start = fitted.run.parent / "start"
+    result = fit(wardrobe, tmp_path / "run", init=start, time=0, favour="known", device="cpu")
+    (file,) = (result.model / "results").glob("classify*")
+    assert json.loads(file.read_text())["runtime"] in ("onnx", "openvino")
+    assert result.test["model"] == pytest.approx(fitted.test["model"], abs=4)

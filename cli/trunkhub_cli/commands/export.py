@@ -9,7 +9,7 @@ from typer import Option
 import trunkhub_export
 from trunkhub.sizes import CropMode
 from trunkhub_cli.arguments import DataArgument, Device, Json, Model, echo, with_options
-from trunkhub_export.options import ExportOptions
+from trunkhub_export.options import ExportOptions, Precision, Runtime
 
 app = typer.Typer()
 
@@ -49,6 +49,8 @@ def export(
     )
     if (kept := metrics["neighbour_agreement"]) is not None:
         echo(f"  {kept:.0f}% of the images keep their nearest neighbour")
+    if (kept := metrics["top1_agreement"]) is not None:
+        echo(f"  {kept:.0f}% of the images keep their best class")
 
 
 @app.command()
@@ -69,6 +71,13 @@ def embed(
         bool, Option("--skip-unreadable", help="Leave out images that cannot be decoded.")
     ] = False,
     device: Device = "auto",
+    precision: Annotated[
+        Precision | None,
+        Option(help="'auto' is the fastest way that keeps a cosine of 0.999."),
+    ] = None,
+    runtime: Annotated[
+        Runtime | None, Option(help="What computes; else what suits the model and precision.")
+    ] = None,
     tensorrt: Annotated[bool, Option("--tensorrt", help="Run ONNX through TensorRT.")] = False,
     nproc: Annotated[int | None, Option(help="Processes; by default one for each GPU.")] = None,
     overwrite: Overwrite = False,
@@ -85,6 +94,8 @@ def embed(
         batch_size=batch_size,
         skip_unreadable=skip_unreadable,
         device=device,
+        precision=precision,
+        runtime=runtime,
         tensorrt=tensorrt,
         nproc=nproc,
         overwrite=overwrite,

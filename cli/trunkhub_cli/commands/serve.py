@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import trunkhub_serve
 from trunkhub_cli.arguments import DATA_HELP, MODEL_HELP, Device, Json, Model, echo, with_options
+from trunkhub_export.options import Precision
 from trunkhub_serve.options import ServeOptions
 
 app = typer.Typer()
@@ -104,11 +105,20 @@ def build(
     split: Split = None,
     skip_unreadable: Skip = False,
     device: Device = "auto",
+    precision: Annotated[
+        Precision, Option(help="'auto' is the fastest way that keeps a cosine of 0.999.")
+    ] = "auto",
     json: Json = False,
 ) -> None:
     """Make a gallery of images with any model."""
     change = trunkhub_serve.build_gallery(
-        model, data, out, split=split, skip_unreadable=skip_unreadable, device=device
+        model,
+        data,
+        out,
+        split=split,
+        skip_unreadable=skip_unreadable,
+        device=device,
+        precision=precision,
     )
     _print(change, json)
 

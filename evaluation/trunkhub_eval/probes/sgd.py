@@ -28,6 +28,7 @@ from trunkhub_eval.evaluator import Evaluator, Model
 from trunkhub_eval.options import EvalOptions
 from trunkhub_export import Extractor, Head, load_extractor
 from trunkhub_export.arrays import Ints, blocks
+from trunkhub_export.extractors.acceleration import path_of
 from trunkhub_export.extractors.cache import extractor_key
 from trunkhub_export.extractors.eager import EagerExtractor
 
@@ -62,6 +63,7 @@ def fit_by_sgd(evaluator: Evaluator, model: Model, sgd: SgdOptions, *, nproc: in
 
         check_process_count(device, nproc)
         options = {**evaluator.options, "device": device, "out": None}
+        options |= path_of(evaluator.extractor)
         job = {"model": os.fspath(model), "data": evaluator.dataset.spec, "sgd": sgd.model_dump()}
         launch(_work, nproc, **job, options=options, checkpoint=str(checkpoint))
     state = torch.load(checkpoint, "cpu", weights_only=True)
@@ -151,7 +153,7 @@ def _encoder(extractor: Extractor) -> Callable[[Tensor], Tensor]:
     @torch.no_grad()
     def encode(pixels: Tensor) -> Tensor:
         batch = normalise(pixels, mean, std)
-        if isinstance(extractor, EagerExtractor):
+        if isinstance(extractor, EagerExtractor) and extractor.runtime == "eager":
             return extractor.embedder(batch)
         return torch.tensor(extractor.run(batch.contiguous().cpu().numpy()), device=pixels.device)
 

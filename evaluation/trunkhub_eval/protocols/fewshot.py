@@ -62,6 +62,9 @@ def fewshot(
     check_at_least(1, shots=shots, queries=queries, episodes=episodes)
     check_seed(seed)
     refuse_predictions(options, "fewshot")
+    way = {options.get("precision"), options.get("runtime")}
+    if method == "finetune" and not way <= {None, "fp32", "eager"}:
+        raise InputError("finetune trains eagerly in float32; drop --precision and --runtime")
     evaluator = Evaluator(model, data, **options)
     if method == "finetune" and evaluator.extractor.runtime != "eager":
         raise InputError(

@@ -30,7 +30,7 @@ from trunkhub_eval.options import (
 )
 from trunkhub_eval.probes.logistic import PAPER_PENALTIES
 from trunkhub_eval.protocols.probing import name_parts, probe
-from trunkhub_export import Extractor, load_extractor
+from trunkhub_export import Extractor, accelerate, load_extractor
 
 SUITE = {
     "cifar10": (50_000, 10_000),
@@ -93,6 +93,9 @@ def transfer(
         image_size=options.pop("image_size"),
         crop_mode=options.pop("crop_mode"),
     )
+    if (precision := options.pop("precision")) == "auto":
+        raise InputError("the suite's sets need one precision; give --precision bf16, or none")
+    extractor = accelerate(extractor, precision=precision, runtime=options.pop("runtime"))
     extractor = _cropping(extractor, full_crop)
     results, missing = _run_suite(partial(Evaluator, extractor, **options), data, settings)
     result = _summarise(extractor, settings, results, missing)

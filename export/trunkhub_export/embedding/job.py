@@ -9,7 +9,7 @@ from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.resolver import open_data
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike, output_file
-from trunkhub.hardware import Device, count_gpus
+from trunkhub.hardware import MPS, Device, check_process_count, count_gpus
 from trunkhub.sizes import CropMode, SizeLike
 from trunkhub_export.embedding.parts import Parts, open_parts
 from trunkhub_export.embedding.table import (
@@ -18,8 +18,10 @@ from trunkhub_export.embedding.table import (
     write_embeddings,
 )
 from trunkhub_export.embedding.worker import Settings, compute, compute_shard, select_images
+from trunkhub_export.extractors.acceleration import accelerate, path_of
 from trunkhub_export.extractors.base import BATCH_SIZE, Extractor
 from trunkhub_export.extractors.loading import load_extractor
+from trunkhub_export.options import Precision, Runtime
 
 
 def embed(
@@ -34,6 +36,8 @@ def embed(
     batch_size: int = BATCH_SIZE,
     skip_unreadable: bool = False,
     device: Device = "auto",
+    precision: Precision | None = None,
+    runtime: Runtime | None = None,
     tensorrt: bool = False,
     nproc: int | None = None,
     overwrite: bool = False,
@@ -53,6 +57,8 @@ def embed(
         batch_size: The most images in one forward pass.
         skip_unreadable: Leave out, with a warning, images that cannot be decoded.
         device: `auto` prefers GPUs. `cuda` without a working one is an error.
+        precision: `bf16`, or `auto` for the fastest safe way; by default the model's own.
+        runtime: `eager`, `onnx` or `openvino`. See `accelerate`.
         tensorrt: Run an ONNX file through TensorRT.
         nproc: Processes to share the work among; by default one for each GPU.
         overwrite: Replace a file, or unfinished work, that another job left.
@@ -71,6 +77,7 @@ def embed(
     extractor = load_extractor(
         model, device=device, tensorrt=tensorrt, image_size=image_size, crop_mode=crop_mode
     )
+    extractor = accelerate(extractor, precision=precision, runtime=runtime, images=images)
     warn_of_losses(images, extractor.preprocessing)
     info = _describe(extractor, dataset, images, normalize)
     if not overwrite:
@@ -86,6 +93,9 @@ def embed(
         if processes > 1 and not isinstance(model, Extractor):
             from trunkhub.launch import launch  # which imports torch
 
+            if device == MPS:
+                check_process_count(device, processes)
+            way = path_of(extractor)
             del extractor  # its GPU is needed by the first process
             source = {"model": os.fspath(model), "data": dataset.spec, "split": split}
             work = {"folder": str(parts.folder), "size": parts.size, "starts": missing}
@@ -94,6 +104,7 @@ def embed(
                 "tensorrt": tensorrt,
                 "image_size": image_size,
                 "crop_mode": crop_mode,
+                "way": way,
             }
             launch(compute_shard, processes, **source, **work, **devices, settings=settings)
         elif missing:

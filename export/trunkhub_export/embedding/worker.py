@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from trunkhub.hardware import GPU, Device
 from trunkhub.sizes import CropMode, SizeLike
 from trunkhub_export.arrays import Ints, l2_normalize
 from trunkhub_export.embedding.parts import Parts
+from trunkhub_export.extractors.acceleration import accelerate
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.cache import Block, FeatureCache, extractor_key
 from trunkhub_export.extractors.loading import load_extractor
@@ -84,6 +85,7 @@ def compute_shard(
     tensorrt: bool,
     image_size: SizeLike | None,
     crop_mode: CropMode | None,
+    way: dict[str, Any],
     settings: Settings,
 ) -> None:
     """Compute this rank's part of the parts. The ranks never need to talk."""
@@ -97,6 +99,7 @@ def compute_shard(
         image_size=image_size,
         crop_mode=crop_mode,
     )
+    extractor = accelerate(extractor, **way)
     parts = Parts(Path(folder), select_images(open_data(data), split), size)
     label = f"Embedding (first of {world_size} shards)" if rank == 0 else None
     compute(extractor, parts, starts[rank::world_size], settings, label)

@@ -45,9 +45,11 @@ class Extractor(ABC):
     """Computes a model's features, whatever runs it. Get one from `load_extractor`."""
 
     runtime: str
-    """`eager`, `onnx`, `torchscript` or `pt2`."""
+    """`eager`, `onnx`, `openvino`, `torchscript` or `pt2`."""
     provider: str
     """What really computes: an ONNX Runtime provider, or a PyTorch device."""
+    bf16: bool = False
+    """Whether what the model has in float32 is computed in bfloat16."""
 
     def __init__(self, info: ExportInfo, folder: Path | None) -> None:
         """For subclasses.
@@ -76,9 +78,17 @@ class Extractor(ABC):
         return self._info.config_hash
 
     @property
+    def stored_variant(self) -> str:
+        """The `variant` of the model or file, before any `accelerate`."""
+        return self._info.variant
+
+    @property
     def variant(self) -> str:
         """Differs whenever the same weights give other features, as in `fp16+preprocess`."""
-        return self._info.variant
+        variant = self.stored_variant
+        if not self.bf16:
+            return variant
+        return variant.replace("float32", "bf16") if "float32" in variant else f"{variant}+bf16"
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -298,12 +308,12 @@ class FileExtractor(Extractor):
 
     def __init__(self, path: Path, entries: Mapping[str, str], folder: Path | None) -> None:
         super().__init__(decode_info(entries, path), folder)
-        self._path = path
+        self.path = path
         self._entries = entries
 
     @cached_property
     def head(self) -> Head | None:
-        return decode_head(self._entries, self._info, self._path)
+        return decode_head(self._entries, self._info, self.path)
 
 
 def as_list(images: Any) -> list[ImageLike]:

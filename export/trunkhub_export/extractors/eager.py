@@ -1,7 +1,6 @@
 """Running a timm model as it is."""
 
 import copy
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from torch import Tensor, nn
 
-from trunkhub.data.images import ImageLike
 from trunkhub.formats.model_folder import config_hash, provenance_of, weights_hash
 from trunkhub.hardware import Device, autocast, autocast_dtype, resolve_device, unfuse_attention
 from trunkhub.models.config import architecture_of, config_of
@@ -26,11 +24,9 @@ from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.classes import imagenet_ids
 from trunkhub_export.extractors.pytorch import forward
-from trunkhub_export.extractors.similarity import cosines
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import FORMAT, ExportInfo, GraphOptions
-
-_LEAST_COSINE = 0.999
+from trunkhub_export.streamlining import streamlined
 
 
 class EagerExtractor(Extractor):
@@ -54,16 +50,16 @@ class EagerExtractor(Extractor):
         self.ref = ref
         self.resized = info.resized
         """The image size, if it is not the model's own."""
-        self._in_bf16 = False
 
     @property
-    def variant(self) -> str:
-        return super().variant.replace("float32", "bf16" if self._in_bf16 else "float32")
+    def has_bf16(self) -> bool:
+        """Whether the device computes in bfloat16 natively."""
+        return autocast_dtype("auto", self._device) == torch.bfloat16
 
     def in_bf16(self) -> "EagerExtractor":
         """Return a twin whose backbone computes in bfloat16."""
         twin = copy.copy(self)
-        twin.embedder, twin._in_bf16 = _Bfloat16(self.module, self.adapter), True
+        twin.embedder, twin.bf16 = _Bfloat16(self.module, self.adapter), True
         return twin
 
     @cached_property
@@ -94,6 +90,7 @@ class _Bfloat16(nn.Module):
         super().__init__()
         self.backbone, self.adapter = PooledFeatures(copy.deepcopy(model)), adapter
         if next(model.parameters()).is_cpu:
+            self.backbone = streamlined(self.backbone)
             unfuse_attention(self.backbone)
         for layer in self.backbone.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
@@ -105,15 +102,6 @@ class _Bfloat16(nn.Module):
         if self.adapter is None:
             return features
         return nn.functional.linear(features, *(part.to(images.device) for part in self.adapter))
-
-
-def fastest(extractor: EagerExtractor, images: Sequence[ImageLike]) -> EagerExtractor:
-    """Prefer bfloat16, if the device has it and it keeps a cosine of 0.999 on all these images."""
-    if autocast_dtype("auto", torch.device(extractor.provider)) == torch.bfloat16:
-        twin = extractor.in_bf16()
-        if cosines(extractor(images), twin(images)).min() >= _LEAST_COSINE:
-            return twin
-    return extractor
 
 
 def load_described(

@@ -16,6 +16,7 @@ from trunkhub.hardware import GPU, Device, compute_threads
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import FileExtractor
 from trunkhub_export.extractors.providers import TENSORRT, open_session, open_single_threaded
+from trunkhub_export.extractors.tensorrt import LARGEST_BATCH
 
 _IMAGES_PER_THREAD = 8  # below this, sharing each image among the cores answers sooner
 
@@ -57,12 +58,15 @@ class OnnxExtractor(FileExtractor):
     def _solo_session(self) -> ort.InferenceSession | None:
         """A second session on the file, unless that has been removed or replaced meanwhile."""
         with suppress(Exception):
-            session = open_single_threaded(self._path)
+            session = open_single_threaded(self.path)
             if session.get_modelmeta().custom_metadata_map == self._entries:
                 return session
         return None
 
     def _forward(self, batch: NDArray[Any]) -> list[Floats]:
+        if self.provider == TENSORRT and len(batch) > LARGEST_BATCH:
+            parts = np.split(batch, range(LARGEST_BATCH, len(batch), LARGEST_BATCH))
+            return [np.concatenate(one) for one in zip(*map(self._forward, parts), strict=True)]
         # A bound buffer is read without regard to its strides.
         pixels = ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(batch), *self._device)
         binding = self._session.io_binding()  # one for each call, so that threads may share us

@@ -25,12 +25,22 @@ from trunkhub.hardware import Device
 from trunkhub.models.resolver import resolve_model
 from trunkhub.text import printable
 from trunkhub_export.arrays import Ints, l2_normalize
+from trunkhub_export.extractors.acceleration import accelerate, check_path
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.cache import extract
 from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
+from trunkhub_export.options import Precision
 from trunkhub_serve.gallery.classes import refresh_classes
 from trunkhub_serve.gallery.reading import identity_of, open_model
-from trunkhub_serve.gallery.store import MODEL, Store, create, is_gallery, to_blob
+from trunkhub_serve.gallery.store import (
+    MODEL,
+    Store,
+    create,
+    is_gallery,
+    read_facts,
+    to_blob,
+    write_facts,
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,7 @@ def build_gallery(
     split: str | None = None,
     skip_unreadable: bool = False,
     device: Device = "auto",
+    precision: Precision = "auto",
 ) -> GalleryChange:
     """Make a gallery: one folder with the model as ONNX, and the images' vectors and thumbnails.
 
@@ -83,10 +94,13 @@ def build_gallery(
         split: `train`, `val` or `test`; by default every image.
         skip_unreadable: Leave out, with a warning, images that cannot be decoded.
         device: Where to compute; `auto` prefers a GPU.
+        precision: `auto` takes `bf16` if that is faster and keeps a cosine of 0.999 on these
+            images, and `fp32` never does. The gallery keeps to the choice.
 
     Returns:
         The counts, and the files that a rebuild did not find.
     """
+    check_path(precision, None)
     folder = Path(out).expanduser()
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} exists; choose a new folder, or use 'trunkhub gallery add'")
@@ -100,11 +114,15 @@ def build_gallery(
     with atomic_write(folder.resolve()) as tmp:
         tmp.mkdir()
         extractor = _write_model(model, tmp / MODEL, device)
+        images = [each.images for each in photos]
+        extractor = accelerate(extractor, precision=precision, images=images)
         head = extractor.head
         create(
             tmp,
             name=extractor.name,
             model=identity_of(extractor),
+            bf16=extractor.bf16,
+            variants=[extractor.variant],
             dimensions=extractor.num_features,
             model_threshold=head and head.threshold,
         )
@@ -289,6 +307,8 @@ def _add(
         added = db.execute(f"INSERT INTO images ({columns}) SELECT {columns} FROM staged").rowcount
         db.execute("INSERT INTO thumbnails SELECT hash, jpeg FROM staged")
         db.executemany("UPDATE images SET label = ? WHERE hash = ? AND label IS NULL", named)
+        if added and (variants := read_facts(db).get("variants")):
+            write_facts(db, variants=list(dict.fromkeys([*variants, extractor.variant])))
         if added or named:
             staged = db.execute("SELECT DISTINCT label FROM staged").fetchall()
             refresh_classes(db, {row[0] for row in staged + named})

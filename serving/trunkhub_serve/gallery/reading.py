@@ -4,14 +4,16 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from trunkhub.console import log
 from trunkhub.data.images import ImageLike
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
-from trunkhub.hardware import Device, check_device
+from trunkhub.hardware import GPU, Device, check_device, count_gpus
 from trunkhub.text import printable
 from trunkhub_export.arrays import Floats, Ints
 from trunkhub_export.extractors.base import Extractor, as_list
@@ -40,12 +42,14 @@ class GalleryInfo:
     """The images of each class."""
     threshold: float | None
     """The least cosine of a known image with its class's mean, if there is a threshold."""
+    precision: str = "float32"
+    """What computed the vectors, such as `bf16`, or `bf16 and float32` if both have."""
 
     def __str__(self) -> str:
         threshold = "none" if self.threshold is None else f"{self.threshold:.3f}"
         lines = [
             f"{self.images:,} images in {len(self.classes):,} classes",
-            f"Model: {self.model}, {self.dimensions} dimensions",
+            f"Model: {self.model}, {self.dimensions} dimensions, {self.precision}",
             f"Threshold: {threshold}",
             *(
                 f"{count:>8,}  {label}"
@@ -166,28 +170,48 @@ def gallery_info(gallery: PathLike) -> GalleryInfo:
             images=db.execute("SELECT count(*) FROM images").fetchone()[0],
             classes=dict(db.execute("SELECT label, count FROM classes ORDER BY label")),
             threshold=facts["threshold"],
+            precision=" and ".join(facts.get("variants", [facts["model"]["variant"]])),
         )
 
 
 def identity_of(extractor: Extractor) -> dict[str, Any]:
-    """Return all that decides which vector an image gets."""
+    """Return what tells the file from any other model, whatever runs it."""
     preprocessing = extractor.preprocessing.model_dump(mode="json")
-    return {"weights_hash": extractor.weights_hash, "variant": extractor.variant} | preprocessing
+    return {
+        "weights_hash": extractor.weights_hash,
+        "variant": extractor.stored_variant,
+    } | preprocessing
 
 
 def open_model(store: Store, device: Device) -> Extractor:
     """Load the gallery's model, unless it is not the one that made its vectors."""
     if not (path := store.folder / MODEL).is_file():
         raise InputError(f"the gallery {store.folder} has lost its {MODEL}; restore it")
-    extractor = OnnxExtractor(path, None, device)
     with store.transaction() as db:
-        recorded = read_facts(db)["model"]
-    if any(identity_of(extractor).get(key) != value for key, value in recorded.items()):
+        facts = read_facts(db)
+    extractor = (
+        _open_in_bf16(path, device) if facts.get("bf16") else OnnxExtractor(path, None, device)
+    )
+    if any(identity_of(extractor).get(key) != value for key, value in facts["model"].items()):
         raise InputError(
             f"{path} is not the model that made the gallery's vectors; restore it, or make a new "
             f"gallery with 'trunkhub gallery build NEW_MODEL {store.folder} --out NEW_GALLERY'"
         )
     return extractor
+
+
+def _open_in_bf16(path: Path, device: Device) -> Extractor:
+    from trunkhub_export.extractors.openvino_runtime import OpenVinoExtractor, has_bf16
+
+    may_use_gpu = device == GPU or (device == "auto" and count_gpus())
+    plain = OnnxExtractor(path, None, device) if may_use_gpu else None
+    if (plain is None or plain.on_cpu) and has_bf16():
+        return OpenVinoExtractor(path, None, bf16=True)
+    log.warning(
+        "The gallery was made in bf16, which takes OpenVINO on a CPU that has it. Here it computes "
+        "without, so similarities may differ slightly"
+    )
+    return plain or OnnxExtractor(path, None, device)
 
 
 def check_top(top: int) -> None:

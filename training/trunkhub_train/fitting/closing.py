@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from trunkhub import Dataset, Result, write_card
 from trunkhub.hardware import Device
-from trunkhub.models.resolver import resolve_model
 from trunkhub_eval import classify, report, retrieval
-from trunkhub_export import export
+from trunkhub_export import Extractor, accelerate, export, load_extractor
+from trunkhub_export.extractors.acceleration import path_of
 from trunkhub_export.extractors.cache import Features, extract, remember
 from trunkhub_export.extractors.eager import EagerExtractor
 from trunkhub_export.head import nearest_mean_head
@@ -34,8 +34,7 @@ def finish(
     device: Device,
     began: float,
 ) -> FitResult:
-    model = EagerExtractor(resolve_model(run.model), device)
-    model = model.in_bf16() if fitted.backbone.variant.startswith("bf16") else model
+    model = accelerate(load_extractor(run.model, device=device), **path_of(fitted.backbone))
     for images in (data.splits[name] for name in ("train", "test") if name in data.splits):
         remember(model, Features(images, fitted.adapter(extract(fitted.backbone, images).values)))
     train = extract(start, data.splits["train"])
@@ -75,7 +74,7 @@ def restore(result: FitResult, data: Dataset) -> FitResult:
     return result
 
 
-def _measure(model: EagerExtractor, data: Dataset, folder: Path | None = None) -> list[Result]:
+def _measure(model: Extractor, data: Dataset, folder: Path | None = None) -> list[Result]:
     """Without a test split, the report can at least show the training images."""
     if "test" not in data.splits:
         return [classify(model, data, split="train", out=folder and folder / "classify.json")]

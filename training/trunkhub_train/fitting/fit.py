@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
-from trunkhub import Dataset, InputError, open_data
+from trunkhub import Dataset, ImageSet, InputError, open_data
 from trunkhub.console import log, logs_shown
 from trunkhub.data.looks import cropped_fraction
 from trunkhub.files import PathLike
@@ -22,12 +22,13 @@ from trunkhub.models.resolver import resolve_model
 from trunkhub.sizes import CropMode, SizeLike, as_size, size_in_words
 from trunkhub_eval.evaluator import Evaluator
 from trunkhub_eval.options import check_choice
+from trunkhub_export import accelerate
 from trunkhub_export.arrays import subsample
 from trunkhub_export.extractors.cache import (
     count_missing,
     extract,
 )
-from trunkhub_export.extractors.eager import EagerExtractor, fastest
+from trunkhub_export.extractors.eager import EagerExtractor
 from trunkhub_train.fitting.adapters import fit_adapter
 from trunkhub_train.fitting.budget import CLOSING_SECONDS, FineTuner, reason_not_to_tune
 from trunkhub_train.fitting.candidates import Candidate, can_centre, choose, merit, score_candidates
@@ -40,7 +41,7 @@ from trunkhub_train.fitting.result import FitResult
 from trunkhub_train.options import DEFAULT_INIT, Favour, FitOptions
 from trunkhub_train.runs.release import public_spec
 
-_PROBES = 8  # images on which bfloat16 is checked and the speed is timed
+_PROBES = 8  # images on which the speed is timed
 
 
 @logs_shown()
@@ -116,16 +117,20 @@ class _Fit:
         if not mode and (lost := cropped_fraction(self.train, start.preprocessing)) > 0.5:
             message = "A crop would drop %.0f%% of each image, so they are squashed (--crop-mode)"
             log.info(message, 100 * lost)
-            return self._load(init, size, "squash")
-        return start
+            start = self._load(init, size, "squash")
+        return self._fastest(start)
 
     def _load(
         self, model: PathLike, size: SizeLike | None = None, mode: CropMode | None = None
     ) -> EagerExtractor:
         ref = resolve_model(model)
         _ = ref.timm_name  # refuses an exported file
-        probes = [self.train.image(row) for row in subsample(len(self.train), _PROBES)]
-        return fastest(EagerExtractor(ref, self.options["device"], 0, size, mode), probes)
+        return EagerExtractor(ref, self.options["device"], 0, size, mode)
+
+    def _fastest(self, model: EagerExtractor, *only: ImageSet) -> EagerExtractor:
+        splits = self.data.splits
+        images = only or [splits[name] for name in ("train", "test") if name in splits]
+        return cast(EagerExtractor, accelerate(model, precision="auto", images=images))
 
     def _key(self, starts: Sequence[EagerExtractor]) -> str:
         models = [(s.weights_hash, s.config_hash, s.preprocessing.model_dump()) for s in starts]
@@ -187,7 +192,7 @@ class _Fit:
         images = self.sample.subset(self.folds[0].fitted)
         if (trial := tuner.trial(images, len(self.sample), size, fixed=fixed)) is None:
             return None
-        backbone = self._load(trial)
+        backbone = self._fastest(self._load(trial), self.sample)
         origin = f"fine-tuned at {size_in_words(as_size(backbone.preprocessing.input_size[1:]))} px"
         rivals = self._candidates(backbone, origin, folds=1)
         earlier = [candidate.on_first_fold() for candidate in candidates]
@@ -197,9 +202,8 @@ class _Fit:
             log.info("Fine-tuning did not help in validation")
             return self._install(incumbent, earlier + rivals, defender)
         log.info("Fine-tuning helps in validation, so it is repeated on all training images")
-        return self._install(
-            replace(winner, backbone=self._load(tuner.final())), earlier + rivals, winner
-        )
+        final = self._fastest(self._load(tuner.final()))
+        return self._install(replace(winner, backbone=final), earlier + rivals, winner)
 
     def _install(self, candidate: Candidate, table: list[Candidate], chosen: Candidate) -> Fitted:
         """Fit the candidate's adapter to all training images, and make it the run's model."""

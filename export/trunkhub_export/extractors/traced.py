@@ -1,0 +1,60 @@
+"""Running a timm model through an ONNX graph that is made on first use, and never kept."""
+
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from trunkhub.console import log
+from trunkhub.data.resolver import open_data
+from trunkhub_export.arrays import Floats
+from trunkhub_export.errors import ExportError
+from trunkhub_export.exporting.graphs import TRACED_BATCH, Graph
+from trunkhub_export.exporting.writing import write
+from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.extractors.eager import EagerExtractor
+from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
+from trunkhub_export.extractors.openvino_runtime import OpenVinoExtractor
+from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.metadata import GraphOptions
+
+_SANE_COSINE = 0.99  # tells a wrong graph from a rounded one
+
+
+class TracedExtractor(EagerExtractor):
+    """Keeps the timm model, and shares cached features with its float32 export."""
+
+    def __init__(self, eager: EagerExtractor, runtime: str, *, bf16: bool) -> None:
+        vars(self).update(vars(eager))
+        self._info = self._info.model_copy(update={"options": GraphOptions()})
+        self.runtime, self.bf16 = runtime, bf16
+
+    @cached_property
+    def _export(self) -> Extractor:
+        log.info("Preparing %s for the runtime %s", self.name, self.runtime)
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        path = Path(self._scratch.name, "model.onnx")
+        example = torch.zeros(TRACED_BATCH, *self.preprocessing.input_size)
+        write(Graph(self.embedder.eval(), self._info, None, example, ()), path, None, 0)
+        export: Extractor = (
+            OpenVinoExtractor(path, None, bf16=self.bf16)
+            if self.runtime == "openvino"
+            else OnnxExtractor(path, None, "cpu")
+        )
+        batch = self.preprocessing([open_data("sample").images.image(row) for row in range(3)])
+        cosine = cosines(super()._forward(batch)[0], export.run(batch)).min()
+        if not cosine >= _SANE_COSINE:
+            raise ExportError(
+                f"{self.name} keeps a cosine of only {cosine:.3f} in the runtime {self.runtime}; "
+                "drop --runtime"
+            )
+        return export
+
+    def _single_threaded(self, count: int) -> Extractor | None:
+        return self._export._single_threaded(count)
+
+    def _forward(self, batch: NDArray[Any]) -> list[Floats]:
+        return self._export._forward(batch)
