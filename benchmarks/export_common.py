@@ -37,11 +37,11 @@ def exported(model: str, work: Path, kind: str, data: str) -> Path:
 
 
 def race(
-    runners: Mapping[str, Callable[[], object]], rounds: int, calls: int = 1
+    runners: Mapping[str, Callable[[], object]], rounds: int, calls: int = 1, *, warm: bool = False
 ) -> dict[str, float]:
     """Return each runner's median seconds a call. Taking turns spreads any drift evenly."""
     times: dict[str, list[float]] = {name: [] for name in runners}
-    for run in runners.values():
+    for run in () if warm else runners.values():
         run()
     for _ in range(rounds):
         for name, run in runners.items():
