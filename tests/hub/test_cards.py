@@ -38,7 +38,8 @@ def data(name, **more):
 def test_a_card_in_the_hubs_conventions(cli, model_folder, measure):
     command = "trunkhub train cdl-tiny --data DATA --out RUN"
     facts = {"cdl": "uni", "init": "resnet18.a1_in1k", "command": command}
-    edit_config(model_folder, facts | {"data": data("imagenet-1k").model_dump()})
+    facts["data"] = data("imagenet-1k").model_dump()
+    edit_config(model_folder, facts, label_names=IMAGENET.label_names()[:4])
     store_result(measure(model_folder), model_folder)
     (model_folder / "curves.png").touch()
     outcome = cli("card", model_folder, "--license", "apache-2.0")
@@ -249,6 +250,7 @@ def imagenet_in(folder):
         ("winter21", ["n00004475", "n01440764"], (True, None)),
         ("imagenet", ["0", "1"], (True, ILSVRC)),
         ("imagenet", ["banana", "lemon"], (True, ILSVRC)),
+        ("imagenet", [f"Klasse {n}" for n in range(1000)], (True, ILSVRC)),
         ("fruit", ["banana", "lemon"], (False, None)),
         ("imagenet", ["scratched", "whole"], (False, None)),
     ],

@@ -21,7 +21,9 @@ def training_data(evidence: Evidence) -> dict[str, str]:
     is_named_imagenet = named == data_facts("imagenet")
     if found := _imagenet(classes, is_named_imagenet):
         return found | {"basis": "By their classes"}
-    if named and not (is_named_imagenet and not all(map(str.isdecimal, classes))):
+    # Numbers, or a thousand names in another language, do not speak against that name.
+    could_be = all(map(str.isdecimal, classes)) or len(classes) == len(imagenet_classes())
+    if named and (could_be or not is_named_imagenet):
         return named | {"basis": "By their name"}
     return _catalogued(evidence)
 
