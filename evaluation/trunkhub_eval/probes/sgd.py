@@ -12,7 +12,7 @@ import torch
 from timm.scheduler import CosineLRScheduler
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from trunkhub import InputError, TrunkhubError, UnreadableImageError
 from trunkhub.cache import cache_path
@@ -188,7 +188,7 @@ def _epoch(
         images, size=like.input_size[1:], augment=Augment(), count=1, seed=sgd.seed, like=like
     )
     workers = 0 if dist.device.type == "cpu" else min(16, usable_cores() // dist.world_size)
-    loader = DataLoader(_Shards(views, shards, epoch), None, num_workers=workers, collate_fn=_as_is)
+    loader = Loader(_Shards(views, shards, epoch), None, num_workers=workers, collate_fn=_as_is)
     for shard, batch in cast(Iterator[tuple[Ints, ViewBatch | None]], loader):
         if batch is None:
             yield torch.empty(0), torch.empty(0)
