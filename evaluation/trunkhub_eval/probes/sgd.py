@@ -20,6 +20,7 @@ from trunkhub.console import log, progress
 from trunkhub.data import Augment, ViewBatch, Views
 from trunkhub.data.normalise import normalise
 from trunkhub.data.randomness import random_bits
+from trunkhub.data.workers import Loader
 from trunkhub.distributed import DistributedContext, init_distributed
 from trunkhub.files import atomic_write
 from trunkhub.hardware import check_process_count, usable_cores
