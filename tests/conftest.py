@@ -17,7 +17,13 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--standin", action="store_true", help="run the GPU tests, on a stand-in")
+
+
 def pytest_configure(config):
+    if config.option.standin and not config.option.markexpr:
+        config.option.markexpr = "gpu or standin"
     if getattr(config.option, "numprocesses", None):  # the workers inherit it, and take a core each
         os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -27,11 +33,30 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+    import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+    if not item.config.option.standin:
+        if item.get_closest_marker("standin"):
+            pytest.skip("needs --standin")
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device, or --standin")
+    elif not torch.backends.cuda.is_built():
+        pytest.skip("the stand-in needs a CUDA build of torch")
+    elif real := item.get_closest_marker("real_gpu"):
+        pytest.skip(f"the stand-in cannot show {real.args[0]}")
+
+
+@pytest.fixture(autouse=True)
+def standin(request):
+    """The stand-in GPU, under `--standin`. Wider fixtures are made before it, on the CPU."""
+    if not request.config.option.standin:
+        yield None
+        return
+    from tests.standin.device import torch_gpu
+    from tests.standin.runtime import gpu_providers
+
+    with torch_gpu() as gpu, gpu_providers():
+        yield gpu
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -81,7 +81,7 @@ def claim_device(device: torch.device) -> str:
     if device.type != GPU:
         return "gloo"
     torch.cuda.set_device(device)
-    return "cpu:gloo,cuda:nccl"
+    return "gloo" if sys.platform == "win32" else "cpu:gloo,cuda:nccl"  # Windows has no NCCL
 
 
 def seed_generators(device: torch.device, stream: str, *keys: int) -> None:

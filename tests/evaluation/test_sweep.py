@@ -42,8 +42,10 @@ def test_the_papers_penalties():
 @pytest.mark.parametrize("penalty", [1e-4, 0.1, 1e3])
 @pytest.mark.parametrize("logits_kept", [lbfgs.LOGITS_KEPT, 150], ids=["whole", "blockwise"])
 def test_the_refit_reaches_the_optimum(
-    blobs, backend, count, width, penalty, logits_kept, monkeypatch
+    blobs, backend, count, width, penalty, logits_kept, monkeypatch, standin
 ):
+    if standin and (penalty, width) != (0.1, 48):
+        pytest.skip("too slow on the stand-in, where one case runs the same operators")
     monkeypatch.setattr(lbfgs, "LOGITS_KEPT", logits_kept)
     x, y = blobs(count, width, 4)
     cut, penalties = count * 3 // 4, [penalty]

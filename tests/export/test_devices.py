@@ -1,17 +1,24 @@
 """Which provider runs, and `doctor`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 from tests.export.reference import assert_close, in_timm
-from trunkhub import InputError
+from trunkhub import InputError, clear_cache
 from trunkhub_export import diagnosis, embed, export, installation, load_extractor
 from trunkhub_export.extractors import providers
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+
+
+def need_the_cuda_provider():
+    if providers.CUDA not in onnxruntime.get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
 
 
 @pytest.fixture
@@ -83,7 +90,9 @@ def test_doctor_finds_a_gpu_that_goes_unused():
 @pytest.mark.parametrize("fp16", [False, True])
 @pytest.mark.parametrize("suffix", [".onnx", ".pt", ".pt2"])
 @pytest.mark.parametrize("preprocess", [False, True])
-def test_cuda_matches_eager_pytorch(resnet, photos, tmp_path, suffix, fp16, preprocess):
+def test_cuda_matches_eager_pytorch(resnet, photos, tmp_path, suffix, fp16, preprocess, standin):
+    if suffix == ".onnx":
+        need_the_cuda_provider()
     file = tmp_path / f"net{suffix}"
     result = export(resnet, file, fp16=fp16, preprocess=preprocess, device="cuda")
     extractor = load_extractor(file)
@@ -91,12 +100,29 @@ def test_cuda_matches_eager_pytorch(resnet, photos, tmp_path, suffix, fp16, prep
     assert extractor.provider == ("CUDAExecutionProvider" if suffix == ".onnx" else "cuda:0")
     share = 2e-2 if fp16 or preprocess else 1e-4
     assert_close(extractor(photos), in_timm(resnet, photos, num_classes=0), share)
+    assert not standin or not standin.tf32_convolutions, "TF32 was allowed"
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", ["resnet", "onnx_file"])
-def test_embedding_on_gpus_matches_the_cpu(request, tmp_path, model):
+def test_embedding_on_a_gpu_matches_the_cpu(request, tmp_path, model, standin):
+    if model == "onnx_file":
+        need_the_cuda_provider()
     model = request.getfixturevalue(model)
     on_cpu = embed(model, "sample", tmp_path / "cpu.npy", split="test", device="cpu")
-    on_gpus = embed(model, "sample", tmp_path / "gpu.npy", split="test", device="cuda", nproc=2)
+    clear_cache()  # of features, which all devices share
+    nproc = 1 if standin else 2  # the stand-in does not reach other processes
+    on_gpus = embed(model, "sample", tmp_path / "gpu.npy", split="test", device="cuda", nproc=nproc)
     assert_close(np.load(on_gpus), np.load(on_cpu))
+
+
+@pytest.mark.gpu
+def test_threads_that_share_a_session_each_get_their_own_batch(onnx_file, standin):
+    """A batch this large is still on its way to the GPU when the call that sent it returns."""
+    need_the_cuda_provider()
+    on_cpu, on_gpu = (load_extractor(onnx_file, device=device) for device in ("cpu", "cuda"))
+    shape = 8, 8 if standin else 1024, *on_cpu.preprocessing.input_size
+    batches = np.random.default_rng(0).standard_normal(shape, np.float32)
+    with ThreadPoolExecutor(4) as pool:
+        for batch, found in zip(batches, pool.map(on_gpu.run, batches), strict=True):
+            assert_close(found, on_cpu.run(batch))

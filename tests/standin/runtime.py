@@ -113,10 +113,11 @@ def gpu_providers(count=1):
     record = Record()
     real_session, real_value = ort.InferenceSession, ort.OrtValue.ortvalue_from_numpy
 
-    def session(source, options=None, providers=None, **more):
-        if providers and providers[0][0] in (CUDA, TENSORRT):
-            return _Session(record, source, options, providers, **more)
-        return real_session(source, options, providers, **more)
+    class Session:
+        def __new__(cls, source, options=None, providers=None, **more):
+            if providers and providers[0][0] in (CUDA, TENSORRT):
+                return _Session(record, source, options, providers, **more)
+            return real_session(source, options, providers, **more)
 
     def value(array, device="cpu", gpu=0):
         return real_value(array) if device == "cpu" else _Transfer(array, gpu)
@@ -124,7 +125,7 @@ def gpu_providers(count=1):
     with (
         patch.multiple(
             ort,
-            InferenceSession=session,
+            InferenceSession=Session,
             OrtValue=SimpleNamespace(ortvalue_from_numpy=value),
             get_available_providers=lambda: [TENSORRT, CUDA, CPU],
         ),
