@@ -6,7 +6,7 @@ PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist worksteal
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test test-all lint docs format gpu cards
+.PHONY: install demo test test-all test-standin test-minimum lint docs format gpu gpu-bundle cards
 
 install: $(INSTALLED)
 
@@ -25,6 +25,18 @@ test: install
 test-all: install
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
+test-standin: install
+	$(BIN)/pytest $(PARALLEL) --standin $(ARGS)
+
+# An environment of its own, with the lowest version of each library that pyproject.toml allows.
+MINIMUM ?= .venv-minimum
+test-minimum:
+	test -x $(MINIMUM)/bin/python || $(PYTHON) -m venv $(MINIMUM)
+	$(MINIMUM)/bin/python -m pip install --quiet uv httpx hypothesis pytest pytest-timeout
+	$(MINIMUM)/bin/uv pip install --python $(MINIMUM)/bin/python --resolution lowest-direct --upgrade \
+		--editable '.[heic,serve,tensorboard,wandb]'
+	$(MINIMUM)/bin/pytest tests/test_chain.py tests/test_torchrun.py $(ARGS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,15 +46,13 @@ lint: install
 docs: install
 	$(BIN)/mkdocs build --strict
 
-# DATA is any labelled set of small images, for the benchmarks that need one.
+# DATA is for the benchmarks that read files: best, photographs of ImageNet's size.
 DATA ?= sample
 gpu: install
-	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no GPU")'
-	$(BIN)/pytest -m gpu $(ARGS)
-	$(BIN)/python benchmarks/training_losses.py --device cuda
-	$(BIN)/python benchmarks/training_steps.py --device cuda --rounds 30
-	$(BIN)/python benchmarks/training_epoch.py $(DATA) --device cuda
-	$(BIN)/python benchmarks/export_gpu.py $(DATA)
+	PYTEST_ADDOPTS="$(ARGS)" $(BIN)/python benchmarks/gpu_stages.py $(STAGES) --data $(DATA)
+
+gpu-bundle: install
+	$(BIN)/python benchmarks/gpu_bundle.py $(DATA) gpu-bundle --add $(WHEELS)
 
 cards: install
 	$(BIN)/python -m trunkhub.cards model_cards

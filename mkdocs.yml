@@ -32,6 +32,7 @@ nav:
       - Recipes and runs: training.md
       - Fine-tuning: fine-tuning.md
       - GPUs and clusters: scaling.md
+      - What is tested for GPUs: gpu.md
       - Methods: methods.md
       - Losses in your own loop: losses.md
       - Studies: studies.md
