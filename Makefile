@@ -34,7 +34,7 @@ test-minimum:
 	test -x $(MINIMUM)/bin/python || $(PYTHON) -m venv $(MINIMUM)
 	$(MINIMUM)/bin/python -m pip install --quiet uv httpx hypothesis pytest pytest-timeout
 	$(MINIMUM)/bin/uv pip install --python $(MINIMUM)/bin/python --resolution lowest-direct --upgrade \
-		--editable '.[heic,serve,tensorboard,wandb]'
+		--editable '.[heic,openvino,serve,tensorboard,wandb]'
 	$(MINIMUM)/bin/pytest tests/test_chain.py tests/test_torchrun.py $(ARGS)
 
 lint: install
