@@ -104,7 +104,10 @@ def _openvino(file: str) -> Peer:
     )
     rows: list[np.ndarray | None] = []
     queue = openvino.AsyncInferQueue(many)
-    queue.set_callback(lambda request, row: rows.__setitem__(row, request.results[0][0].copy()))
+
+    @queue.set_callback
+    def _(request: openvino.InferRequest, row: int) -> None:
+        rows[row] = request.get_output_tensor(0).data[0].copy()
 
     def run(batches: Iterable[np.ndarray]) -> np.ndarray:
         rows.clear()

@@ -125,7 +125,7 @@ if __name__ == "__main__":
     options.set_defaults(models=["facebook/dinov2-small", "resnet50.a1_in1k"])
     options.add_argument("--rounds", type=int, default=3, help="0 only makes the files")
     arguments = options.parse_args()
-    os.environ["TRUNKHUB_FEATURE_CACHE"] = "0"
+    os.environ["TRUNKHUB_CACHE_GB"] = "0"  # or later rounds would compute nothing
     keep_freed_memory()
     present = [name for name in SETS if torch.cpu.get_capabilities().get(name)]
     print(f"{usable_cores()} cores with {', '.join(present)}")

@@ -156,12 +156,11 @@ class _Fit:
         needed = time.monotonic() - self.began + CLOSING_SECONDS
         probes = self.train.subset(subsample(len(self.train), _PROBES))
         for start in starts:
-            before = time.monotonic()
-            list(start.stream(probes))
-            each = (time.monotonic() - before) / len(probes)
-            needed += each * sum(
-                count_missing(start, images) for images in self.data.splits.values()
-            )
+            if missing := sum(count_missing(start, part) for part in self.data.splits.values()):
+                list(start.stream(probes))  # which may have to export and compile first
+                before = time.monotonic()
+                list(start.stream(probes))
+                needed += missing * (time.monotonic() - before) / len(probes)
         if needed > 60 * self.options["time"]:
             log.warning(
                 "--time is too small: without fine-tuning this takes about %d minutes. "
