@@ -12,6 +12,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from itertools import islice, repeat
 from pathlib import Path
 from statistics import median
@@ -108,4 +109,5 @@ if __name__ == "__main__":
             f"compile {recipe.compile}; {count_workers(recipe.workers, trainer.dist)} workers on "
             f"{usable_cores()} cores read {len(images)} images of about {pixels:.0f} pixels"
         )
-        measure(trainer, batches, arguments.steps, arguments.rounds)
+        with closing(batches):  # or Python would wait for the workers as it exits
+            measure(trainer, batches, arguments.steps, arguments.rounds)

@@ -42,7 +42,7 @@ def test_a_step_matches_the_cpus_and_never_waits_for_the_gpu(name, styles):
     ],
 )
 def test_training_learns_on_one_gpu_and_on_two(changes, clothes, tmp_path, standin):
-    epochs, fraction = (2, 1.0) if standin else (20, 0.7)
+    epochs, fraction = (5, 1.0) if standin else (20, 0.7)
     options = toy(device="cuda", epochs=epochs, workers=2) | changes
     folder = train(
         "supdcl-tiny", options, data=clothes, out=tmp_path, nproc=min(2, torch.cuda.device_count())
