@@ -121,11 +121,11 @@ def test_the_example_study_runs(clothes, model_folder, tmp_path):
 @pytest.mark.parametrize("file", SUMMARIES, ids=lambda file: file.parent.name)
 def test_the_evidence_is_shown_as_it_was_measured(file):
     table = StudySummary.model_validate_json(file.read_bytes()).to_markdown()
-    assert f"<!-- {file.parent.name} -->\n{table}\n" in text_of("evidence.md")
+    assert f"<!-- {file.parent.name} -->\n{table}\n" in "".join(map(text_of, PAGES))
 
 
 def test_every_table_of_evidence_has_its_summary():
-    shown = re.findall(r"<!-- (\S+) -->", text_of("evidence.md"))
+    shown = re.findall(r"<!-- (\S+) -->\n\|", "".join(map(text_of, PAGES)))
     assert sorted(shown) == sorted(file.parent.name for file in SUMMARIES)
 
 

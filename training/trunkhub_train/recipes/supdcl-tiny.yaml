@@ -7,7 +7,7 @@ method:
   # The heads have the paper's depth. Shallower ones learn sooner and lower the backbone's NC1, but
   # transfer no better. Nor does twice the width with less class weight.
   projector_width: 256
-  ortho: 0.001  # the paper's figure 4b
+  ortho: 0.001  # our reading of the paper's figure 4b
   # Our choices: a short run needs far more class weight than the paper's 1.
   decorr: 0.1
   corr: 10
