@@ -137,7 +137,7 @@ class Comparison:
         self._peaks.append([np.abs(output).max() for output in expected])
         if is_new:
             self._vectors.append((_pooled(expected[-1]), _pooled(given[-1])))
-        if is_new and self._classifier is not None:
+        if is_new and self._classifier is not None and np.isfinite(given[0]).all():
             wanted, got = (self._classifier(side[0]).argmax(axis=1) for side in (expected, given))
             self._same_class += (wanted == got).tolist()
 
