@@ -22,6 +22,7 @@ def streamlined(module: nn.Module) -> nn.Module:
     """
     shared = {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())}
     module = copy.deepcopy(module, shared)
+    model: Any
     for model in [each for each in module.modules() if type(each) is VisionTransformer]:
         pools_first = model.global_pool == "token" and model.attn_pool is None
         for index, block in enumerate(model.blocks):
@@ -74,7 +75,7 @@ class _Block(nn.Module):
 def _scaled(layer: nn.Linear, scale: Tensor | float, rows: slice = slice(None)) -> nn.Linear:
     """Return a layer that gives these rows of the output, each times its scale."""
     weight = (layer.weight[rows].T * scale).T.contiguous()
-    result = nn.Linear(*weight.shape[::-1], bias=False, device="meta")
+    result = nn.Linear(layer.in_features, len(weight), bias=False, device="meta")
     result.weight = nn.Parameter(weight, requires_grad=False)
     if layer.bias is not None:
         result.bias = nn.Parameter(layer.bias[rows] * scale, requires_grad=False)

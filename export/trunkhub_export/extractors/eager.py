@@ -88,7 +88,8 @@ class _Bfloat16(nn.Module):
 
     def __init__(self, model: nn.Module, adapter: tuple[Tensor, Tensor] | None) -> None:
         super().__init__()
-        self.backbone, self.adapter = PooledFeatures(copy.deepcopy(model)), adapter
+        self.backbone: nn.Module = PooledFeatures(copy.deepcopy(model))
+        self.adapter = adapter
         if next(model.parameters()).is_cpu:
             self.backbone = streamlined(self.backbone)
             unfuse_attention(self.backbone)
