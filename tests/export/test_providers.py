@@ -4,6 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -85,8 +87,6 @@ def test_a_graph_that_tensorrt_takes_in_parts_runs_without_a_profile(record, onn
 
 
 def test_tensorrts_options_are_ones_that_the_installed_provider_knows(record, onnx_file):
-    import onnxruntime
-
     libraries = list(Path(onnxruntime.__file__).parent.rglob("*providers_tensorrt*"))
     if not libraries:
         pytest.skip("this ONNX Runtime has no TensorRT provider")
@@ -98,3 +98,9 @@ def test_tensorrts_options_are_ones_that_the_installed_provider_knows(record, on
 def test_an_onnx_file_on_mps_says_that_it_runs_on_the_cpu(onnx_file, caplog):
     assert load_extractor(onnx_file, device="mps").provider == CPU
     assert "cannot use 'mps'" in caplog.text
+
+
+def test_a_batch_beyond_the_engines_profile_is_split(record, onnx_file):
+    batch = np.random.default_rng(0).standard_normal((300, 3, 64, 64), np.float32)
+    expected = load_extractor(onnx_file, device="cpu").run(batch)
+    assert_close(load_extractor(onnx_file, tensorrt=True).run(batch), expected)
