@@ -24,6 +24,7 @@ from trunkhub_train.studies.summary import StudySummary
 BUNDLED = "resnet18.ce_fashion_mnist"
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EVIDENCE = "".join(PAGES[page].read_text("utf-8") for page in ("evidence.md", "papers.md"))
 SUMMARIES = sorted(ROOT.glob("evidence/*/summary.json"))
 OLD_NAMES_BY_PACKAGE = {
     "trunkhub": {"Publication"},
@@ -121,11 +122,11 @@ def test_the_example_study_runs(clothes, model_folder, tmp_path):
 @pytest.mark.parametrize("file", SUMMARIES, ids=lambda file: file.parent.name)
 def test_the_evidence_is_shown_as_it_was_measured(file):
     table = StudySummary.model_validate_json(file.read_bytes()).to_markdown()
-    assert f"<!-- {file.parent.name} -->\n{table}\n" in "".join(map(text_of, PAGES))
+    assert f"<!-- {file.parent.name} -->\n{table}\n" in EVIDENCE
 
 
 def test_every_table_of_evidence_has_its_summary():
-    shown = re.findall(r"<!-- (\S+) -->\n\|", "".join(map(text_of, PAGES)))
+    shown = re.findall(r"<!-- (\S+) -->", EVIDENCE)
     assert sorted(shown) == sorted(file.parent.name for file in SUMMARIES)
 
 
