@@ -15,6 +15,7 @@ import trunkhub
 from tests.export.reference import assert_close, in_timm
 from trunkhub import InputError
 from trunkhub_export import accelerate, embed, export, load_extractor
+from trunkhub_export.embedding import parts
 from trunkhub_export.exporting import onnx_graph
 from trunkhub_export.extractors import acceleration, eager, openvino_runtime
 from trunkhub_export.extractors.cache import count_missing, extract
@@ -196,3 +197,14 @@ def test_a_model_and_its_export_run_alike_in_bf16(models, photos, tmp_path):
         worst = cosines(in_timm(vit, photos, num_classes=0), extractor(photos)).min()
         assert (extractor.runtime, extractor.variant) == ("openvino", "bf16")
         assert 0.999 < worst < 1 - 1e-7
+
+
+@pytest.mark.slow
+def test_every_process_takes_the_chosen_precision(resnet, clothes, images, tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PART_SIZE", 16)
+    embed(
+        resnet, clothes, tmp_path / "x.npy", split="test", precision="bf16", nproc=2, device="cpu"
+    )
+    plain = load_extractor(resnet, device="cpu")
+    assert count_missing(accelerate(plain, precision="bf16"), images) == 0
+    assert count_missing(plain, images) == len(images)
