@@ -18,7 +18,7 @@ from trunkhub_export import accelerate, embed, export, load_extractor
 from trunkhub_export.embedding import parts
 from trunkhub_export.exporting import onnx_graph
 from trunkhub_export.extractors import acceleration, eager, openvino_runtime
-from trunkhub_export.extractors.cache import count_missing, extract
+from trunkhub_export.extractors.cache import Features, count_missing, extract, remember
 from trunkhub_export.extractors.similarity import cosines
 from trunkhub_export.streamlining import streamlined
 
@@ -208,3 +208,29 @@ def test_every_process_takes_the_chosen_precision(resnet, clothes, images, tmp_p
     plain = load_extractor(resnet, device="cpu")
     assert count_missing(accelerate(plain, precision="bf16"), images) == 0
     assert count_missing(plain, images) == len(images)
+
+
+@pytest.mark.usefixtures("openvino_bf16")
+def test_a_file_is_run_for_its_check_whatever_the_cache_holds(
+    model_folder, images, tmp_path, monkeypatch
+):
+    export(model_folder, tmp_path / "m.onnx")
+    plain = load_extractor(tmp_path / "m.onnx", device="cpu")
+    remember(accelerate(plain, precision="bf16"), Features(images, extract(plain, images).values))
+    monkeypatch.setattr(acceleration, "LEAST_COSINE", 1 - 1e-9)  # which only float32 keeps
+    assert not accelerate(plain, precision="auto", runtime="openvino", images=images).bf16
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("openvino_bf16")
+def test_int8_in_openvino_has_its_own_cache_and_ignores_its_batch_mates(clothes, images, tmp_path):
+    model, file = "resnet18.ce_fashion_mnist", tmp_path / "m.onnx"
+    export(model, file, int8=True, data=clothes)
+    plain = load_extractor(file, device="cpu")
+    fast = accelerate(plain, precision="bf16", runtime="openvino")
+    found = extract(fast, images).values
+    assert count_missing(plain, images) == len(images)
+    assert cosines(extract(load_extractor(model), images).values, found).mean() > 0.99
+    batch = fast.preprocessing([images.image(row) for row in range(8)])
+    among_strangers = fast.run(np.concatenate([batch[:1], 5 * batch[1:]]))
+    assert np.array_equal(among_strangers[0], fast.run(batch)[0])

@@ -162,11 +162,15 @@ def _tried(
     probes: ImageSet,
     expected: Floats,
 ) -> Extractor | None:
-    """The cache spares a later call from tracing or compiling only for this check."""
+    """The cache spares a later call from tracing only for this check. A file is always run."""
     try:
         twin = _moved(extractor, precision, runtime)
         with muted():
-            found = extract(twin, probes, skip_unreadable=True).values
+            found = (
+                _run(twin, probes)[0]
+                if isinstance(twin, FileExtractor)
+                else extract(twin, probes, skip_unreadable=True).values
+            )
     except TrunkhubError as error:
         log.info("Not using the runtime %s: %s", runtime, str(error).rpartition("; ")[0])
         return None
