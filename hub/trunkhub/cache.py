@@ -51,6 +51,13 @@ def cache_path(*parts: str) -> Path:
     return _temporary(os.getpid()).joinpath(*parts)
 
 
+def cache_folder(*parts: str) -> Path:
+    """Return a folder that takes files: a temporary one if the cache's does not."""
+    with optional_write():
+        return make_folder(cache_dir().joinpath(*parts))
+    return make_folder(_temporary(os.getpid()).joinpath(*parts))
+
+
 @contextmanager
 def optional_write() -> Iterator[None]:
     """Go on, with one warning, if the block cannot write to the cache."""

@@ -67,19 +67,29 @@ page_guard = replacing_only(
 
 
 @contextmanager
+def draft(folder: Path, suffix: str) -> Iterator[Path]:
+    """Yield a temporary name in `folder`. A lock tells it from one that a killed process left."""
+    from filelock import FileLock
+
+    remove_dead_drafts(folder)
+    lock = folder / f".draft-{secrets.token_hex(6)}.lock"
+    try:
+        with FileLock(lock):
+            yield lock.with_suffix(suffix)
+    finally:
+        _remove(lock.with_suffix(suffix), lock)
+
+
+@contextmanager
 def atomic_write(target: Path, guard: OverwriteCheck | None = None) -> Iterator[Path]:
     """Yield a temporary name beside `target`, and rename it to `target` if the block succeeds.
 
     The block creates a file or a folder there. A file replaces an older one, if `guard` then lets
-    it; a folder must be new. A lock tells the draft from one that a killed process left.
+    it; a folder must be new.
     """
-    from filelock import FileLock
-
-    remove_dead_drafts(make_folder(target.parent))
-    lock = target.with_name(f".draft-{secrets.token_hex(6)}.lock")
-    tmp = lock.with_suffix(target.suffix)
+    make_folder(target.parent)
     try:
-        with FileLock(lock):
+        with draft(target.parent, target.suffix) as tmp:
             yield tmp
             for file in tmp.rglob("*") if tmp.is_dir() else [tmp]:
                 if file.is_file():
@@ -94,8 +104,6 @@ def atomic_write(target: Path, guard: OverwriteCheck | None = None) -> Iterator[
             if os.strerror(code) in f"{error} {error.__context__}":
                 raise OSError(code, os.strerror(code), str(target)) from error
         raise
-    finally:
-        _remove(tmp, lock)
 
 
 def write_text(target: Path, text: str, guard: OverwriteCheck | None = None) -> None:

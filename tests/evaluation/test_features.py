@@ -133,6 +133,17 @@ def test_knn_searches_again_only_when_the_question_changes(extractor, clothes, m
     assert trunkhub_eval.knn(extractor, clothes, k=1).details == first.details
 
 
+def test_a_memo_follows_every_value_shape_and_type_of_its_arguments():
+    def twice(values, more):
+        return {"out": 2 * values + more}
+
+    zeros = np.zeros((2, 2), np.float32)
+    for values in (zeros, np.eye(2, dtype=np.float32), zeros.ravel(), zeros.view(np.int32)):
+        for more in (0, 1, 0):
+            found = cache.memoized("twice", twice, values, more)["out"]
+            np.testing.assert_array_equal(found, 2 * values + more, strict=True)
+
+
 def test_other_files_in_the_cache_folder_are_never_removed(clothes, tmp_path, monkeypatch):
     monkeypatch.setenv("TRUNKHUB_CACHE", str(tmp_path))
     monkeypatch.setenv("TRUNKHUB_CACHE_GB", "1e-9")

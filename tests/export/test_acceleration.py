@@ -1,5 +1,7 @@
 """Other precisions and runtimes: against timm, in the cache, and when they are chosen unasked."""
 
+import errno
+import gc
 import json
 import subprocess
 import sys
@@ -14,10 +16,11 @@ import torch
 import trunkhub
 from tests.export.reference import assert_close, in_timm
 from trunkhub import InputError
+from trunkhub.cache import cache_folder
 from trunkhub_export import accelerate, embed, export, load_extractor
 from trunkhub_export.embedding import parts
 from trunkhub_export.exporting import onnx_graph
-from trunkhub_export.extractors import acceleration, eager, openvino_runtime
+from trunkhub_export.extractors import acceleration, eager, openvino_runtime, traced
 from trunkhub_export.extractors.cache import Features, count_missing, extract, remember
 from trunkhub_export.extractors.similarity import cosines
 from trunkhub_export.streamlining import streamlined
@@ -234,3 +237,19 @@ def test_int8_in_openvino_has_its_own_cache_and_ignores_its_batch_mates(clothes,
     batch = fast.preprocessing([images.image(row) for row in range(8)])
     among_strangers = fast.run(np.concatenate([batch[:1], 5 * batch[1:]]))
     assert np.array_equal(among_strangers[0], fast.run(batch)[0])
+
+
+def test_without_room_for_a_graph_auto_stays_eager_and_leaves_no_draft(resnet, images, monkeypatch):
+    def fill_the_disk(graph, path, *_):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    dead = cache_folder("features") / ".draft-0123456789ab.onnx"  # a killed run's
+    dead.touch(), dead.with_suffix(".lock").touch()
+    monkeypatch.setattr(traced, "write", fill_the_disk)
+    monkeypatch.setattr(acceleration, "_TRACING_SECONDS", 0)
+    native_bf16(monkeypatch, False)
+    plain = load_extractor(resnet, device="cpu")
+    assert accelerate(plain, precision="auto", images=images) is plain
+    gc.collect()
+    assert not list(dead.parent.glob(".draft-*"))

@@ -1,5 +1,6 @@
 """What the GPU runtimes are asked to do, as far as a machine without one can tell."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from tests.export.reference import assert_close, in_timm
 from tests.standin.runtime import gpu_providers
 from trunkhub import cache_usage, clear_cache
+from trunkhub.cache import cache_dir
 from trunkhub_export import export, load_extractor
 from trunkhub_export.extractors.providers import CPU, CUDA, TENSORRT
 
@@ -104,3 +106,19 @@ def test_a_batch_beyond_the_engines_profile_is_split(record, onnx_file):
     batch = np.random.default_rng(0).standard_normal((300, 3, 64, 64), np.float32)
     expected = load_extractor(onnx_file, device="cpu").run(batch)
     assert_close(load_extractor(onnx_file, tensorrt=True).run(batch), expected)
+
+
+def test_a_damaged_engine_is_built_again(record, onnx_file, resnet, photos):
+    load_extractor(onnx_file, tensorrt=True)
+    (engine,) = cache_dir().rglob("*.engine")
+    engine.write_bytes(engine.read_bytes()[:100])
+    found = load_extractor(onnx_file, tensorrt=True)(photos)
+    assert_close(found, in_timm(resnet, photos, num_classes=0))
+    assert record.engines_built == 2
+
+
+def test_an_engine_folder_that_became_read_only_costs_only_time(record, onnx_file, monkeypatch):
+    load_extractor(onnx_file, tensorrt=True)
+    monkeypatch.setattr(os, "access", lambda path, _: not Path(path).is_relative_to(cache_dir()))
+    assert load_extractor(onnx_file, tensorrt=True).provider == TENSORRT
+    assert record.engines_built == 2

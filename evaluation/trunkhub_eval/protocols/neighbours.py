@@ -49,7 +49,8 @@ def knn(model: Model, data: Data, *, k: int = 20, **options: Unpack[EvalOptions]
     note_unseen_classes(evaluator, scored.images, train.images)
     classes = evaluator.dataset.classes
     arguments = train.values, train.labels, scored.values, scored.labels, k, len(classes)
-    predictions = RankedAnswers(**memoized(f"knn {VERSIONS['knn']}", _vote, *arguments))
+    name = f"knn {VERSIONS['knn']} {TEMPERATURE}"
+    predictions = RankedAnswers(**memoized(name, _vote, *arguments))
     scores = classification(predictions, scored.images, classes, ranked=False)
     used = {"train": train.images, evaluator.split: scored.images}
     return evaluator.finish("knn", {"k": k, "temperature": TEMPERATURE}, scores, **used)

@@ -171,8 +171,8 @@ def _tried(
                 if isinstance(twin, FileExtractor)
                 else extract(twin, probes, skip_unreadable=True).values
             )
-    except TrunkhubError as error:
-        log.info("Not using the runtime %s: %s", runtime, str(error).rpartition("; ")[0])
+    except (TrunkhubError, OSError) as error:  # such as no room for the traced graph
+        log.info("Not using the runtime %s: %s", runtime, str(error).rsplit("; ", 1)[0])
         return None
     return twin if _holds(expected, found) else None
 

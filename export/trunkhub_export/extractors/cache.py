@@ -21,10 +21,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save
 
 from trunkhub import ImageSet, InputError
-from trunkhub.cache import cache_dir, cache_path, feature_limit, optional_write, trim_features
+from trunkhub.cache import cache_dir, cache_folder, feature_limit, optional_write, trim_features
 from trunkhub.console import log, progress
 from trunkhub.data.digests import Digests
-from trunkhub.files import atomic_write, make_folder
+from trunkhub.files import atomic_write
 from trunkhub.formats.versions import hash_of
 from trunkhub_export.arrays import Floats, Ints, Mask, blocks
 from trunkhub_export.extractors.base import Extractor
@@ -78,8 +78,8 @@ class FeatureCache:
             with _unless_damaged(path), safe_open(path, framework="np") as shard:
                 held, places = _join(shard.get_tensor("digests").view("S16")[:, 0], ordered)
                 self._places[order[places]] = np.column_stack([np.full_like(held, number), held])
-                if len(held) and os.access(path, os.W_OK):
-                    os.utime(path)  # the limit removes the oldest first
+                if len(held):
+                    _mark_used(path)
 
     @property
     def held(self) -> Mask:
@@ -182,10 +182,17 @@ def memoized(
         digest.update(array.data)
     path = _root() / f"{digest.hexdigest()[:32]}.safetensors"
     with _unless_damaged(path):
-        return load(path.read_bytes())
+        found = load(path.read_bytes())
+        _mark_used(path)
+        return found
     found = function(*arguments)
     _store(path, found)
     return found
+
+
+def _mark_used(path: Path) -> None:
+    if os.access(path, os.W_OK):
+        os.utime(path)  # the limit removes the oldest first
 
 
 def _store(path: Path, tensors: dict[str, NDArray[Any]]) -> None:
@@ -231,8 +238,7 @@ def _join(keys: Digests, ordered: Digests) -> tuple[Ints, Ints]:
 def _allocate(count: int, width: int) -> Floats:
     if 4 * count * width <= _MEMORY_BYTES:
         return np.empty((count, width), np.float32)
-    folder = make_folder(cache_path("features", "maps").parent)
-    with tempfile.TemporaryFile(dir=folder) as file:  # the map outlives its name
+    with tempfile.TemporaryFile(dir=cache_folder("features")) as file:  # the map outlives its name
         return np.asarray(np.memmap(file, np.float32, "w+", shape=(count, width)))
 
 

@@ -8,10 +8,9 @@ from typing import Any
 import onnxruntime as ort
 from filelock import FileLock
 
-from trunkhub.cache import cache_path
+from trunkhub.cache import cache_folder
 from trunkhub.console import log
 from trunkhub.errors import first_line
-from trunkhub.files import make_folder
 from trunkhub.formats.exports import read_metadata
 from trunkhub_export.extractors.base import BATCH_SIZE
 from trunkhub_export.metadata import ExportInfo, decode_info
@@ -36,9 +35,10 @@ def open_engine(
         "trt_engine_cache_enable": True,
         "trt_engine_cache_path": str(folder),
     }
-    if not any(folder.glob("*.engine")):
-        log.info("TensorRT is building an engine, which may take minutes and is then kept")
-    with FileLock(folder / "building.lock"):  # one process builds, and the others then load
+
+    def attempt() -> ort.InferenceSession:
+        if not any(folder.glob("*.engine")):
+            log.info("TensorRT is building an engine, which may take minutes and is then kept")
         if profile := _profile(info):
             try:
                 return start(options | profile)
@@ -46,12 +46,22 @@ def open_engine(
                 log.info("TensorRT will find the shapes as they come (%s)", first_line(error))
         return start(options)
 
+    with FileLock(folder / "building.lock"):  # one process builds, and the others then load
+        try:
+            return attempt()
+        except Exception:  # a kept engine may be cut short, or another TensorRT version's
+            if not (kept := [*folder.glob("*.engine"), *folder.glob("*.profile")]):
+                raise
+        for file in kept:
+            file.unlink()
+        return attempt()
+
 
 def _engine_folder(model: Path) -> Path:
     """The runtime knows an engine by the file's and the nodes' names, and not by the weights."""
     with model.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    return make_folder(cache_path("tensorrt", f"{digest[:32]}-{ort.__version__}"))
+    return cache_folder("tensorrt", f"{digest[:32]}-{ort.__version__}")
 
 
 def _profile(info: ExportInfo) -> dict[str, str]:

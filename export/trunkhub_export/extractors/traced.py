@@ -1,15 +1,17 @@
 """Running a timm model through an ONNX graph that is made on first use, and never kept."""
 
-import tempfile
+import weakref
+from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 
+from trunkhub.cache import cache_folder
 from trunkhub.console import log
 from trunkhub.data.resolver import open_data
+from trunkhub.files import draft
 from trunkhub_export.arrays import Floats
 from trunkhub_export.errors import ExportError
 from trunkhub_export.exporting.graphs import TRACED_BATCH, Graph
@@ -35,8 +37,9 @@ class TracedExtractor(EagerExtractor):
     @cached_property
     def _export(self) -> Extractor:
         log.info("Preparing %s for the runtime %s", self.name, self.runtime)
-        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        path = Path(self._scratch.name, "model.onnx")
+        scratch = ExitStack()
+        weakref.finalize(self, scratch.close)
+        path = scratch.enter_context(draft(cache_folder("features"), ".onnx"))
         example = torch.zeros(TRACED_BATCH, *self.preprocessing.input_size)
         write(Graph(self.embedder.eval(), self._info, None, example, ()), path, None, 0)
         export: Extractor = (
