@@ -173,7 +173,7 @@ def test_new_photos_cost_only_themselves_and_the_earlier_model_is_kept(
     for file in sorted(clothes.glob("train/bag/*"), key=lambda file: int(file.stem))[-2:]:
         shutil.copy(file, photos / "train/bag")
     second = quick(photos)
-    assert streamed == [2]
+    assert streamed in ([8, 2], [8, 8, 2])  # eight images check each precision that the CPU has
     assert provenance(second.model)["data"]["sizes"] == {"train": 100}
     assert provenance(second.run / "model-1") == before
 
