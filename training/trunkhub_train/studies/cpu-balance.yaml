@@ -6,12 +6,12 @@ overrides: {precision: bf16, validation: {hold_out: 0, every: 1000}}
 rows:
   ce, 100 epochs: {recipe: ce-tiny, overrides: {epochs: 100}}
   supdcl: {recipe: supdcl-tiny}
+  supdcl, same class: {recipe: supdcl-tiny, overrides: {augment.same_class: 1}}
+  supdcl, with cdl: {recipe: supdcl-tiny, overrides: {cdl: uni}}
+  cdl: {recipe: cdl-tiny}
   class loss only: {recipe: supdcl-tiny, overrides: {method.inv: 0, method.decorr: 0}}
   ce: {recipe: ce-tiny}
-  cdl: {recipe: cdl-tiny}
   ce, crop and flip: {recipe: ce-tiny, overrides: {augment: {crop: padded, jitter: 0}}}
-  supdcl, same class: {recipe: supdcl-tiny, overrides: {augment.same_class: 1}}
-  supdcl + cdl: {recipe: supdcl-tiny, overrides: {cdl: uni}}
   ce, 300 epochs: {recipe: ce-tiny, overrides: {epochs: 300}}
   supdcl, corr 3, 150 epochs: {recipe: supdcl-tiny, overrides: {epochs: 150, method.corr: 3}, against: "ce, 300 epochs"}
 measures:
