@@ -130,6 +130,31 @@ def test_every_table_of_evidence_has_its_summary():
     assert sorted(shown) == sorted(file.parent.name for file in SUMMARIES)
 
 
+@pytest.mark.parametrize(
+    ("label", "prefix", "trials"),
+    [
+        ("tuned ce", "ce", 16),
+        ("tuned supdcl, same class", "same class", 8),
+        ("tuned supdcl, with cdl", "with cdl", 8),
+    ],
+)
+def test_a_tuned_row_has_the_settings_that_were_best_on_validation_images(label, prefix, trials):
+    folder = ROOT / "evidence" / "cpu-balance"
+    scores = {}
+    summary = StudySummary.model_validate_json((folder / "tuning.json").read_bytes())
+    for name, row in summary.rows.items():
+        if name.startswith(prefix):
+            own, *others = (row.cells[measure].mean.value for measure in row.measures)
+            scores[name] = own + sum(others) / len(others)
+    assert len(scores) == trials
+    best = load_study(folder / "tuning.yaml")[0].expanded_rows()[max(scores, key=scores.get)]
+    tuned = load_study("cpu-balance")[0].expanded_rows()[label]
+    hold_out = {"validation": {"hold_out": 0.2, "keep": "last"}}
+    assert load_recipe(load_recipe(tuned.recipe, tuned.overrides), hold_out) == load_recipe(
+        best.recipe, best.overrides
+    )
+
+
 @pytest.fixture
 def _shop(wardrobe, tmp_path, monkeypatch):
     """The files that the pages name. `fit` starts from bundled weights, so it needs no network."""

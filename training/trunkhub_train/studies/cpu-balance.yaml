@@ -14,6 +14,15 @@ rows:
   ce, crop and flip: {recipe: ce-tiny, overrides: {augment: {crop: padded, jitter: 0}}}
   ce, 300 epochs: {recipe: ce-tiny, overrides: {epochs: 300}}
   supdcl, corr 3, 150 epochs: {recipe: supdcl-tiny, overrides: {epochs: 150, method.corr: 3}, against: "ce, 300 epochs"}
+  # The best settings on validation images, of 16 for cross-entropy and 8 for each variant.
+  tuned ce:
+    recipe: ce-tiny
+    overrides: {epochs: 100, augment: {scale: [0.2, 1], saturation: 0.4, hue: 0.1, greyscale: 0.1}}
+  tuned supdcl, same class:
+    recipe: supdcl-tiny
+    overrides: {batch_size: 64, augment: {same_class: 1, scale: [0.2, 1], saturation: 0.4, greyscale: 0.1}}
+    against: tuned ce
+  tuned supdcl, with cdl: {recipe: supdcl-tiny, overrides: {batch_size: 64, cdl: uni}, against: tuned ce}
 measures:
   classifier top-1: {protocol: classify}
   seen: {protocol: linear}
