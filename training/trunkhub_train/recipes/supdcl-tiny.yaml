@@ -1,5 +1,5 @@
 description: SupDCL on small images, in minutes on a CPU
-# Keep the 50 epochs: at 24 SupDCL trails cross-entropy by four points, at 50 and 100 it is level.
+# Keep the 50 epochs: at 24 SupDCL trails cross-entropy by four points.
 extend: ce-tiny
 method:
   name: supdcl
