@@ -6,6 +6,11 @@ rows:
   ce: {recipe: ce-fashion}
   supdcl: {recipe: supdcl-fashion}
   class loss only: {recipe: supdcl-fashion, overrides: {method.inv: 0, method.decorr: 0}}
+  ce, 16 epochs, augmented:  # as ce-tiny is
+    recipe: ce-fashion
+    overrides: {epochs: 16, augment: {crop: resized, flip: 0.5, jitter: 0.8}}
+  # The weights stay as they were drawn, and only BatchNorm's statistics follow the data.
+  untrained: {recipe: ce-fashion, overrides: {epochs: 1, optimizer.lr: 1.0e-12}}
 measures:
   classifier top-1: {protocol: classify}
   cifar100: {protocol: linear, data: cifar100}
