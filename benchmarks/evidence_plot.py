@@ -29,6 +29,9 @@ def main() -> None:
         for label, row in StudySummary.model_validate_json(file.read_bytes()).rows.items():
             own = np.ravel(row.cells["classifier top-1"].values)
             far = np.mean([np.ravel(row.cells[target].values) for target in targets], axis=0)
+            if label == "untrained":  # its classifier guesses, far to the left of the others
+                axes.axhline(far.mean(), color="0.5", linestyle="--", label=label)
+                continue
             colour = COLOURS[Path(row.models[0][0]).parent.name.partition("-seed")[0]]
             style = colour + next(markers[colour])
             axes.plot(own.mean(), far.mean(), style, markersize=9, mfc="none", mew=2, label=label)
