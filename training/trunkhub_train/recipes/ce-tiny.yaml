@@ -17,7 +17,8 @@ epochs: 50  # twice as many add at most 1.5 points to the mean of seen and unsee
 batch_size: 128  # 64, with gentler crops and an lr of 0.003, transfers no better
 method: ce
 precision: fp32  # so that a seed gives the same run with and without a CPU's bf16
-# Stronger crops and colour changes suit cross-entropy in domain, but can cost much in transfer.
+# Stronger crops and colour changes suit cross-entropy in domain, but can cost much in transfer,
+# and lower SupDCL's accuracy.
 augment: {scale: [0.4, 1], jitter: 0.8, brightness: 0.4, contrast: 0.4, saturation: 0, hue: 0}
 # An lr of 0.0015 or 0.012 is no better, and SGD is about level.
 optimizer: {name: adamw, lr: 0.004, weight_decay: 0.05}
