@@ -21,7 +21,7 @@ from trunkhub.hardware import autocast, keep_freed_memory
 from trunkhub.models.features import pool
 from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_train import load_recipe
-from trunkhub_train.engine.finetuning import cut_after_frozen
+from trunkhub_train.engine.cutting import cut_after_frozen
 from trunkhub_train.engine.monitor import Monitor
 from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.engine.trainer import Trainer

@@ -18,7 +18,8 @@ from trunkhub.models.features import EncoderOutput, encode, pool, preprocessing_
 from trunkhub.models.resizing import args_at_size, load_at_size
 from trunkhub.models.resolver import resolve_model
 from trunkhub.sizes import as_size, sides
-from trunkhub_train.engine.finetuning import Halves, trainable_blocks
+from trunkhub_train.engine.cutting import Halves
+from trunkhub_train.engine.finetuning import trainable_blocks
 from trunkhub_train.recipes.schema import Recipe
 
 # timm reports an argument or an image size that does not suit an architecture with any of these.

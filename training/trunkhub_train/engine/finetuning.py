@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from timm.models import ResNet, VisionTransformer, group_parameters
+from timm.models import group_parameters
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from trunkhub.models.config import architecture_of
 from trunkhub.models.resizing import fit_image_size, traits_of
@@ -60,46 +59,6 @@ def trainable_blocks(model: Any) -> list[list[nn.Parameter]]:
         return []
     groups = group_parameters(model, model.group_matcher(), return_values=True)
     return [group for _, group in sorted(groups.items()) if any(p.requires_grad for p in group)]
-
-
-class Halves(NamedTuple):
-    """A backbone cut after its frozen blocks."""
-
-    frozen: Callable[[Tensor], Tensor]
-    """From normalised images to activations."""
-    trained: Callable[[Tensor], Tensor]
-    """From those to what timm's `forward_features` returns."""
-
-
-def cut_after_frozen(model: Any) -> Halves | None:
-    """Cut a ResNet or a ViT, unless nothing is frozen or the frozen part is not deterministic."""
-    if type(model).forward_features is ResNet.forward_features:
-        stem = [model.conv1, model.bn1, model.act1, model.maxpool]
-        blocks = [*model.layer1, *model.layer2, *model.layer3, *model.layer4]
-        embed = nn.Sequential(*stem)
-    elif type(model).forward_features is VisionTransformer.forward_features:
-        stem = [model.patch_embed, model.pos_drop, model.patch_drop, model.norm_pre]
-        blocks = [*model.blocks, model.norm]
-
-        def embed(images: Tensor) -> Tensor:  # type: ignore[misc]
-            return model.norm_pre(model._pos_embed(model.patch_embed(images)))
-    else:
-        return None
-    count = next((i for i, block in enumerate(blocks) if not _is_constant(block)), 0)
-    trained = nn.Sequential(*blocks[count:])
-    if not count or not all(map(_is_constant, stem)):
-        return None
-    frozen = nn.Sequential(*blocks[:count])
-    return Halves(lambda images: frozen(embed(images)), trained)
-
-
-def _is_constant(block: nn.Module) -> bool:
-    """Tell whether a block maps an input to the same output throughout training."""
-    for module in block.modules():
-        drops = any(getattr(module, name, 0) for name in ("p", "prob", "drop_prob"))
-        if drops or (isinstance(module, _BatchNorm) and module.training):
-            return False
-    return not any(parameter.requires_grad for parameter in block.parameters())
 
 
 class FrozenCache:

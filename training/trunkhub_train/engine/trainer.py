@@ -18,7 +18,8 @@ from trunkhub.models.features import EncoderOutput
 from trunkhub.models.heads import check_head_fits, has_bias, write_head
 from trunkhub_train.engine.backbone import Encoder, UnitImages, build_backbone
 from trunkhub_train.engine.batches import Batches, Inputs
-from trunkhub_train.engine.finetuning import CACHE_BYTES, FrozenCache, cut_after_frozen
+from trunkhub_train.engine.cutting import cut_after_frozen
+from trunkhub_train.engine.finetuning import CACHE_BYTES, FrozenCache
 from trunkhub_train.engine.norms import RunningStatistics, freeze_norms, synchronise_norms
 from trunkhub_train.engine.optimizers import GradScaler, lr_factor, make_optimizer, set_lr
 from trunkhub_train.engine.plan import Plan
