@@ -13,6 +13,8 @@ from trunkhub.console import log
 from trunkhub.errors import InputError
 
 COLUMNS = ("path", "label", "split", "domain", "group")
+IDENTIFIER = "id:"
+"""Starts the name of a further column, such as `id:patient`, that may give the groups."""
 SPLITS = ("train", "val", "test")
 NO_SPLIT = "none"
 """Marks an image that `embed` sees, but that is neither trained on nor scored."""
@@ -46,6 +48,8 @@ class Listing:
     """One of SPLITS, or NO_SPLIT; null where the source does not say."""
     domains: pa.Array | None = None
     groups: pa.Array | None = None
+    identifiers: Mapping[str, pa.Array] = field(default_factory=dict)
+    """Columns such as `patient`, by heading, which may give the groups."""
     class_order: tuple[str, ...] | None = None
     """The source's own order of the classes, if it has one."""
     class_sets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -56,12 +60,17 @@ class Listing:
 
     @classmethod
     def of(cls, reader: Reader, table: pa.Table, **facts: Any) -> "Listing":
-        """Build a listing from a table that has the COLUMNS."""
+        """Build a listing from a table that has the COLUMNS, and perhaps identifiers."""
         paths, labels, splits, domains, groups = (
             column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
             for column in table.select(COLUMNS).columns
         )
-        return cls(reader, paths, labels, splits, domains, groups, **facts)
+        identifiers = {
+            name.removeprefix(IDENTIFIER): table[name].combine_chunks()
+            for name in table.column_names
+            if name.startswith(IDENTIFIER)
+        }
+        return cls(reader, paths, labels, splits, domains, groups, identifiers, **facts)
 
 
 def split_name(word: str) -> str | None:

@@ -12,7 +12,9 @@ from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.filters import apply_filters
 from trunkhub.data.listing import Listing, split_name
 from trunkhub.data.sources.detect import expand, list_files, list_folder
+from trunkhub.data.sources.identifiers import with_groups
 from trunkhub.data.sources.known import KNOWN, fetch_known, known_name
+from trunkhub.data.sources.options import SourceOptions, UnclearDataError
 from trunkhub.data.sources.remote import fetch_hub
 from trunkhub.data.spec import Choice, Spec, write_choice
 from trunkhub.data.splits import HELD_OUT_FRACTION, complete_splits
@@ -61,9 +63,7 @@ def open_data(
 def _open(spec: Spec, *, draw: bool = True) -> Dataset:
     seed, test_size = _split_options(spec)
     test_size *= draw
-    listing, name, source = _locate(
-        spec.source, spec.last("label"), spec.last("folders"), _encoding(spec)
-    )
+    listing, name, source = _read(spec)
     if (splits := spec.last("splits") or "stated") not in ("stated", "sampled"):
         raise InputError(f"splits={splits} must be stated or sampled")
     if splits == "sampled":
@@ -120,15 +120,6 @@ def _split_options(spec: Spec) -> tuple[int, float]:
     raise InputError(f"test_size={test_size} must be a number between 0 and 1, such as 0.1")
 
 
-def _encoding(spec: Spec) -> str | None:
-    try:
-        if name := spec.last("encoding"):
-            "".encode(name)
-    except LookupError:
-        raise InputError(f"encoding={name} is unknown; write one such as cp1251 or gbk") from None
-    return name
-
-
 def _pixel_range(spec: Spec) -> tuple[float, float] | None:
     if not (text := spec.last("pixel_range")):
         return None
@@ -144,39 +135,44 @@ def _completed(dataset: Dataset, seed: int, test_size: float) -> Dataset:
     return replace(dataset, splits=splits, notes=tuple(dict.fromkeys((*dataset.notes, *notes))))
 
 
-def _locate(
-    source: str, label: str | None, folders: str | None, encoding: str | None
-) -> tuple[Listing, str, str]:
+def _read(spec: Spec) -> tuple[Listing, str, str]:
     """Return a source's listing, its public name, and a reference that any process can open."""
+    options = SourceOptions.of(spec)
+    try:
+        listing, name, source = _locate(spec.source, options)
+        return with_groups(listing, options.group), name, source
+    except UnclearDataError as error:
+        raise error.for_data(spec) from None
+
+
+def _locate(source: str, options: SourceOptions) -> tuple[Listing, str, str]:
     if not source.strip():
         raise InputError(f"the data path is empty; {_FORMS}")
     if source == _SAMPLE:
         if Path(source).is_dir():
             log.warning("using the bundled sample; write ./sample for the folder of that name")
-        return list_folder(Path(__file__).parent / _SAMPLE, label, folders), source, source
+        return list_folder(Path(__file__).parent / _SAMPLE, options), source, source
     if source.startswith("hf:"):
         folder, name, pinned = fetch_hub(source)
-        return list_folder(folder, label, folders, encoding), name, pinned
+        return list_folder(folder, options), name, pinned
     path = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111
     if not os.path.exists(path) and (known := known_name(source)):  # noqa: PTH110
         folder, notes = fetch_known(known)
-        listing = list_folder(folder, label, folders)
+        listing = list_folder(folder, options)
         listing = replace(listing, notes=(*notes, *listing.notes))
         finish = KNOWN[known].finish
         return finish(listing) if finish else listing, known, known
-    listing, name = _list_path(source, path, label, folders, encoding)
+    listing, name = _list_path(source, path, options)
     return listing, listing.name or name, str(path)
 
 
-def _list_path(
-    source: str, path: Path, label: str | None, folders: str | None, encoding: str | None
-) -> tuple[Listing, str]:
+def _list_path(source: str, path: Path, options: SourceOptions) -> tuple[Listing, str]:
     if os.path.isdir(path):  # noqa: PTH112
-        return list_folder(path, label, folders, encoding), _name(path)
+        return list_folder(path, options), _name(path)
     if os.path.isfile(path):  # noqa: PTH113
-        return list_files([path], label, folders, encoding), _file_name(path)
+        return list_files([path], options), _file_name(path)
     if files := expand(path):
-        return list_files(files, label, folders, encoding), _name(files[0].parent)
+        return list_files(files, options), _name(files[0].parent)
     remedy = _FORMS if "/" in source else suggest(source, [*KNOWN, _SAMPLE], _FORMS)
     raise InputError(f"no such data: {source} does not exist; {remedy}")
 

@@ -6,7 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from trunkhub.data.listing import NO_SPLIT, split_name, split_within
+from trunkhub.data.listing import IDENTIFIER, NO_SPLIT, split_name, split_within
+from trunkhub.data.sources.identifiers import is_identifier
+from trunkhub.data.sources.options import NONE, SourceOptions
 from trunkhub.errors import InputError, suggest
 
 # In order of preference, and spelled as `_plain` leaves them.
@@ -29,20 +31,42 @@ _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
 )
 
 
-def find_columns(headings: Sequence[str], label: str | None = None) -> dict[str, int]:
-    """Return the place of each role that has a column. `label` names the label column."""
+def find_columns(headings: Sequence[str], options: SourceOptions) -> dict[str, int]:
+    """Return the place of each role that has a column."""
     plain = [_plain(heading) for heading in headings]
-    wanted = _HEADINGS if label is None else {**_HEADINGS, "label": (_plain(label),)}
+    named = {role: _plain(heading) for role, heading in _named_columns(options).items()}
+    places = {}
+    for role, usual in _HEADINGS.items():
+        # A column that an option names has that role alone, whatever its heading.
+        names = [named[role]] if role in named else [n for n in usual if n not in named.values()]
+        present = [name for name in names if name in plain]
+        if present:
+            places[role] = plain.index(present[0])
+    return places
+
+
+def find_identifiers(headings: Sequence[str], roles: Mapping[str, int]) -> dict[str, int]:
+    """Return the places of the columns without a role that may give the groups."""
+    if "group" in roles:
+        return {}
     return {
-        role: plain.index(found)
-        for role, names in wanted.items()
-        if (found := next((name for name in names if name in plain), None))
+        IDENTIFIER + heading: place
+        for place, heading in enumerate(headings)
+        if place not in roles.values() and is_identifier(heading)
     }
 
 
-def check_label(headings: Sequence[str], label: str | None, where: object) -> None:
-    if label is not None and "label" not in find_columns(headings, label):
-        raise InputError(f"{where} has no column {label!r}; {suggest(label, headings)}")
+def check_columns(headings: Sequence[str], options: SourceOptions, where: object) -> None:
+    """Refuse an option that names a column which is not there."""
+    found = find_columns(headings, options)
+    for role, heading in _named_columns(options).items():
+        if role not in found and heading != NONE:
+            raise InputError(f"{where} has no column {heading!r}; {suggest(heading, headings)}")
+
+
+def _named_columns(options: SourceOptions) -> dict[str, str]:
+    named = {"label": options.label, "group": options.group}
+    return {role: heading for role, heading in named.items() if heading is not None}
 
 
 def is_repeated(headings: Sequence[str], place: int) -> bool:
@@ -64,6 +88,13 @@ def as_name(value: object, where: object, names: Sequence[str] | None = None) ->
     if not 0 <= value < len(names):
         raise InputError(f"{where} has the label {value} but names only {len(names)} classes")
     return names[value]
+
+
+def as_identifier(value: object) -> str | None:
+    """Read a typed value as the name of a group."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return str(value).strip().removesuffix(".0") or None
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:

@@ -17,6 +17,7 @@ from trunkhub.data.sources.folders import list_by_folders
 from trunkhub.data.sources.imagenet import label_validation, without_other_downloads
 from trunkhub.data.sources.layouts import list_published
 from trunkhub.data.sources.manifests import list_manifests
+from trunkhub.data.sources.options import SourceOptions
 from trunkhub.data.sources.packed import INDEX_FILE, list_packed
 from trunkhub.data.sources.parquet import holds_images, list_parquet
 from trunkhub.data.sources.readers import FileReader, folded
@@ -45,19 +46,17 @@ def expand(pattern: Path) -> list[Path]:
     return [file for file in matches if file.is_file()]
 
 
-def list_files(
-    files: Sequence[Path], label: str | None, folders: str | None, encoding: str | None = None
-) -> Listing:
+def list_files(files: Sequence[Path], options: SourceOptions) -> Listing:
     """List files that were named one by one, all of one kind."""
     root = Path(os.path.commonpath([file.parent for file in files]))
     suffixes = {file.suffix.lower() for file in files}
     if suffixes in ({".tar"}, {".parquet"}):
-        return _list_shards(root, _wanted(root, files), label, folders)
-    _refuse("folders", folders, files[0])
+        return _list_shards(root, _wanted(root, files), options)
+    options.refuse_folders(files[0])
     if suffixes <= {*TABLE_SUFFIXES, ".txt", ".json", ".tab"}:
-        return list_manifests(root, files, label, encoding)
+        return list_manifests(root, files, options)
     if suffixes <= set(IMAGE_SUFFIXES):
-        _refuse("label", label, files[0])
+        options.refuse_columns(files[0])
         paths = texts(file.relative_to(root).as_posix() for file in files)
         return list_by_folders(FileReader(str(root), paths), paths)
     remedies = (remedy for kinds, remedy in _REMEDIES.items() if suffixes <= set(kinds))
@@ -65,14 +64,13 @@ def list_files(
     raise InputError(f"cannot read {files[0]} as a data set; {remedy}")
 
 
-def list_folder(
-    root: Path, label: str | None, folders: str | None, encoding: str | None = None
-) -> Listing:
+def list_folder(root: Path, options: SourceOptions) -> Listing:
     if (root / INDEX_FILE).is_file():
-        _refuse("label", label, root)
-        _refuse("folders", folders, root)
+        options.refuse_columns(root)
+        options.refuse_folders(root)
         return list_packed(root)
-    if not label and not folders and (published := list_published(root)):
+    if not options.label and not options.folders and (published := list_published(root)):
+        options.refuse_columns(root)
         return published
     if (root / "ILSVRC/Data/CLS-LOC").is_dir():  # Kaggle's ImageNet, whose annotations are many
         root = root / "ILSVRC/Data/CLS-LOC"
@@ -83,16 +81,18 @@ def list_folder(
         if shards:
             shards = _wanted(root, shards)
             check_one_set([file.relative_to(root).as_posix() for file in shards], root)
-            return _list_shards(root, shards, label, folders)
+            return _list_shards(root, shards, options)
     tables = [file for file in tree.ending(*TABLE_SUFFIXES, ".txt") if _is_table(file.name)]
-    has_classes = bool(tables) and label is None and _has_class_folders(tree.images)
-    files = [] if folders else _choose_manifests(root, tables, has_classes)
+    has_classes = (
+        bool(tables) and not (options.label or options.group) and _has_class_folders(tree.images)
+    )
+    files = [] if options.folders else _choose_manifests(root, tables, has_classes)
     listing = None
     if files and has_classes:
-        if not (listing := _split_by_lists(root, tree, files, encoding)):
+        if not (listing := _split_by_lists(root, tree, files, options)):
             files = []
     elif files:
-        listing = _list_beside(root, tree, files, label, encoding)
+        listing = _list_beside(root, tree, files, options)
     if unused := [str(file.relative_to(root)) for file in tables if file not in files]:
         names = ", ".join(unused[:3]) + ", ..." * (len(unused) > 3)
         log.warning("%s: not using %s; to use a table, give it as the data", root.name, names)
@@ -100,9 +100,9 @@ def list_folder(
         return listing
     if not len(tree.images):
         raise InputError(f"{root} holds no images, manifests, Parquet files or tar shards")
-    _refuse("label", label, root)
+    options.refuse_columns(root)
     reader = FileReader(str(root), tree.images)
-    return label_validation(list_by_folders(reader, tree.images, folders), root)
+    return label_validation(list_by_folders(reader, tree.images, options.folders), root)
 
 
 def _wanted(root: Path, shards: Sequence[Path]) -> list[Path]:
@@ -110,13 +110,11 @@ def _wanted(root: Path, shards: Sequence[Path]) -> list[Path]:
     return [root / name for name in names.to_pylist()]
 
 
-def _list_shards(
-    root: Path, files: Sequence[Path], label: str | None, folders: str | None
-) -> Listing:
+def _list_shards(root: Path, files: Sequence[Path], options: SourceOptions) -> Listing:
     if files[0].suffix.lower() == ".tar":
-        return label_validation(list_tars(root, files, label, folders), root)
-    _refuse("folders", folders, root)
-    return list_parquet(root, files, label)
+        return label_validation(list_tars(root, files, options), root)
+    options.refuse_folders(root)
+    return list_parquet(root, files, options)
 
 
 def _are_illustrations(images: pa.Array) -> bool:
@@ -152,12 +150,12 @@ def _choose_manifests(root: Path, tables: list[Path], has_classes: bool) -> list
 
 
 def _split_by_lists(
-    root: Path, tree: Tree, files: list[Path], encoding: str | None
+    root: Path, tree: Tree, files: list[Path], options: SourceOptions
 ) -> Listing | None:
     """The folders give the classes, and lists such as `train.txt` the splits."""
     try:
         with muted():  # what it says of labels does not hold here
-            lists = list_manifests(root, files, None, encoding)
+            lists = list_manifests(root, files, options)
     except InputError:
         return None
     assert lists.splits is not None
@@ -171,12 +169,12 @@ def _split_by_lists(
 
 
 def _list_beside(
-    root: Path, tree: Tree, files: list[Path], label: str | None, encoding: str | None
+    root: Path, tree: Tree, files: list[Path], options: SourceOptions
 ) -> Listing | None:
     try:
-        return list_manifests(root, files, label, encoding, also=tree.images.to_pylist())
+        return list_manifests(root, files, options, also=tree.images.to_pylist())
     except InputError as error:
-        if label is not None or not len(tree.images):
+        if options.label or options.group or not len(tree.images):
             raise
         log.warning("reading the images without their table, because %s", error)
         return None
@@ -186,9 +184,3 @@ def _has_class_folders(images: pa.Array) -> bool:
     parents = pc.unique(pc.replace_substring_regex(images, "/?[^/]*$", "")).to_pylist()
     names = {parent.rpartition("/")[2] for parent in parents if parent}
     return sum(not split_within(name) for name in names) > 1
-
-
-def _refuse(option: str, value: str | None, source: Path) -> None:
-    if value is not None:
-        lacks = "columns" if option == "label" else "class folders"
-        raise InputError(f"::{option}={value} does not apply to {source}, which has no {lacks}")

@@ -12,6 +12,7 @@ from trunkhub.console import log
 from trunkhub.data.images import IMAGE_SUFFIXES
 from trunkhub.data.listing import COLUMNS, NO_SPLIT, SPLITS, Listing, split_within, texts
 from trunkhub.data.sources.columns import as_split
+from trunkhub.data.sources.options import SourceOptions
 from trunkhub.data.sources.readers import ListedFileReader, find_file, folded
 from trunkhub.data.sources.tables import read_records
 from trunkhub.data.sources.tree import scan, subfolders
@@ -26,22 +27,24 @@ _PROBES = 64
 def list_manifests(
     root: Path,
     files: Sequence[Path],
-    label: str | None,
-    encoding: str | None,
+    options: SourceOptions,
     also: Sequence[str] = (),
 ) -> Listing:
     """Join manifests within `root`. Paths in `also` that none of them lists belong to no split."""
     joined: Columns = {role: [] for role in COLUMNS}
     for file in files:
-        for role, values in _read(root, file, label, encoding).items():
-            joined[role] += values
+        count = len(joined["path"])
+        for role, values in _read(root, file, options).items():
+            joined.setdefault(role, [None] * count).extend(values)
+        for values in joined.values():
+            values.extend([None] * (len(joined["path"]) - len(values)))
     _warn_of_several_labels(files[0], set(filter(None, joined["label"])))
     if also:
         listed = set(filter(None, joined["path"]))
         misspelt = set(map(folded, listed.difference(also)))
         unlisted = [path for path in also if path not in listed and folded(path) not in misspelt]
         joined["path"] += unlisted
-        for role in COLUMNS[1:]:
+        for role in list(joined)[1:]:
             joined[role] += [NO_SPLIT if role == "split" else None] * len(unlisted)
     table = pa.table({role: texts(values) for role, values in joined.items()})
     return Listing.of(ListedFileReader(str(root), table["path"]), table)
@@ -57,13 +60,13 @@ def _warn_of_several_labels(file: Path, labels: set[str]) -> None:
             return
 
 
-def _read(root: Path, file: Path, label: str | None, encoding: str | None) -> Columns:
+def _read(root: Path, file: Path, options: SourceOptions) -> Columns:
     columns: Columns = {role: [] for role in COLUMNS[1:]}
     paths: list[str] = []
     spellings: dict[str, str] = {}  # a million rows then share one string for each name
     has_labels = False
     default = split_within(file.relative_to(root).as_posix())
-    for line, record in read_records(file, label, encoding):
+    for line, record in read_records(file, options):
         has_labels |= "label" in record
         where = f"{file}, line {line}"
         if not (path := (record.get("path") or "").strip()):
@@ -74,6 +77,8 @@ def _read(root: Path, file: Path, label: str | None, encoding: str | None) -> Co
             raise InputError(f"{where} gives a web address; download the images and list the files")
         paths.append(posixpath.normpath(path.replace("\\", "/")))
         record["split"] = as_split(record.get("split"), where) or default
+        for role in record.keys() - columns.keys() - {"path"}:
+            columns[role] = [None] * (len(paths) - 1)
         for role, values in columns.items():
             name = (record.get(role) or "").strip()
             values.append(spellings.setdefault(name, name) or None)

@@ -13,18 +13,21 @@ import pyarrow.parquet as pq
 from rich.filesize import decimal
 
 from trunkhub.console import log, progress
-from trunkhub.data.listing import COLUMNS, Listing, Reader, splits_of_files, texts
+from trunkhub.data.listing import COLUMNS, IDENTIFIER, Listing, Reader, splits_of_files, texts
 from trunkhub.data.sources.cache import derive, derived_path
 from trunkhub.data.sources.columns import (
+    as_identifier,
     as_name,
     as_split,
-    check_label,
+    check_columns,
     distinct_names,
     find_columns,
     find_flags,
+    find_identifiers,
     flagged_split,
     split_of_flags,
 )
+from trunkhub.data.sources.options import SourceOptions
 from trunkhub.data.sources.readers import ColumnReader, SpanReader
 from trunkhub.data.sources.shards import read_shard, write_shard
 from trunkhub.errors import InputError, TrunkhubError, first_line
@@ -40,17 +43,17 @@ def holds_images(file: Path) -> bool:
         return _image_column(parquet.schema_arrow) is not None
 
 
-def list_parquet(root: Path, files: Sequence[Path], label: str | None) -> Listing:
+def list_parquet(root: Path, files: Sequence[Path], options: SourceOptions) -> Listing:
     """List the rows of some files. A `split` column, else a file's name, gives their split."""
     names = [file.relative_to(root).as_posix() for file in files]
     tables = []
     order: dict[str, None] = {}
     for file, name, split in zip(files, names, splits_of_files(names), strict=True):
-        table, classes = _read_names(file, name, label)
+        table, classes = _read_names(file, name, options)
         splits = table["split"].fill_null(split) if split else table["split"]
         tables.append(table.set_column(table.schema.get_field_index("split"), "split", splits))
         order.update(dict.fromkeys(classes or ()))
-    if not len(joined := pa.concat_tables(tables)):
+    if not len(joined := pa.concat_tables(tables, promote_options="default")):
         raise InputError(f"the Parquet data in {root} has no rows")
     return Listing.of(_reader(files), joined, class_order=tuple(order))
 
@@ -76,7 +79,7 @@ def _image_column(schema: pa.Schema) -> str | None:
     return next(iter([*usual, *columns.values()]), None)
 
 
-def _read_names(file: Path, name: str, label: str | None) -> tuple[pa.Table, list[str] | None]:
+def _read_names(file: Path, name: str, options: SourceOptions) -> tuple[pa.Table, list[str] | None]:
     """Read everything but the images, as columns of text, and the class names if it has any."""
     with _opened(file) as parquet:
         schema = parquet.schema_arrow
@@ -84,8 +87,13 @@ def _read_names(file: Path, name: str, label: str | None) -> tuple[pa.Table, lis
         if (image := _image_column(schema)) is None:
             raise InputError(f"{file} has no column of images, only: {', '.join(schema.names)}")
         headings = [field.name for field in schema if field.name != image.removesuffix(".bytes")]
-        check_label(headings, label, file)
-        found = {role: headings[at] for role, at in find_columns(headings, label).items()}
+        check_columns(headings, options, file)
+        places = find_columns(headings, options)
+        for role, place in find_identifiers(headings, places).items():
+            kind = schema.field(headings[place]).type
+            if not pa.types.is_nested(kind):
+                places[role] = place
+        found = {role: headings[place] for role, place in places.items()}
         if (inner := image.replace(".bytes", ".path")) != image and inner in (
             column.path for column in parquet.schema
         ):
@@ -117,11 +125,20 @@ def _as_names(column: pa.ChunkedArray, role: str, names: list[str] | None, file:
         raise InputError(f"the {role} column of {file} holds {column.type}, not one name a row")
     if role == "path":
         return column.cast(pa.large_string()).combine_chunks()
+    if role == "group" or role.startswith(IDENTIFIER):
+        return _as_identifiers(column.combine_chunks())
     encoded = pc.dictionary_encode(column.combine_chunks())
     distinct = [as_name(value, file, names) for value in encoded.dictionary.to_pylist()]
     if role == "split":
         distinct = [as_split(value, file) for value in distinct]
     return texts(distinct).take(encoded.indices)
+
+
+def _as_identifiers(column: pa.Array) -> pa.Array:
+    """Any plain value, such as a date, can name a group. An empty one names none."""
+    encoded = pc.dictionary_encode(column)
+    names = map(as_identifier, encoded.dictionary.to_pylist())
+    return texts(names).take(encoded.indices)
 
 
 def _feature_names(schema: pa.Schema, column: str | None) -> list[str] | None:

@@ -10,9 +10,11 @@ from trunkhub.data.sources.columns import (
     as_flag,
     find_columns,
     find_flags,
+    find_identifiers,
     is_repeated,
     split_of_flags,
 )
+from trunkhub.data.sources.options import SourceOptions
 from trunkhub.errors import InputError
 
 Record = dict[str, str | None]
@@ -24,16 +26,17 @@ class Roles:
     """Turns rows into records. `sample` holds some of them."""
 
     def __init__(
-        self, header: Sequence[str], sample: Iterable[Row], file: Path, label: str | None
+        self, header: Sequence[str], sample: Iterable[Row], file: Path, options: SourceOptions
     ) -> None:
         self._header, self._file = header, file
-        self.columns = columns = find_columns(header, label)
+        self.columns = columns = find_columns(header, options)
         for at in columns.values():
             if is_repeated(header, at):
                 raise InputError(f"{file} has two columns called {header[at]!r}; rename one")
         others = [at for at, heading in enumerate(header) if heading and at not in columns.values()]
         rows = list(sample) if others else []
         self._others = {at: [v for row in rows if row[at:] and (v := row[at])] for at in others}
+        self._identifiers = find_identifiers(header, columns)
         self._named: int | None = None
         self._flags: dict[str, int] = {}
         self._one_hot: list[int] = []
@@ -63,7 +66,7 @@ class Roles:
 
     def __call__(self, row: Row) -> Record:
         cells = [*row, *[None] * (len(self._header) - len(row))]
-        record = {role: cells[at] for role, at in self.columns.items()}
+        record = {role: cells[at] for role, at in (self.columns | self._identifiers).items()}
         if self._named is not None and (value := cells[self._named]):
             record["split"] = _split_in(value)
         if self._flags:

@@ -14,7 +14,8 @@ from typing import Any
 from trunkhub.console import log
 from trunkhub.data.images import IMAGE_SUFFIXES
 from trunkhub.data.listing import split_name
-from trunkhub.data.sources.columns import as_name, check_label, find_columns
+from trunkhub.data.sources.columns import as_name, check_columns, find_columns
+from trunkhub.data.sources.options import SourceOptions
 from trunkhub.data.sources.roles import Record, Roles
 from trunkhub.errors import InputError, first_line
 
@@ -27,14 +28,12 @@ _END = "\uffff"  # follows the last row, and lands in a cell if a quote is open
 _REMARK = re.compile(r"^(```\w*|(#|//) [^,;|\t\n]*)$", re.MULTILINE)
 
 
-def read_records(
-    file: Path, label: str | None, encoding: str | None = None
-) -> Iterator[tuple[int, Record]]:
+def read_records(file: Path, options: SourceOptions) -> Iterator[tuple[int, Record]]:
     """Yield the line number and record of each row that is not empty. Values stay text."""
-    text = _REMARK.sub("", read_text(file, encoding))
+    text = _REMARK.sub("", read_text(file, options.encoding))
     if re.match(r"\s*(\[\s*)?\{", text):
-        return _json_records(text, file, label)
-    return _separated_records(text, file, label)
+        return _json_records(text, file, options)
+    return _separated_records(text, file, options)
 
 
 def read_text(file: Path, encoding: str | None = None) -> str:
@@ -61,20 +60,20 @@ def read_text(file: Path, encoding: str | None = None) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def _json_records(text: str, file: Path, label: str | None) -> Iterator[tuple[int, Record]]:
+def _json_records(text: str, file: Path, options: SourceOptions) -> Iterator[tuple[int, Record]]:
     roles: dict[tuple[str, ...], Roles] = {}
     sample = itertools.islice(_objects(text, file), 0, None, _sampling_step(text))
     objects = [row for _, row in sample]
     for line, row in _objects(text, file):
         if (keys := tuple(row)) not in roles:
             alike = (_as_texts(other) for other in objects if tuple(other) == keys)
-            roles[keys] = Roles(keys, alike, file, label)
+            roles[keys] = Roles(keys, alike, file, options)
         texts = _as_texts(row)
         for at in roles[keys].columns.values():
             texts[at] = as_name(row[keys[at]], f"{file}, line {line}")
         if row:
             yield line, roles[keys](texts)
-    check_label([key for keys in roles for key in keys], label, file)
+    check_columns([key for keys in roles for key in keys], options, file)
 
 
 def _as_texts(row: dict[str, Any]) -> list[str | None]:
@@ -101,13 +100,15 @@ def _objects(text: str, file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         yield line, row
 
 
-def _separated_records(text: str, file: Path, label: str | None) -> Iterator[tuple[int, Record]]:
-    separator, first, header = _find_header(text, file, label)
-    check_label(header, label, file)
+def _separated_records(
+    text: str, file: Path, options: SourceOptions
+) -> Iterator[tuple[int, Record]]:
+    separator, first, header = _find_header(text, file, options)
+    check_columns(header, options, file)
     text = _without_open_quotes(text, separator, len(header), file)
     rows = partial(_data_rows, text, separator, header, first, file)
     sample = itertools.islice(rows(), 0, None, _sampling_step(text))
-    roles = Roles(header, (cells for _, cells in sample), file, label)
+    roles = Roles(header, (cells for _, cells in sample), file, options)
     roles.guess_label()
     for line, cells in rows():
         yield line, roles(cells)
@@ -174,7 +175,7 @@ def _rows(text: str, separator: str, file: Path) -> Iterator[tuple[int, list[str
         raise InputError(f"{where} cannot be read: {error}; is a quote left open?") from error
 
 
-def _find_header(text: str, file: Path, label: str | None) -> tuple[str, int, list[str]]:
+def _find_header(text: str, file: Path, options: SourceOptions) -> tuple[str, int, list[str]]:
     """Return the separator, the first line of data and the headings, passing over any title."""
     head = "\n".join(text[:100_000].split("\n")[:_HEADER_WITHIN])
     candidates = []
@@ -186,15 +187,15 @@ def _find_header(text: str, file: Path, label: str | None) -> tuple[str, int, li
                     len(cells) <= 2 or separator != " " or cells[-1].isdigit()
                 ):
                     score = (separator != " ", min(2, len(cells)), 0)
-                    candidates.append((score, separator, line, _headings(cells, label)))
+                    candidates.append((score, separator, line, _headings(cells, options.label)))
                 break
-            roles = find_columns(cells, label)
+            roles = find_columns(cells, options)
             below = [*map(_names_an_image, following[1] if following else [])][: len(cells)]
             if any(below) and not ("path" in roles and below[roles["path"] :][:1] == [True]):
                 # Whatever its heading, the column of file names is the path.
                 at = below.index(True)
                 cells = ["path" if place == at else cell for place, cell in enumerate(cells)]
-                roles = find_columns(cells, label)
+                roles = find_columns(cells, options)
             if "path" in roles:
                 score = (separator != " ", len(roles), sum(map(bool, cells)))
                 candidates.append((score, separator, line + 1, cells))
@@ -205,7 +206,7 @@ def _find_header(text: str, file: Path, label: str | None) -> tuple[str, int, li
     # A space is the separator only where nothing else finds a label.
     best = max(candidates, key=lambda found: (min(found[0][1], 2), *found[0], found[2]))
     _, separator, first, header = best
-    if not best[0][2] and len(header) > 2 and "label" in header and not label:
+    if not best[0][2] and len(header) > 2 and "label" in header and not options.label:
         message = "%s has no header, so the label is its column %d; ::label=NUMBER names another"
         log.info(message, file.name, header.index("label") + 1)
     return separator, first, header

@@ -18,8 +18,16 @@ from trunkhub.console import progress
 from trunkhub.data.images import IMAGE_SUFFIXES
 from trunkhub.data.listing import COLUMNS, Listing, splits_of_files, texts
 from trunkhub.data.sources.cache import derive, derived_path
-from trunkhub.data.sources.columns import as_name, as_split, distinct_names, find_columns
+from trunkhub.data.sources.columns import (
+    as_identifier,
+    as_name,
+    as_split,
+    distinct_names,
+    find_columns,
+    find_identifiers,
+)
 from trunkhub.data.sources.folders import list_by_folders
+from trunkhub.data.sources.options import NONE, SourceOptions
 from trunkhub.data.sources.readers import SpanReader
 from trunkhub.data.sources.tables import read_text
 from trunkhub.data.sources.tree import is_hidden
@@ -38,17 +46,17 @@ _INDEX = pa.schema(
 )
 
 
-def list_tars(root: Path, files: Sequence[Path], label: str | None, folders: str | None) -> Listing:
+def list_tars(root: Path, files: Sequence[Path], options: SourceOptions) -> Listing:
     names = [file.relative_to(root).as_posix() for file in files]
     tables = []
     with progress("Indexing shards", len(files)) as advance:
         for file in files:
-            index = derived_path("tar", file, label or "")
-            derive(index, partial(_write_index, file, label))
+            index = derived_path("tar", file, repr((options.label, options.group)))
+            derive(index, partial(_write_index, file, options))
             with pa.OSFile(str(index)) as source:
                 tables.append(pa.ipc.open_file(source).read_all())
             advance()
-    if not len(joined := pa.concat_tables(tables)):
+    if not len(joined := pa.concat_tables(tables, promote_options="default")):
         raise InputError(f"{files[0]} holds no images")
     spans = [np.stack([table["offset"], table["length"]], axis=1) for table in tables]
     reader = SpanReader.over(list(zip(files, spans, strict=True)))
@@ -58,10 +66,13 @@ def list_tars(root: Path, files: Sequence[Path], label: str | None, folders: str
     stems = [name[: -len(".tar")] for name in names]
     paths = _within(texts(stems).take(shard), listing.paths)
     labelled = joined["label"].null_count < len(joined)
-    if label is not None and not labelled:
-        raise InputError(f"no sample of {files[0]} has {label!r} in its JSON file")
-    if folders or not labelled:
-        return replace(_by_folders(listing, stems, shard, folders), paths=paths)
+    for role, key in (("label", options.label), ("group", options.group)):
+        if key not in (None, NONE) and joined[role].null_count == len(joined):
+            raise InputError(f"no sample of {files[0]} has {key!r} in its JSON file")
+    if options.folders or not labelled:
+        by_folders = _by_folders(listing, stems, shard, options.folders)
+        groups = listing.groups if by_folders.groups is None else by_folders.groups
+        return replace(by_folders, paths=paths, groups=groups, identifiers=listing.identifiers)
     splits = pc.coalesce(listing.splits, texts(splits_of_files(names)).take(shard))
     return _named(replace(listing, paths=paths, splits=splits), root, files[0])
 
@@ -102,18 +113,19 @@ def _named(listing: Listing, root: Path, first: Path) -> Listing:
     return replace(listing, labels=named.take(encoded.indices), class_order=tuple(classes))
 
 
-def _write_index(file: Path, label: str | None, target: Path) -> None:
+def _write_index(file: Path, options: SourceOptions, target: Path) -> None:
     try:
         with file.open("rb", buffering=0) as stream:
-            tables = list(_index(stream, 0, file.stat().st_size, "", label))
+            tables = list(_index(stream, 0, file.stat().st_size, "", options))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {file}: {first_line(error)}") from error
-    with pa.OSFile(str(target), "wb") as sink, pa.ipc.new_file(sink, _INDEX) as writer:
-        writer.write_table(pa.concat_tables(tables).combine_chunks())
+    index = pa.concat_tables(tables, promote_options="default").combine_chunks()
+    with pa.OSFile(str(target), "wb") as sink, pa.ipc.new_file(sink, index.schema) as writer:
+        writer.write_table(index)
 
 
 def _index(
-    stream: BinaryIO, start: int, stop: int, prefix: str, label: str | None
+    stream: BinaryIO, start: int, stop: int, prefix: str, options: SourceOptions
 ) -> Iterator[pa.Table]:
     """Index an archive and those in it: ImageNet's training set is a tar of one tar a class."""
     files: dict[str, tuple[int, int]] = {}
@@ -127,11 +139,13 @@ def _index(
     rows = []
     for name, (offset, length) in files.items():
         if name.endswith(".tar") and not prefix:
-            yield from _index(stream, offset, offset + length, f"{name[:-4]}/", label)
+            yield from _index(stream, offset, offset + length, f"{name[:-4]}/", options)
         elif name.lower().endswith(IMAGE_SUFFIXES):
-            facts = _facts(stream, files, name, label)
+            facts = _facts(stream, files, name, options)
             rows.append({**facts, "path": prefix + name, "offset": offset, "length": length})
-    yield pa.Table.from_pylist(rows, _INDEX)
+    identifiers = sorted(set().union(*rows).difference(_INDEX.names))
+    schema = pa.schema([*_INDEX, *((name, pa.large_string()) for name in identifiers)])
+    yield pa.Table.from_pylist(rows, schema)
 
 
 def members(stream: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, int, int]]:
@@ -167,7 +181,7 @@ def members(stream: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, int,
 
 
 def _facts(
-    stream: BinaryIO, files: dict[str, tuple[int, int]], image: str, label: str | None
+    stream: BinaryIO, files: dict[str, tuple[int, int]], image: str, options: SourceOptions
 ) -> dict[str, str | None]:
     """Read a sample's label from the `.cls` file with its key, and all else from the `.json`."""
 
@@ -181,10 +195,14 @@ def _facts(
     facts: dict[str, str | None] = {}
     if (text := read(".json")) and isinstance(record := json.loads(text), dict):
         values = list(record.values())
-        for role, at in find_columns(tuple(record), label).items():
-            facts[role] = as_name(values[at], image) if role != "path" else None
+        places = find_columns(tuple(record), options)
+        for role, place in (places | find_identifiers(tuple(record), places)).items():
+            if role in ("label", "split", "domain"):
+                facts[role] = as_name(values[place], image)
+            elif role != "path":
+                facts[role] = as_identifier(values[place])
         facts["split"] = as_split(facts.get("split"), image)
-    if label is None and (text := read(".cls")):
+    if options.label is None and (text := read(".cls")):
         facts["label"] = text.decode().strip()
     if facts.get("label") == "-1":
         facts["label"] = None
