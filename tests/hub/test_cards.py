@@ -210,6 +210,7 @@ def test_every_kind_of_snippet(cli, model_folder, photo, monkeypatch, crop_mode,
     text = (model_folder / "README.md").read_text()
     assert "exports/it's here.onnx | float32" in text
     assert f"| {parity.metrics['max_error']:.3g} |" in text
+    assert "no record" not in text
     info = json.loads(cli("info", "exports/it's here.onnx", "--json").out)
     assert info["weights_hash"] == parity.weights_hash
     edit_weights(model_folder, nudge)

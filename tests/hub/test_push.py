@@ -33,7 +33,7 @@ def card_on(hub):
 
 def test_one_private_commit_with_the_evidence_and_nothing_else(hub, push, model_folder, measure):
     stored = store_result(measure(model_folder), model_folder)
-    cached = store_result(measure(model_folder, protocol="knn"), None)
+    store_result(measure(model_folder, protocol="knn"), None)  # in the cache, so it stays at home
     store_result(measure(model_folder, weights_hash="0" * 64), model_folder)
     (model_folder / "exports").mkdir()
     for name in ("recipe.yaml", "metrics.jsonl", "curves.png", ".env", "a.pth", "exports/x.onnx"):
@@ -53,7 +53,7 @@ def test_one_private_commit_with_the_evidence_and_nothing_else(hub, push, model_
         == {
             *("README.md", "config.json", "model.safetensors"),
             *("recipe.yaml", "metrics.jsonl", "curves.png"),
-            *(f"results/{path.name}" for path in (stored, cached)),
+            f"results/{stored.name}",
         }
     )
     assert planned["files"] == done["files"]

@@ -163,6 +163,11 @@ def test_from_the_hub_by_a_bare_name_without_transformers_or_its_code(hub, clien
     assert_refused(client("info", "acme/none"), "acme/none does not exist here")
 
 
+def test_a_gated_repository_asks_to_accept_its_terms(hub, client):
+    hub.inject("/resolve/", lambda _: (403, {}, {"X-Error-Code": "GatedRepo"}), times=3)
+    assert_refused(client("info", "hf-hub:acme/gated"), "is gated; accept its terms")
+
+
 def test_a_wrong_path_below_a_folder_is_not_sent_to_the_hub(hub, tmp_path):
     (tmp_path / "runs").mkdir()
     command = [sys.executable, "-m", "trunkhub_cli", "info", "runs/typo"]
@@ -175,7 +180,7 @@ def test_a_wrong_path_below_a_folder_is_not_sent_to_the_hub(hub, tmp_path):
     [
         (
             {"model_type": "swin"},
-            "'swin'; the types that load are dinov2, dinov2_with_registers, vit, resnet",
+            "'swin'; the types that load are dinov2, .* such as swin_base_patch4_window7_224",
         ),
         ({"hidden_act": "relu"}, "hidden_act='relu'"),
         ({"hidden_size": None}, "cannot convert the config"),

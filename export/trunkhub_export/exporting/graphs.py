@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trunkhub.errors import InputError, first_line
-from trunkhub.models.features import embedder
+from trunkhub.models.features import embedder, has_projection
 from trunkhub.models.resizing import load_at_size
 from trunkhub.models.resolver import ModelRef
 from trunkhub.sizes import CropMode, SizeLike
@@ -119,7 +119,7 @@ def build_graph(
         module = nn.Sequential(module, Logits(head))
         names = ["logits"]
     elif options.returns == "logits":
-        if not model.num_classes:
+        if not model.num_classes or has_projection(model):
             raise InputError(f"{ref.name} has no classifier, so no logits; export its embeddings")
         module = model
         names = ["logits"]

@@ -28,7 +28,8 @@ _HUB_ID = r"(?:hf:|hf-hub:)?(\w[\w.-]*/\w[\w.-]*)(?:@\S+)?"
 def generate_metadata(evidence: Evidence, name: str) -> dict[str, Any]:
     """Return what the model's own files say."""
     provenance, config = evidence.provenance, evidence.config
-    task = _CLASSIFY if config.get("num_classes") and not provenance.adapter else _EMBED
+    classifies = config.get("num_classes") and not config.get("projection")
+    task = _CLASSIFY if classifies and not provenance.adapter else _EMBED
     has = {
         "onnx": any(path.suffix.lower() == ".onnx" for path in evidence.exports),
         "supdcl": provenance.method == "supdcl",

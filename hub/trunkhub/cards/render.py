@@ -145,6 +145,11 @@ def _snippet_export(evidence: Evidence) -> tuple[str, ExportRecord] | None:
     return min(files, key=distance, default=None)
 
 
+def _is_check_of(settings: dict[str, Any], options: dict[str, Any]) -> bool:
+    """A check leaves out an option that is switched off."""
+    return all((settings.get(key) or None) == (value or None) for key, value in options.items())
+
+
 def _export_rows(evidence: Evidence) -> list[dict[str, Any]]:
     """Pair each export with its checks, then add the checks of files that are kept elsewhere."""
     checks = [result for result in evidence.results.values() if result.protocol == "parity"]
@@ -154,7 +159,7 @@ def _export_rows(evidence: Evidence) -> list[dict[str, Any]]:
             check
             for check in checks
             if check.runtime == _RUNTIMES[path.suffix.lower()]
-            and all(check.settings.get(key) == value for key, value in record.options.items())
+            and _is_check_of(check.settings, record.options)
         ]
         own = [check for check in own if check.settings.get("file") == path.name] or own
         row = {"file": path.name, "options": record.options, "check": None}

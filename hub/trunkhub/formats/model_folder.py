@@ -159,6 +159,8 @@ class _Config(Record):
     pretrained_cfg: dict[str, Any] = Field(default_factory=dict)
     label_names: list[str] | dict[str, str] | None = None
     pixel_range: tuple[float, float] | None = None
+    projection: bool = False
+    """Whether timm's classifier layer is a projection, such as CLIP's, that gives the embedding."""
 
 
 def weights_hash(state: Mapping[str, "Tensor"]) -> str:
@@ -179,6 +181,7 @@ def config_hash(config: Mapping[str, Any]) -> str:
     preprocessing = [config.get("pretrained_cfg", config).get(key) for key in _PREPROCESSING_KEYS]
     adapter = (config.get("trunkhub") or {}).get("adapter") or {}
     preprocessing += config.get("pixel_range") or []
+    network += ["projection"] if config.get("projection") else []
     names = config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names")
     return hash_of([network, preprocessing, adapter.get("classes_sha256"), *(names or ())])[:16]
 

@@ -9,12 +9,10 @@ from typing import Any
 
 import timm
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.console import log
-from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError, first_line, suggest
 from trunkhub.files import PathLike
 from trunkhub.formats.model_folder import (
@@ -24,22 +22,20 @@ from trunkhub.formats.model_folder import (
 )
 from trunkhub.importing.archives import Saved, open_checkpoint
 from trunkhub.importing.conversion import converted
+from trunkhub.importing.described import described_folder, import_described
 from trunkhub.importing.downloads import download_checkpoint
-from trunkhub.importing.matching import (
-    METHODS,
-    CheckpointLayout,
-    find_backbone,
-    method_name,
-    read_backbone,
-)
+from trunkhub.importing.matching import find_backbone, method_name, read_backbone
+from trunkhub.importing.preprocessing import choose_preprocessing
+from trunkhub.models.authors import authors_args
 from trunkhub.models.config import portable_args, timm_config
-from trunkhub.models.features import preprocessing_of
+from trunkhub.models.features import has_projection, mark_projection, preprocessing_of
 from trunkhub.models.resizing import args_at_size, fit_image_size, traits_of
 from trunkhub.models.resolver import check_timm_name, expanded
 from trunkhub.models.saving import save_model
 from trunkhub.sizes import Size, SizeLike, as_size, sides, size_in_words
 
-_LARGEST_UNCROPPED = 96
+# CLIP's projection in the layouts of OpenAI, open_clip's timm towers and transformers.
+_PROJECTIONS = ("visual.proj", "visual.head.proj.weight", "visual_projection.weight")
 _BAD_ARGUMENTS = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 
 
@@ -62,6 +58,7 @@ def import_checkpoint(
 
     Args:
         checkpoint: A PyTorch or safetensors file, or the name of a download in the catalog.
+            Weights that transformers saved need no `arch` while their configs lie beside them.
         out: A new folder.
         arch: The timm architecture; with a tag, its preprocessing too. A catalog name implies it.
         method: Whose checkpoint this is. It picks among copies and sets the preprocessing.
@@ -76,7 +73,14 @@ def import_checkpoint(
     Returns:
         The model folder.
     """
-    folder, entry = _new_folder(out), _catalog_entry(checkpoint)
+    folder = _new_folder(out)
+    source = described_folder(expanded(checkpoint))
+    if source and not (method or prefix or model_args):
+        if arch:
+            log.info("Following the config.json beside the weights, in place of --arch")
+        return import_described(source, folder, image_size, mean, std)
+
+    entry = _catalog_entry(checkpoint)
     download = entry.checkpoint if entry else None
     if not (arch := arch or (entry.architecture if entry else None)):
         raise InputError("--arch is missing; name the timm architecture, such as resnet50")
@@ -85,20 +89,21 @@ def import_checkpoint(
     method = method_name(method) if method else None
     tagged, arch = arch, arch.partition(".")[0]
     arguments = portable_args(model_args or {})
+    if tagged != arch or "_clip_" not in arch:  # CLIP's activation goes with the tag alone
+        arguments = authors_args(tagged) | arguments
     model = _blank(tagged, arguments, None)
     size = None if image_size is None else fit_image_size(image_size, traits_of(arch, arguments))
     if size is not None:
         model = _blank(tagged, arguments, size)
-    layout = METHODS.get(method or "")
     stock = preprocessing_of(model)
     stock = stock.model_copy(update={"input_size": (3, *sides(size))} if size else {})
-    preprocessing = _normalised(
-        stock if tagged != arch and not layout else _shared(stock, layout), mean, std
-    )
+    preprocessing = choose_preprocessing(stock, tagged, method, mean, std)
     if size is None and tagged != arch and traits_of(arch, arguments).fixed_size:
         size = as_size(preprocessing.input_size[1:])  # which may not be the default tag's
     path = download_checkpoint(download) if download else expanded(checkpoint)
     found_at, classes = _load(path, model, method, prefix, head, resample=image_size is not None)
+    if has_projection(model) and tagged == arch and "act_layer" not in arguments:
+        _check_activation_is_named(arch)
     given: dict[str, Any] = {"method": method, "prefix": prefix, "head": head}
     given |= {"model_args": arguments, "mean": mean, "std": std}
     given |= {"image_size": size_in_words(size) if size and image_size else None}
@@ -122,11 +127,17 @@ def import_checkpoint(
         ),
         command=_command(entry.name if entry else path.name, tagged, given),
     )
-    if method is None and mean is None and tagged == arch:
-        log.info(
-            "Assumed ImageNet's normalisation. For SimCLR, which has none, add --method simclr"
-        )
     return folder
+
+
+def _check_activation_is_named(arch: str) -> None:
+    """CLIP's ViTs were trained with GELU or QuickGELU, and their tensors do not show which."""
+    twin = arch.replace("_clip_", "_clip_quickgelu_")
+    if twin != arch and timm.is_model(twin):
+        raise InputError(
+            f"a CLIP checkpoint does not show its activation; for OpenAI's QuickGELU give --arch "
+            f'{twin}, and for GELU add --model-args \'{{"act_layer": "gelu"}}\' or a tag'
+        )
 
 
 def _new_folder(out: PathLike) -> Path:
@@ -166,28 +177,6 @@ def _blank(arch: str, arguments: dict[str, Any], image_size: Size | None) -> Any
         raise InputError(f"--model-args do not fit {arch}: {first_line(error)}") from error
 
 
-def _shared(stock: Preprocessing, method: CheckpointLayout | None) -> Preprocessing:
-    """Return the baselines' shared evaluation: the stock weights' settings would not be theirs."""
-    method = method or CheckpointLayout()
-    return Preprocessing(
-        input_size=stock.input_size,
-        interpolation=method.interpolation,
-        crop_pct=0.875 if stock.input_size[1] > _LARGEST_UNCROPPED else 1.0,
-        crop_mode="center",
-        mean=IMAGENET_DEFAULT_MEAN if method.normalised else (0, 0, 0),
-        std=IMAGENET_DEFAULT_STD if method.normalised else (1, 1, 1),
-    )
-
-
-def _normalised(
-    usual: Preprocessing, mean: Sequence[float] | None, std: Sequence[float] | None
-) -> Preprocessing:
-    mean, std = usual.mean if mean is None else mean, usual.std if std is None else std
-    if len(mean) != 3 or len(std) != 3 or 0 in std or not all(0 <= v <= 1 for v in (*mean, *std)):
-        raise InputError("--mean and --std each take three numbers on a scale from 0 to 1")
-    return Preprocessing(**usual.model_dump() | {"mean": mean, "std": std})
-
-
 def _load(
     path: Path, model: Any, method: str | None, prefix: str | None, head: bool, *, resample: bool
 ) -> tuple[str, int | None]:
@@ -195,14 +184,17 @@ def _load(
     named = model.pretrained_cfg.get("classifier") or ()
     classifiers = [named] if isinstance(named, str) else list(named)
 
-    def load(saved: Mapping[str, Saved]) -> tuple[str, int | None]:
+    def load(saved: Mapping[str, Saved], projects: bool) -> tuple[str, int | None]:
         backbone = find_backbone(saved, model, method=method, prefix=prefix, where=str(path))
         weight = backbone.get(key := f"{next(iter(classifiers), 'head')}.weight")
         classes = weight.shape[0] if weight is not None and len(weight.shape) > 1 else None
         if head and classes is None:
             raise InputError(f"{path} has no classifier at {backbone.name(key)}; drop --head")
-        if head:
+        if head or (projects and classes):
             model.reset_classifier(classes)
+        if projects and classes:
+            mark_projection(model)
+            classes = None
         model.load_state_dict(
             read_backbone(backbone, model, set(classifiers), str(path), resample=resample)
         )
@@ -212,13 +204,14 @@ def _load(
         return backbone.prefix, classes
 
     with open_checkpoint(path) as saved, torch.no_grad():
+        projects = any(key.endswith(_PROJECTIONS) for key in saved)
         try:
-            return load(saved)
+            return load(saved, projects)
         except InputError:
             if not (renamed := converted(saved, model)):
                 raise
-        log.info("Converting the checkpoint's layout as timm does")
-        return load(renamed)
+        log.info("Converting the checkpoint's layout to timm's")
+        return load(renamed, projects)
 
 
 def _tag(path: Path) -> str:

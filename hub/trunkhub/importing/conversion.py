@@ -1,15 +1,16 @@
-"""Checkpoints in their authors' own layouts, converted by the architecture's filter in timm."""
+"""Checkpoints in their authors' own layouts, converted by timm's filters, or in transformers'."""
 
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
 
 from trunkhub.importing.archives import Saved
+from trunkhub.models.transformers_weights import RENAMES, to_timm_state
 
 _FILTERS = (
     *("checkpoint_filter_fn", "checkpoint_filter_fn_classifier", "checkpoint_filter_fn_encoder"),
@@ -36,7 +37,20 @@ def converted(saved: Mapping[str, Saved], model: Any) -> dict[str, Saved]:
                 break
         if 2 * len(wanted & state.keys()) > len(wanted) and state.keys() != tensors.keys():
             found |= {prefix + key: _held(tensor) for key, tensor in state.items()}
-    return found
+    return found or _from_transformers(saved, wanted)
+
+
+def _from_transformers(saved: Mapping[str, Saved], wanted: Set[str]) -> dict[str, Saved]:
+    """Rename as for the family of transformers' that gives most of the wanted names."""
+    tensors = {key: tensor.read() for key, tensor in saved.items()}
+    states = []
+    for family in RENAMES:
+        with suppress(KeyError):  # another family's tensors
+            states.append(to_timm_state(tensors, family))
+    best = max(states, key=lambda state: len(wanted & state.keys()), default={})
+    if 2 * len(wanted & best.keys()) <= len(wanted) or best.keys() == tensors.keys():
+        return {}
+    return {key: _held(tensor) for key, tensor in best.items()}
 
 
 def _prefixes(saved: Mapping[str, Saved], least: int) -> list[str]:

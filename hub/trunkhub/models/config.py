@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from trunkhub.errors import InputError
 from trunkhub.formats.model_folder import config_hash, sha256_of, stored_weights_hash
 from trunkhub.formats.versions import hash_of
+from trunkhub.models.authors import authors_settings
 from trunkhub.models.resolver import ModelRef
 from trunkhub.models.stored import fetch
 
@@ -27,6 +28,8 @@ def timm_config(
     label_names: Sequence[str] | None,
 ) -> dict[str, Any]:
     """Return the config from which timm and transformers rebuild `model`, for `write_model`."""
+    from trunkhub.models.features import has_projection
+
     timm_model: Any = model
     num_classes = timm_model.num_classes
     if label_names and len(label_names) != num_classes:
@@ -43,6 +46,8 @@ def timm_config(
             "num_classes": num_classes,
         },
     }
+    if has_projection(model):
+        config["projection"] = True
     if preprocessing.pixel_range:
         config["pixel_range"] = list(preprocessing.pixel_range)
     return config | ({"label_names": list(label_names)} if label_names else {})
@@ -57,13 +62,14 @@ def config_of(ref: ModelRef) -> dict[str, Any]:
     """Return a model's checked config, without fetching weights. A timm name has a minimal one."""
     if ref.kind not in ("timm", "export"):
         return fetch(ref, weights=False).config
-    return {"architecture": ref.timm_name.partition(".")[0]}
+    return {"architecture": ref.timm_name.partition(".")[0], **authors_settings(ref)}
 
 
 def model_identity(ref: ModelRef) -> str:
     """Hash a model's weights and config, without building it. A timm name stands for its own."""
     if ref.kind == "timm":
-        return hash_of(ref.timm_name)
+        settings = authors_settings(ref)
+        return hash_of([ref.timm_name, settings] if settings else ref.timm_name)
     stored = fetch(ref, weights=True)
     if stored.weights.is_file():
         return hash_of([stored_weights_hash(stored.weights), config_hash(stored.config)])

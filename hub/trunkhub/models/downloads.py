@@ -48,10 +48,15 @@ def explained(name: str, filename: str) -> Iterator[None]:
         ) from error
     except errors.RevisionNotFoundError as error:
         raise InputError(f"{name}: no such branch, tag or commit; check the revision") from error
+    except errors.GatedRepoError as error:
+        raise InputError(
+            f"{name} is gated; accept its terms on its page on the Hub, "
+            "then run 'hf auth login' with that account"
+        ) from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         raise InputError(
             f"{name} does not exist or is not open to you; check the name and, "
-            "for a private or gated model, run 'hf auth login'"
+            "for a private model, run 'hf auth login'"
         ) from error
     except Exception as error:
         if not (isinstance(error, errors.HfHubHTTPError) or is_network_error(error)):

@@ -19,7 +19,9 @@ from trunkhub.catalog.registry import register_catalog
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
 from trunkhub.formats.model_folder import stored_weights_hash
+from trunkhub.models.authors import authors_settings
 from trunkhub.models.downloads import explained
+from trunkhub.models.features import mark_projection
 from trunkhub.models.resolver import ModelRef, resolve_model
 from trunkhub.models.stored import Stored, fetch
 from trunkhub.models.strict import check_complete, head_prefixes
@@ -49,7 +51,8 @@ def create_model(
 
     `model_name` may also be a catalog name, a model folder or a run folder. As in timm, weights are
     random unless `pretrained` is true, and the model arrives in training mode. Unlike timm, it
-    refuses weights that leave part of the backbone random or that differ from their recorded hash.
+    refuses weights that leave part of the backbone random or that differ from their recorded hash,
+    and it runs OpenAI's CLIP with QuickGELU and DINOv3 with its class token, as their authors do.
 
     Args:
         model_name: Any MODEL but an exported file.
@@ -97,8 +100,17 @@ def load_pretrained(ref: ModelRef, **kwargs: Any) -> nn.Module:
 
 
 def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
-    if ref.kind not in ("timm", "export"):
+    is_bare_architecture = ref.kind == "timm" and not pretrained and "." not in ref.location
+    settings = {} if is_bare_architecture else authors_settings(ref)
+    for key, value in settings.get("model_args", {}).items():
+        if kwargs.get(key) is None:
+            kwargs[key] = value
+
+    if ref.kind in ("timm", "export"):
+        model = _create_by_name(ref, pretrained, kwargs)
+    else:
         stored = fetch(ref, weights=pretrained, cache_dir=kwargs.get("cache_dir"))
+        settings = stored.config
         model = _load(stored, kwargs) if pretrained else _build(stored, False, kwargs)
         if stored.hub_id and not stored.is_converted:
             config: Any = model.pretrained_cfg
@@ -106,7 +118,14 @@ def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
             config.update(source="hf-hub", hf_hub_id=stored.hub_id)
         if pixel_range := stored.config.get("pixel_range"):
             vars(model)["pixel_range"] = pixel_range  # timm's `pretrained_cfg` has no place for it
-        return model
+
+    keeps_head = kwargs.get("num_classes") is None and not kwargs.get("features_only")
+    if settings.get("projection") and keeps_head:
+        mark_projection(model)
+    return model
+
+
+def _create_by_name(ref: ModelRef, pretrained: bool, kwargs: dict[str, Any]) -> nn.Module:
     build = partial(_build_by_name, ref.timm_name)
     if pretrained and (kwargs.get("pretrained_cfg") or kwargs.get("pretrained_cfg_overlay")):
         model = build(True, kwargs)  # perhaps not with timm's own weights

@@ -34,7 +34,7 @@ class EncoderOutput(NamedTuple):
 
 
 def encode(model: Any, images: Tensor, stages: int = 0) -> EncoderOutput:
-    """Embed normalised images (N, 3, H, W). The embedding is the input of timm's classifier."""
+    """Embed normalised images (N, 3, H, W)."""
     if not stages:
         final = model.forward_features(images)
         maps = []
@@ -48,8 +48,21 @@ def encode(model: Any, images: Tensor, stages: int = 0) -> EncoderOutput:
 
 
 def pool(model: Any, final: Tensor) -> Tensor:
-    """Turn what timm's `forward_features` returns into embeddings (N, D)."""
-    return model.forward_head(final, pre_logits=True).flatten(1)
+    """Turn what timm's `forward_features` returns into embeddings (N, D).
+
+    The embedding is the input of timm's classifier, or the output of a projection in its place.
+    """
+    return model.forward_head(final, pre_logits=not has_projection(model)).flatten(1)
+
+
+def mark_projection(model: Any) -> None:
+    """Record that the last layer projects, as CLIP's does. A new classifier loses the mark."""
+    model.get_classifier().is_projection = True
+
+
+def has_projection(model: Any) -> bool:
+    """Tell whether the layer in the place of timm's classifier gives the embedding."""
+    return getattr(model.get_classifier(), "is_projection", False)
 
 
 class PooledFeatures(nn.Module):

@@ -8,7 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from trunkhub.console import log
 from trunkhub.errors import InputError
-from trunkhub.models.features import PooledFeatures
+from trunkhub.models.features import PooledFeatures, has_projection
 
 
 @torch.no_grad()
@@ -18,6 +18,8 @@ def read_head(model: Any, input_size: tuple[int, ...], name: str) -> tuple[Tenso
     A distilled pair is averaged, as timm does. That is exact only where both heads read the same
     features, so every head is tried against the model's own logits.
     """
+    if has_projection(model):
+        return None
     found = model.get_classifier()
     pair = found if isinstance(found, tuple) else (found,)
     if not model.num_classes or all(isinstance(part, nn.Identity | None) for part in pair):

@@ -51,7 +51,8 @@ def _traits(architecture: str, arguments: str) -> Traits:
             model = timm.create_model(architecture, **model_args | {"num_classes": 2})
     except (TypeError, ValueError, AssertionError, RuntimeError, LookupError) as error:
         raise InputError(f"cannot build {architecture}: {first_line(error)}") from error
-    patch = getattr(getattr(model, "patch_embed", None), "patch_size", 1)
+    embedding = getattr(model, "patch_embed", None) or getattr(model, "embeds", None)  # or NaFlex's
+    patch = getattr(embedding, "patch_size", 1)
     return Traits(
         has_batch_norm=any(isinstance(module, _BatchNorm) for module in model.modules()),
         fixed_size="img_size" in model_args or model.pretrained_cfg.get("fixed_input_size", False),
@@ -80,9 +81,8 @@ def load_at_size(ref: ModelRef, size: Size | None, **kwargs: Any) -> nn.Module:
     model.pretrained_cfg["input_size"] = (3, *sides(size))
     if ref.kind != "timm" and (file := fetch(ref, weights=True).folder / POSITIONS).is_file():
         vit = getattr(model, "model", model)  # inside timm's wrapper for `features_only`
-        positions = torch.from_numpy(np.load(file))
-        grid = vit.patch_embed.grid_size
-        vit.pos_embed.data = resample_positions(positions, grid, registers=vit.no_embed_class)
+        state = vit.state_dict() | {"pos_embed": torch.from_numpy(np.load(file))}
+        vit.pos_embed.data = resample_positions(state, vit.patch_embed.grid_size)
     if not kwargs.get("features_only"):
         try:
             with torch.no_grad():

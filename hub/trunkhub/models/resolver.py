@@ -127,8 +127,12 @@ def check_timm_name(name: str) -> None:
 def _names_a_repository(text: str) -> bool:
     """`runs/typo` is a wrong path, not a name to send to the Hub, if `runs` is a folder here."""
     is_file = text.lower().endswith((*EXPORT_SUFFIXES, ".json", ".pth", ".safetensors"))
-    fits = re.fullmatch(HUB_PATTERN, text) and not text.startswith(".") and not is_file
-    return bool(fits) and not Path(text).parent.exists()
+    if is_file or text.startswith(".") or not re.fullmatch(HUB_PATTERN, text):
+        return False
+    if not Path(text).parent.exists():
+        return True
+    is_listed = any(entry.repo == text for entry in load_catalog().values())
+    return is_listed and _model_folder(Path(text)) is None
 
 
 def _from_repository(name: str) -> ModelRef:

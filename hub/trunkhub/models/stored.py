@@ -23,6 +23,7 @@ from trunkhub.formats.model_folder import (
     sha256_of,
 )
 from trunkhub.formats.versions import read_json
+from trunkhub.models.authors import authors_settings
 from trunkhub.models.downloads import MissingFileError, download, explained, pinned
 from trunkhub.models.resolver import ModelRef
 from trunkhub.models.transformers import convert_config, converted_folder
@@ -101,7 +102,7 @@ def fetch(ref: ModelRef, *, weights: bool, cache_dir: PathLike | None = None) ->
         folder = converted_folder(ref, source, config, find, hub_id)
         # The catalog's hash is that of the source, and was checked in converting.
         return replace(fetch(ModelRef("folder", ref.name, str(folder)), weights=True), label=label)
-    config = read_config(folder, label)
+    config = authors_settings(ref) | read_config(folder, label)
     provenance = provenance_of(config, label)
     if provenance and config.get("pretrained_cfg", {}).get("custom_load"):
         raise InputError(f"{CONFIG} of {label} sets custom_load, which bypasses checks; remove it")

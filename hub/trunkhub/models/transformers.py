@@ -26,7 +26,7 @@ from trunkhub.formats.model_folder import (
 )
 from trunkhub.formats.versions import read_json
 from trunkhub.models.resolver import ModelRef
-from trunkhub.models.transformers_configs import FAMILIES, to_timm_config
+from trunkhub.models.transformers_configs import FAMILIES, family_of, to_timm_config
 
 FORMAT = 1
 POSITIONS = "positions.npy"
@@ -38,10 +38,10 @@ Find = Callable[[str], Path | None]
 
 def convert_config(source: dict[str, Any], find: Find, label: str) -> dict[str, Any]:
     """Return timm's config for the `config.json` of a model in transformers' format."""
-    if source["model_type"] not in FAMILIES:
+    if family_of(source) not in FAMILIES:
         raise InputError(
             f"{label} is a transformers model of the type {source['model_type']!r}; the types that "
-            f"load are {', '.join(FAMILIES)}, and any model in timm's format"
+            f"load are {', '.join(FAMILIES)}; {_timm_counterpart(family_of(source))}"
         )
     if (file := find("preprocessor_config.json")) is None:
         log.warning("%s has no preprocessor_config.json, so it gets its family's usual one", label)
@@ -50,6 +50,18 @@ def convert_config(source: dict[str, Any], find: Find, label: str) -> dict[str, 
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"cannot convert the config of {label}: {cause}") from error
+
+
+def _timm_counterpart(family: str) -> str:
+    """Say which of timm's pretrained models is of a family that does not convert."""
+    import timm
+
+    word = family.removeprefix("vit_").replace("_", "")  # vit_mae is `mae`, pvt_v2 is `pvtv2`
+    names = [name for name in timm.list_models(pretrained=True) if word in name.replace("_", "")]
+    if not word or not names:
+        return "any model in timm's format loads too"
+    leading = [name for name in names if name.replace("_", "").startswith(word)]
+    return f"timm's weights of this family load, such as {(leading or names)[0]}"
 
 
 def converted_folder(
@@ -98,11 +110,11 @@ def _convert(
             f"if the download is damaged, delete {files[0].resolve()} and try again"
         )
     try:
-        state = to_timm_state(tensors, source["model_type"])
+        state = to_timm_state(tensors, family_of(source))
         if (positions := state.get("pos_embed")) is not None:
-            grid = [side // source["patch_size"] for side in config["model_args"]["img_size"]]
-            registers = "reg_token" in state
-            state["pos_embed"] = resample_positions(positions, grid, registers=registers)
+            model_args = config["model_args"]
+            grid = [side // model_args["patch_size"] for side in model_args["img_size"]]
+            state["pos_embed"] = resample_positions(state, grid)
     except (KeyError, RuntimeError, TypeError) as error:
         raise InputError(f"the weights of {ref.name} do not fit its config: {error}") from error
     if not config["num_classes"] and "head.weight" in state:

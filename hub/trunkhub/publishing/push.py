@@ -20,6 +20,7 @@ from trunkhub.console import log
 from trunkhub.errors import InputError, TrunkhubError
 from trunkhub.files import PathLike, output_file
 from trunkhub.formats.model_folder import CARD, CONFIG, provenance_of, read_config
+from trunkhub.models.authors import authors_settings
 from trunkhub.models.resolver import resolve_model
 from trunkhub.models.stored import local_copy
 from trunkhub.publishing.bundle import (
@@ -89,7 +90,8 @@ def push(
     _check_names(repo, tag)
     chosen = check_license(license)
     ref = resolve_model(model)
-    evidence = gather(local_copy(ref)[0], ref.name)
+    evidence = gather(local_copy(ref)[0], ref.name, cached=False)
+    evidence = replace(evidence, config=authors_settings(ref) | evidence.config)
     name = published_name(evidence.config["architecture"], repo)
     catalog_file = None if catalog is None else output_file(catalog, ".yaml", ".yml")
     if catalog_file:
