@@ -68,12 +68,12 @@ def search(width: int = 384) -> None:
         for count in (100_000, 1_000_000):
             vectors = l2_normalize(rng.standard_normal((count - index.ntotal, width), np.float32))
             rows = (
-                (row, row, vector.tobytes()) for row, vector in enumerate(vectors, index.ntotal)
+                (row.to_bytes(16), row, vector.tobytes())
+                for row, vector in enumerate(vectors, index.ntotal)
             )
-            with store.Store(folder).transaction(write=True) as db:
-                db.executemany("INSERT INTO images VALUES (NULL, ?, '', ?, NULL, ?)", rows)
-                db.execute("INSERT OR IGNORE INTO thumbnails SELECT hash, x'' FROM images")
-                store.write_facts(db, revision=count)
+            with store.Store(folder).write() as db:
+                db.executemany("INSERT INTO images VALUES (NULL, ?, '', ?, NULL, ?, NULL)", rows)
+                db.execute("INSERT OR IGNORE INTO thumbnails SELECT hash, x'', NULL FROM images")
             index.add(vectors)
             for batch in (1, 32):
                 queries = l2_normalize(rng.standard_normal((batch, width), np.float32))

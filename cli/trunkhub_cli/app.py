@@ -48,6 +48,13 @@ def main(arguments: list[str] | None = None) -> None:
     except TrunkhubError as error:
         echo(f"error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except UnicodeEncodeError as error:
+        if error.encoding != "utf-8":
+            raise
+        # Only a name from the file system or the command line is text that UTF-8 cannot hold.
+        around = error.object[max(0, error.start - 30) : error.end + 30]
+        echo(f"error: a name in {around!r} is not UTF-8; rename it", err=True)
+        sys.exit(2)
     except OSError as error:
         echo(f"error: {describe_os_error(error)}", err=True)
         sys.exit(1)

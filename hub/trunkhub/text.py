@@ -1,6 +1,8 @@
-"""Keeping the control characters in users' names from the terminal."""
+"""Keeping users' names fit for the terminal and for files of text."""
 
 import re
+
+from trunkhub.errors import InputError
 
 
 def printable(text: str) -> str:
@@ -11,3 +13,11 @@ def printable(text: str) -> str:
 def escaped(text: str) -> str:
     """Like `printable`, for whole lines of output. Its escapes leave JSON's meaning as it is."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def check_utf8(name: str) -> None:
+    """Refuse a file's name in another encoding, which no table, page or database could hold."""
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"the name {name!r} is not UTF-8; rename it") from None

@@ -1,6 +1,8 @@
 from .answers import ClassScore, Match, Prediction, Predictions, SearchResult, SearchResults
-from .gallery.editing import GalleryChange, add_to_gallery, build_gallery, remove_from_gallery
-from .gallery.reading import Gallery, GalleryInfo, gallery_info
+from .gallery.building import build_gallery
+from .gallery.editing import add_to_gallery, remove_from_gallery, rename_in_gallery
+from .gallery.info import GalleryChange, GalleryInfo, gallery_info
+from .gallery.reading import Gallery
 from .options import ServeOptions
 from .predictor import Predictor, load_predictor
 from .queries import predict, search
@@ -24,6 +26,7 @@ __all__ = [
     "load_predictor",
     "predict",
     "remove_from_gallery",
+    "rename_in_gallery",
     "search",
     "serve",
 ]

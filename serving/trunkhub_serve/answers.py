@@ -34,14 +34,14 @@ class Prediction:
     """The best class, even if the image is not known."""
     score: float
     """That class's score."""
-    known: bool
-    """Whether the score reaches the threshold. It is always true without one."""
+    known: bool | None
+    """Whether the score reaches the threshold. Without one nothing was checked, and it is None."""
     top: tuple[ClassScore, ...]
     """The best classes, in order."""
 
     def __str__(self) -> str:
         classes = ", ".join(f"{each.label} {each.score:.2f}" for each in self.top)
-        answer = classes if self.known else f"unknown (nearest: {classes})"
+        answer = f"unknown (nearest: {classes})" if self.known is False else classes
         return printable(f"{self.path}: {answer}" if self.path else answer)
 
 
@@ -50,7 +50,7 @@ class Match:
     """An image of a gallery that resembles a query."""
 
     path: str
-    """Its path within the data that it was added from."""
+    """Its path within the data that it was added from; of a file outside that, only its name."""
     label: str | None
     """Its class, if it has one."""
     similarity: float

@@ -34,9 +34,16 @@ class Predictor:
         """
         if threshold is not None and not math.isfinite(threshold):
             raise InputError(f"--threshold must be a number, not {threshold}")
-        self._source, self._threshold = source, threshold
-        self.extractor = source.extractor if isinstance(source, Gallery) else source
-        """What computes the embeddings."""
+        self._source = source
+        self._threshold = threshold
+        self._last_extractor = source.extractor if isinstance(source, Gallery) else source
+
+    @property
+    def extractor(self) -> Extractor:
+        """What computes the embeddings. A gallery that is replaced may bring another."""
+        if isinstance(self._source, Gallery):
+            self._last_extractor = self._source.extractor
+        return self._last_extractor
 
     @property
     def classes(self) -> Sequence[str]:
@@ -45,7 +52,7 @@ class Predictor:
 
     @property
     def threshold(self) -> float | None:
-        """The least score of a known image. Without one, every image is known."""
+        """The least score of a known image. Without one, each `known` is None."""
         return self._head().threshold if self._threshold is None else self._threshold
 
     def __call__(self, images: ImageLike | Sequence[ImageLike], *, top: int = 5) -> Predictions:
@@ -59,12 +66,21 @@ class Predictor:
             A list with a prediction for each image, also if there is only one.
         """
         listed = as_list(images)
-        predictions = self.from_embeddings(self.extractor(listed), names_of(listed), top=top)
+        extractor = self.extractor
+        predictions = self.from_embeddings(
+            extractor(listed), names_of(listed), top=top, extractor=extractor
+        )
         predictions._images = listed
         return predictions
 
     def from_embeddings(
-        self, embeddings: Floats, paths: Sequence[str | None], *, top: int = 5
+        self,
+        embeddings: Floats,
+        paths: Sequence[str | None],
+        *,
+        top: int = 5,
+        threshold: float | None = None,
+        extractor: Extractor | None = None,
     ) -> Predictions:
         """Classify what `extractor` has computed.
 
@@ -72,25 +88,32 @@ class Predictor:
             embeddings: Shape (N, D).
             paths: A name for each.
             top: How many classes to list for each.
+            threshold: The least score of a known image, for this call alone.
+            extractor: What computed them; by default the one that this predictor gave last. If a
+                gallery has another model by now, the call is refused.
 
         Returns:
             A prediction for each embedding.
         """
         check_top(top)
-        head = self._head()  # once, as a gallery may change meanwhile
-        threshold = head.threshold if self._threshold is None else self._threshold
-        names, predictions = _names(head), Predictions()
+        head = self._head(extractor or self._last_extractor)  # once, as a gallery may change
+        if threshold is None:
+            threshold = head.threshold if self._threshold is None else self._threshold
+        names = _names(head)
+        predictions = Predictions()
         order = np.argsort(-head(embeddings), axis=1, kind="stable")[:, :top]
         for path, scores, outputs in zip(paths, head.scores(embeddings), order, strict=True):
             best = tuple(ClassScore(names[k], round(float(scores[k]), 6)) for k in outputs)
-            known = threshold is None or best[0].score >= threshold
+            known = None if threshold is None else best[0].score >= threshold
             predictions.append(Prediction(path, best[0].label, best[0].score, known, best))
         return predictions
 
-    def _head(self) -> Head:
-        if head := self._source.head:
+    def _head(self, extractor: Extractor | None = None) -> Head:
+        source = self._source
+        head = source.head_for(extractor) if isinstance(source, Gallery) else source.head
+        if head:
             return head
-        if isinstance(self._source, Gallery):
+        if isinstance(source, Gallery):
             raise InputError("the gallery has no classes; add images with a label, or use 'search'")
         raise InputError(
             f"{self.extractor.name} has no classes; give it some with 'trunkhub fit' or "
@@ -116,7 +139,7 @@ def load_predictor(
     """
     predictor = Predictor(load_source(model, device), threshold)
     if predictor.classes and predictor.threshold is None:
-        log.warning("There is no threshold, so every image counts as known; --threshold sets one")
+        log.warning("There is no threshold, so 'known' is null; --threshold sets one")
     return predictor
 
 

@@ -10,6 +10,7 @@ from trunkhub.console import progress
 from trunkhub.data.images import IMAGE_SUFFIXES, ImageLike
 from trunkhub.files import PathLike, output_file, page_guard, write_text
 from trunkhub.hardware import Device
+from trunkhub.text import check_utf8
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_serve.answers import Predictions, SearchResults, render
@@ -34,6 +35,7 @@ class _Queries:
         path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else Path()
         is_image = path.suffix.lower() in IMAGE_SUFFIXES and path.is_file() and split is None
         self._file = path if is_image else None
+        check_utf8(path.name)
         if not is_image:
             from trunkhub.data.resolver import open_images
 
@@ -139,7 +141,9 @@ def search(
     """
     check_top(top)
     page = None if html is None else output_file(html, ".html", ".htm", guard=page_guard)
-    opened, results, images = Gallery(gallery, device=device), SearchResults(), []
+    opened = Gallery(gallery, device=device)
+    results = SearchResults()
+    images = []
     for batch in _Queries(data, split).embed(opened.extractor, skip_unreadable):
         results += opened.search_embeddings(batch.embeddings, batch.paths, top=top)
         images.append(batch.images)

@@ -13,11 +13,11 @@ import time
 from contextlib import closing
 
 import faiss
-import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 from PIL import Image
 
+from tests.serving.helpers import noise
 from trunkhub import InputError
 from trunkhub_export import load_extractor
 from trunkhub_export.arrays import l2_normalize
@@ -33,15 +33,6 @@ from trunkhub_serve import (
 )
 
 CLI = [sys.executable, "-m", "trunkhub_cli"]
-
-
-def noise(folder, count, seed=0):
-    folder.mkdir(parents=True)
-    for index, pixels in enumerate(
-        np.random.default_rng(seed).integers(0, 255, (count, 32, 32, 3), np.uint8)
-    ):
-        Image.fromarray(pixels).save(folder / f"{index}.png")
-    return folder
 
 
 def assert_whole(gallery):
@@ -90,20 +81,6 @@ def test_a_class_is_its_mean_whatever_its_size_and_readers_see_changes(gallery, 
     assert remove_from_gallery(gallery, label="trouser").removed == 5
     assert "trouser" not in predictor.classes
     assert_whole(gallery)
-
-
-def test_the_threshold_keeps_images_that_are_left_out_in_turn(model_folder, wardrobe, tmp_path):
-    build_gallery(model_folder, wardrobe, tmp_path / "g", split="train")
-    units = l2_normalize(load_extractor(model_folder)(sorted(wardrobe.glob("train/*/*"))))
-    labels = np.repeat(np.arange(7), 14)
-    scores = [
-        max(
-            unit @ l2_normalize(units[(labels == k) & (np.arange(98) != row)].mean(axis=0))
-            for k in range(7)
-        )
-        for row, unit in enumerate(units)
-    ]
-    assert gallery_info(tmp_path / "g").threshold == pytest.approx(sorted(scores)[1], abs=1e-5)
 
 
 def test_the_same_photo_adds_nothing(gallery, wardrobe, tmp_path, cli):
@@ -191,7 +168,7 @@ def test_bad_input_changes_nothing(gallery, fitted, tmp_path, cli):
     )
     assert add_to_gallery(gallery, photos, label="x", skip_unreadable=True).added == 2
     with closing(sqlite3.connect(gallery / "gallery.sqlite")) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     assert "upgrade trunkhub" in cli("gallery", "info", gallery).err
     (gallery / "gallery.sqlite").write_bytes(b"x" * 999)
     assert "is damaged" in cli("gallery", "info", gallery).err

@@ -25,7 +25,7 @@ from trunkhub_export import export
 from trunkhub_serve import load_predictor, predict
 
 
-def test_scores_are_timms_softmax_and_without_a_threshold_all_is_known(model_folder, queries, cli):
+def test_scores_are_timms_softmax_and_without_a_threshold_known_is_null(model_folder, queries, cli):
     model = timm.create_model(f"local-dir:{model_folder}", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     with torch.no_grad():
@@ -38,7 +38,7 @@ def test_scores_are_timms_softmax_and_without_a_threshold_all_is_known(model_fol
     ]
     done = cli("predict", model_folder, queries[0], "--top", 2, "--json")
     assert json.loads(done.out) == {
-        "predictions": [{"path": queries[0].name, **top[0], "known": True, "top": top}]
+        "predictions": [{"path": queries[0].name, **top[0], "known": None, "top": top}]
     }
     assert "There is no threshold" in done.err
     assert "unknown" in cli("predict", model_folder, queries[0], "--threshold", 0.999).out
@@ -109,7 +109,7 @@ def test_files_hold_the_same_predictions_and_names_stay_text(model_folder, queri
         expected.top[3].label,
     )
     (row,) = csv.DictReader((tmp_path / "p.csv").read_text().splitlines())
-    assert (row["path"], row["label"], row["known"]) == ("'@a.png", f"'{expected.label}", "true")
+    assert (row["path"], row["label"], row["known"]) == ("'@a.png", f"'{expected.label}", "")
 
 
 def test_bad_input(fitted, queries, cli, tmp_path):

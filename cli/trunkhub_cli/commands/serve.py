@@ -157,6 +157,18 @@ def remove(
 
 
 @galleries.command()
+def rename(
+    gallery: Gallery,
+    old: Annotated[str, Argument(metavar="OLD", help="The class's name now.")],
+    new: Annotated[str, Argument(metavar="NEW", help="Its new name.")],
+    merge: Annotated[bool, Option("--merge", help="Join it with a class of that name.")] = False,
+    json: Json = False,
+) -> None:
+    """Rename a class, also in what later runs of 'add' find."""
+    _print(trunkhub_serve.rename_in_gallery(gallery, old, new, merge=merge), json)
+
+
+@galleries.command()
 def info(gallery: Gallery, json: Json = False) -> None:
     """Show a gallery's model, classes and threshold."""
     _print(trunkhub_serve.gallery_info(gallery), json)

@@ -1,68 +1,58 @@
 """Searching a gallery, and classifying by its class means."""
 
 import sqlite3
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+import threading
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
-import numpy as np
-
-from trunkhub.console import log
 from trunkhub.data.images import ImageLike
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
-from trunkhub.hardware import GPU, Device, check_device, count_gpus
-from trunkhub.text import printable
+from trunkhub.hardware import Device, check_device
 from trunkhub_export.arrays import Floats, Ints
 from trunkhub_export.extractors.base import Extractor, as_list
-from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
 from trunkhub_export.extractors.similarity import nearest
 from trunkhub_export.head import Head, cosine_head
 from trunkhub_serve.answers import Match, SearchResult, SearchResults, names_of
-from trunkhub_serve.gallery.store import MODEL, Store, from_blobs, read_facts
+from trunkhub_serve.gallery.info import GalleryInfo, describe
+from trunkhub_serve.gallery.model import made_vectors, open_model
+from trunkhub_serve.gallery.paths import shown_path
+from trunkhub_serve.gallery.store import Snapshot, Store, UnusableGalleryError, stamp_of
+from trunkhub_serve.gallery.tables import from_blobs, read_thumbnail, read_vectors
 
-_CLASSES_LISTED = 30
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class GalleryInfo:
-    """What a gallery holds. Printing gives a summary."""
+class _Latest(Generic[T]):
+    """Keeps what was loaded for the latest version, or why that version cannot be loaded."""
 
-    model: str
-    """The model's name."""
-    weights_hash: str
-    """The hash of its weights."""
-    dimensions: int
-    """The width of a vector."""
-    images: int
-    """All images, labelled or not."""
-    classes: dict[str, int]
-    """The images of each class."""
-    threshold: float | None
-    """The least cosine of a known image with its class's mean, if there is a threshold."""
-    precision: str = "float32"
-    """What computed the vectors, such as `bf16`, or `bf16 and float32` if both have."""
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._version: object = None
+        self._loaded: list[T] = []
+        self._refusal = ""
 
-    def __str__(self) -> str:
-        threshold = "none" if self.threshold is None else f"{self.threshold:.3f}"
-        lines = [
-            f"{self.images:,} images in {len(self.classes):,} classes",
-            f"Model: {self.model}, {self.dimensions} dimensions, {self.precision}",
-            f"Threshold: {threshold}",
-            *(
-                f"{count:>8,}  {label}"
-                for label, count in [*self.classes.items()][:_CLASSES_LISTED]
-            ),
-        ]
-        if (more := len(self.classes) - _CLASSES_LISTED) > 0:
-            lines.append(f"and {more:,} more classes, which --json lists")
-        return "\n".join(map(printable, lines))
+    def get(self, version: object, load: Callable[[], T]) -> T:
+        with self._lock:
+            if version != self._version:
+                self._version = None
+                self._loaded = []  # first, or the old and the new would be held at once
+                try:
+                    self._loaded = [load()]
+                except UnusableGalleryError as error:
+                    self._refusal = str(error)
+                self._version = version
+            if not self._loaded:
+                raise UnusableGalleryError(self._refusal)
+            return self._loaded[0]
 
 
 class Gallery:
-    """A gallery, open for reading. Every call sees the latest change, by whatever process."""
+    """A gallery, open for reading. Every call sees the latest change, by whatever process.
+
+    If the gallery is replaced, the next call opens the new one, with its model. While it is
+    missing or half copied, calls raise an `InputError`.
+    """
 
     def __init__(self, folder: PathLike, *, device: Device = "auto") -> None:
         """Open a gallery.
@@ -72,26 +62,54 @@ class Gallery:
             device: Where its model computes; `auto` prefers a GPU.
         """
         check_device(device)
-        self._store, self._device = Store(folder), device
-        self._head: tuple[int, Head | None] = -1, None
-        self._index: tuple[int, Ints, Floats] | None = None
+        self._store = Store(folder)
+        self._device = device
+        self._extractor: Extractor | None = None
+        self._models = _Latest[Extractor]()
+        self._heads = _Latest[Head | None]()
+        self._vectors = _Latest[tuple[Ints, Floats]]()
 
-    @cached_property
+    @property
     def extractor(self) -> Extractor:
         """The gallery's model."""
-        return open_model(self._store, self._device)
+        facts = self._store.facts()
+        extractor = self._extractor
+        if extractor is None or not made_vectors(extractor, facts):
+            version = (facts["model"], stamp_of(self._store.model))
+            extractor = self._models.get(
+                version, lambda: open_model(self._store, facts, self._device)
+            )
+            self._extractor = extractor
+        return extractor
 
     @property
     def head(self) -> Head | None:
         """The classifier by class means, unless no image has a label."""
-        with self._store.transaction() as db:
-            facts = read_facts(db)
-            if self._head[0] != facts["revision"]:
-                means = dict(db.execute("SELECT label, mean FROM classes ORDER BY label"))
-                vectors = from_blobs(means.values(), facts["dimensions"])
-                head = cosine_head(vectors, list(means), threshold=facts["threshold"])
-                self._head = facts["revision"], head if means else None
-            return self._head[1]
+        return self.head_for(None)
+
+    def head_for(self, extractor: Extractor | None) -> Head | None:
+        """Get the classifier, unless the gallery has meanwhile been replaced by another model's.
+
+        Args:
+            extractor: What computed the embeddings to classify; None if there are none.
+
+        Returns:
+            The classifier by class means, unless no image has a label.
+        """
+
+        def read(snapshot: Snapshot) -> Head | None:
+            self._check_model(extractor, snapshot)
+            return self._heads.get(snapshot.version, lambda: _read_head(snapshot))
+
+        return self._store.read(read)
+
+    def info(self) -> GalleryInfo:
+        """Describe the gallery as it is now.
+
+        Returns:
+            Its model, its classes with their sizes, and its threshold.
+        """
+        return self._store.read(describe)
 
     def search(self, images: ImageLike | Sequence[ImageLike], *, top: int = 5) -> SearchResults:
         """Find the most similar images, exactly.
@@ -104,12 +122,20 @@ class Gallery:
             A result for each image.
         """
         listed = as_list(images)
-        results = self.search_embeddings(self.extractor(listed), names_of(listed), top=top)
+        extractor = self.extractor
+        results = self.search_embeddings(
+            extractor(listed), names_of(listed), top=top, extractor=extractor
+        )
         results._images = listed
         return results
 
     def search_embeddings(
-        self, embeddings: Floats, paths: Sequence[str | None], *, top: int = 5
+        self,
+        embeddings: Floats,
+        paths: Sequence[str | None],
+        *,
+        top: int = 5,
+        extractor: Extractor | None = None,
     ) -> SearchResults:
         """Search with what the gallery's `extractor` has computed.
 
@@ -117,101 +143,36 @@ class Gallery:
             embeddings: Shape (N, D).
             paths: A name for each.
             top: How many matches each gets.
+            extractor: What computed them; by default the one that the gallery gave last. If the
+                gallery has another model by now, the search is refused.
 
         Returns:
             A result for each embedding.
         """
         check_top(top)
-        with self._store.transaction() as db:
-            ids, vectors = self._vectors(db)
+        extractor = extractor or self._extractor
+
+        def read(snapshot: Snapshot) -> SearchResults:
+            self._check_model(extractor, snapshot)
+            ids, vectors = self._vectors.get(
+                snapshot.version, lambda: read_vectors(snapshot.db, snapshot.facts)
+            )
             similarities, rows = nearest(vectors, embeddings, top, normalized=True)
-            return SearchResults(
-                SearchResult(
-                    path, tuple(_match(db, *each) for each in zip(found, values, strict=True))
-                )
-                for path, found, values in zip(
-                    paths, ids[rows].tolist(), similarities.tolist(), strict=True
-                )
+            results = SearchResults()
+            for path, found, values in zip(paths, ids[rows], similarities, strict=True):
+                pairs = zip(found.tolist(), values.tolist(), strict=True)
+                matches = tuple(_read_match(snapshot.db, *pair) for pair in pairs)
+                results.append(SearchResult(path, matches))
+            return results
+
+        return self._store.read(read)
+
+    def _check_model(self, extractor: Extractor | None, snapshot: Snapshot) -> None:
+        if extractor is not None and not made_vectors(extractor, snapshot.facts):
+            raise UnusableGalleryError(
+                f"the gallery {self._store.folder} has been replaced by one of another model "
+                "since these images were embedded; try again"
             )
-
-    def _vectors(self, db: sqlite3.Connection) -> tuple[Ints, Floats]:
-        facts = read_facts(db)
-        if self._index is None or self._index[0] != facts["revision"]:
-            self._index = None  # or the old and the new would be held at once
-            (count,) = db.execute("SELECT count(*) FROM images").fetchone()
-            ids, vectors = (
-                np.empty(count, np.int64),
-                np.empty((count, facts["dimensions"]), np.float32),
-            )
-            cursor = db.execute("SELECT id, vector FROM images ORDER BY id")
-            for start in range(0, count, 4096):
-                part = slice(start, start + 4096)
-                ids[part], blobs = zip(*cursor.fetchmany(4096), strict=True)
-                vectors[part] = from_blobs(blobs, facts["dimensions"])
-            self._index = facts["revision"], ids, vectors
-        return self._index[1:]
-
-
-def gallery_info(gallery: PathLike) -> GalleryInfo:
-    """Describe a gallery.
-
-    Args:
-        gallery: Its folder.
-
-    Returns:
-        Its model, its classes with their sizes, and its threshold.
-    """
-    with Store(gallery).transaction() as db:
-        facts = read_facts(db)
-        return GalleryInfo(
-            model=facts["name"],
-            weights_hash=facts["model"]["weights_hash"],
-            dimensions=facts["dimensions"],
-            images=db.execute("SELECT count(*) FROM images").fetchone()[0],
-            classes=dict(db.execute("SELECT label, count FROM classes ORDER BY label")),
-            threshold=facts["threshold"],
-            precision=" and ".join(facts.get("variants", [facts["model"]["variant"]])),
-        )
-
-
-def identity_of(extractor: Extractor) -> dict[str, Any]:
-    """Return what tells the file from any other model, whatever runs it."""
-    preprocessing = extractor.preprocessing.model_dump(mode="json")
-    return {
-        "weights_hash": extractor.weights_hash,
-        "variant": extractor.stored_variant,
-    } | preprocessing
-
-
-def open_model(store: Store, device: Device) -> Extractor:
-    """Load the gallery's model, unless it is not the one that made its vectors."""
-    if not (path := store.folder / MODEL).is_file():
-        raise InputError(f"the gallery {store.folder} has lost its {MODEL}; restore it")
-    with store.transaction() as db:
-        facts = read_facts(db)
-    extractor = (
-        _open_in_bf16(path, device) if facts.get("bf16") else OnnxExtractor(path, None, device)
-    )
-    if any(identity_of(extractor).get(key) != value for key, value in facts["model"].items()):
-        raise InputError(
-            f"{path} is not the model that made the gallery's vectors; restore it, or make a new "
-            f"gallery with 'trunkhub gallery build NEW_MODEL {store.folder} --out NEW_GALLERY'"
-        )
-    return extractor
-
-
-def _open_in_bf16(path: Path, device: Device) -> Extractor:
-    from trunkhub_export.extractors.openvino_runtime import OpenVinoExtractor, has_bf16
-
-    may_use_gpu = device == GPU or (device == "auto" and count_gpus())
-    plain = OnnxExtractor(path, None, device) if may_use_gpu else None
-    if (plain is None or plain.on_cpu) and has_bf16():
-        return OpenVinoExtractor(path, None, bf16=True)
-    log.warning(
-        "The gallery was made in bf16, which takes OpenVINO on a CPU that has it. Here it computes "
-        "without, so similarities may differ slightly"
-    )
-    return plain or OnnxExtractor(path, None, device)
 
 
 def check_top(top: int) -> None:
@@ -219,7 +180,15 @@ def check_top(top: int) -> None:
         raise InputError(f"top must be 1 or more, not {top}")
 
 
-def _match(db: sqlite3.Connection, row: int, similarity: float) -> Match:
-    query = "SELECT path, label, jpeg FROM images JOIN thumbnails USING (hash) WHERE id = ?"
-    path, label, jpeg = db.execute(query, [row]).fetchone()
-    return Match(path, label, round(similarity, 6), jpeg)
+def _read_head(snapshot: Snapshot) -> Head | None:
+    means = dict(snapshot.db.execute("SELECT label, mean FROM classes ORDER BY label"))
+    if not means:
+        return None
+    vectors = from_blobs(means.values(), snapshot.facts["dimensions"])
+    return cosine_head(vectors, list(means), threshold=snapshot.facts["threshold"])
+
+
+def _read_match(db: sqlite3.Connection, image_id: int, similarity: float) -> Match:
+    query = "SELECT path, label, hash FROM images WHERE id = ?"
+    path, label, digest = db.execute(query, [image_id]).fetchone()
+    return Match(shown_path(path, label), label, round(similarity, 6), read_thumbnail(db, digest))

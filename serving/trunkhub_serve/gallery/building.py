@@ -1,0 +1,124 @@
+"""Making a gallery from data, or from the original files of another gallery."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from trunkhub.console import log, logs_shown, muted
+from trunkhub.data.dataset import Dataset
+from trunkhub.errors import InputError
+from trunkhub.files import PathLike, atomic_write
+from trunkhub.hardware import Device
+from trunkhub_export.extractors.acceleration import accelerate, check_path
+from trunkhub_export.options import Precision
+from trunkhub_serve.gallery.adding import add_photos
+from trunkhub_serve.gallery.info import GalleryChange
+from trunkhub_serve.gallery.model import identity_of, write_model
+from trunkhub_serve.gallery.paths import OriginalFiles
+from trunkhub_serve.gallery.photos import Photos, read_photos
+from trunkhub_serve.gallery.store import MODEL, Snapshot, Store, create, is_gallery
+
+
+@logs_shown()
+def build_gallery(
+    model: PathLike,
+    data: PathLike | Dataset,
+    out: PathLike,
+    *,
+    split: str | None = None,
+    skip_unreadable: bool = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> GalleryChange:
+    """Make a gallery: one folder with the model as ONNX, and the images' vectors and thumbnails.
+
+    Args:
+        model: Any MODEL, with or without a head. Of exported files, only ONNX.
+        data: Any DATA, labelled or not, or an earlier gallery to rebuild from its original files.
+        out: A new or empty folder.
+        split: `train`, `val` or `test`; by default every image.
+        skip_unreadable: Leave out, with a warning, images that cannot be decoded.
+        device: Where to compute; `auto` prefers a GPU.
+        precision: `auto` takes `bf16` if that is faster and keeps a cosine of 0.999 on these
+            images, and `fp32` never does. The gallery keeps to the choice.
+
+    Returns:
+        The counts, and the files that a rebuild did not find.
+    """
+    check_path(precision, None)
+    folder = Path(out).expanduser()
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} exists; choose a new folder, or use 'trunkhub gallery add'")
+    missing: list[str] = []
+    renamed: dict[str, str] = {}
+    if isinstance(data, Dataset) or not is_gallery(data):
+        batches = [read_photos(data, split)]
+    elif split is not None:
+        raise InputError("a gallery has no splits; drop --split")
+    else:
+        old = Store(data)
+        batches, missing = _find_originals(old)
+        renamed = old.facts().get("renamed", {})
+
+    with atomic_write(folder.resolve()) as tmp:
+        tmp.mkdir()
+        extractor = write_model(model, tmp / MODEL, device)
+        images = [photos.images for photos in batches]
+        extractor = accelerate(extractor, precision=precision, images=images)
+        create(
+            tmp,
+            name=extractor.name,
+            model=identity_of(extractor),
+            bf16=extractor.bf16,
+            variants=[extractor.variant],
+            dimensions=extractor.num_features,
+            model_threshold=extractor.head.threshold if extractor.head else None,
+            renamed=renamed,
+        )
+        change = add_photos(Store(tmp), extractor, batches, skip_unreadable)
+        if not change.images:
+            raise InputError(f"none of the images can be read, such as {images[0].path(0)}")
+    if missing:
+        message = "%d original files are gone or have changed, such as %s"
+        log.warning(message, len(missing), missing[0])
+    return replace(change, missing=tuple(missing))
+
+
+def _find_originals(old: Store) -> tuple[list[Photos], list[str]]:
+    """Find a gallery's images by their contents, with its labels. Name the files that are gone."""
+    batches = []
+    missing = []
+    file_of = OriginalFiles()
+    for source, wanted in old.read(_images_by_source).items():
+        found: set[bytes] = set()
+        try:
+            with muted():
+                now = read_photos(source, None)
+        except InputError as error:
+            log.warning("Cannot read %s: %s", source, error)
+        else:
+            rows = [row for row, digest in enumerate(now.hashes) if digest in wanted]
+            hashes = [now.hashes[row] for row in rows]
+            labels = [wanted[digest][1] for digest in hashes]
+            group_keys = [now.group_keys[row] for row in rows]
+            if rows:
+                images = now.images.subset(np.array(rows))
+                batches.append(Photos(source, images, hashes, labels, group_keys))
+            found.update(hashes)
+        for digest, (path, _) in wanted.items():
+            if digest not in found:
+                missing.append(file_of(source, path))
+    if not batches:
+        raise InputError(f"none of the original files of {old.folder} is where it was added from")
+    return batches, missing
+
+
+def _images_by_source(snapshot: Snapshot) -> dict[str, dict[bytes, tuple[str, str | None]]]:
+    """Map each source to its images' hashes, and those to their paths and labels."""
+    sources: dict[str, dict[bytes, tuple[str, str | None]]] = defaultdict(dict)
+    query = "SELECT source, hash, path, label FROM images ORDER BY id"
+    for source, digest, path, label in snapshot.db.execute(query):
+        sources[source][digest] = (path, label)
+    return sources

@@ -1,0 +1,81 @@
+"""A gallery's model: writing it, and loading it only if it is the one that made the vectors."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import trunkhub_export
+from trunkhub.console import log, muted
+from trunkhub.errors import InputError
+from trunkhub.files import PathLike
+from trunkhub.hardware import GPU, Device, count_gpus
+from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
+from trunkhub_serve.gallery.store import MODEL, Store, UnusableGalleryError
+from trunkhub_serve.gallery.tables import Facts
+
+
+def write_model(model: PathLike, path: Path, device: Device) -> Extractor:
+    from trunkhub.models.resolver import resolve_model  # which would slow the start of a search
+
+    ref = resolve_model(model)
+    if ref.kind != "export":
+        log.info("Exporting %s to ONNX", ref.name)
+        with muted():  # its log would name the temporary folder
+            trunkhub_export.export(model, path, device=device)
+    elif ref.location.lower().endswith(".onnx"):
+        shutil.copyfile(ref.location, path)
+    else:
+        raise InputError(
+            f"a gallery runs on ONNX, not {ref.name}; name the model that it came from"
+        )
+    return OnnxExtractor(path, None, device)
+
+
+def identity_of(extractor: Extractor) -> dict[str, Any]:
+    """Return what tells the file from any other model, whatever runs it."""
+    preprocessing = extractor.preprocessing.model_dump(mode="json")
+    return {
+        "weights_hash": extractor.weights_hash,
+        "variant": extractor.stored_variant,
+        **preprocessing,
+    }
+
+
+def made_vectors(extractor: Extractor, facts: Facts) -> bool:
+    """Tell whether this is the model of the gallery that has these facts."""
+    return identity_of(extractor) == facts["model"]
+
+
+def open_model(store: Store, facts: Facts, device: Device) -> Extractor:
+    """Load the gallery's model, unless it is not the one that made its vectors."""
+    if not store.model.is_file():
+        raise UnusableGalleryError(f"the gallery {store.folder} has lost its {MODEL}; restore it")
+    try:
+        if facts.get("bf16"):
+            extractor = _open_in_bf16(store.model, device)
+        else:
+            extractor = OnnxExtractor(store.model, None, device)
+    except InputError as error:
+        raise UnusableGalleryError(str(error)) from error
+    if not made_vectors(extractor, facts):
+        raise UnusableGalleryError(
+            f"{store.folder / MODEL} is not the model that made the gallery's vectors; restore "
+            f"it, or make a new gallery with 'trunkhub gallery build NEW_MODEL {store.folder} "
+            "--out NEW_GALLERY'"
+        )
+    return extractor
+
+
+def _open_in_bf16(path: Path, device: Device) -> Extractor:
+    from trunkhub_export.extractors.openvino_runtime import OpenVinoExtractor, has_bf16
+
+    may_use_gpu = device == GPU or (device == "auto" and count_gpus())
+    plain = OnnxExtractor(path, None, device) if may_use_gpu else None
+    if (plain is None or plain.on_cpu) and has_bf16():
+        return OpenVinoExtractor(path, None, bf16=True)
+    log.warning(
+        "The gallery was made in bf16, which takes OpenVINO on a CPU that has it. Here it computes "
+        "without, so similarities may differ slightly"
+    )
+    return plain or OnnxExtractor(path, None, device)

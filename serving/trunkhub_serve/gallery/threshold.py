@@ -1,0 +1,74 @@
+"""The least cosine of a known image, measured on the gallery's own images.
+
+Each group of images is taken out of the gallery in turn, and scored against the rest as a new
+photo would be. Holding out single images would not do: one frame of a burst scores 1.000 against
+the other frames, and no new photo ever does.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from trunkhub_export.arrays import Floats, l2_normalize, subsample
+from trunkhub_serve.gallery.groups import sample_groups
+from trunkhub_serve.gallery.tables import Facts, from_blobs
+
+Basis = Literal["groups", "classes", "model"]
+
+_KEPT = 0.98  # held-out images resemble the gallery more than later photos do, so be lenient
+_FEWEST_GROUPS = 10
+_SAMPLED_CLASSES = 100
+_SAMPLED_IMAGES = 2000
+
+
+def choose_threshold(db: sqlite3.Connection, facts: Facts) -> tuple[float | None, Basis | None]:
+    """Return the threshold and what it rests on, or None if nothing can set one."""
+    means = dict(db.execute("SELECT label, mean FROM classes ORDER BY label"))
+    directions = l2_normalize(from_blobs(means.values(), facts["dimensions"]))
+    held_out = list(_held_out_scores(db, list(means), directions))
+
+    candidates: list[tuple[float, Basis]] = []
+    if len(held_out) >= _FEWEST_GROUPS:
+        candidates.append((_reached_by_most(held_out), "groups"))
+    elif len(means) > 1:
+        # Too few objects show how much a class varies, but none of them may be refused.
+        scores = [_halfway_between_classes(directions), *(float(s.min()) for s in held_out)]
+        candidates.append((min(scores), "classes"))
+    # A model that trained on these very images fits them too well, so its own threshold caps this.
+    if facts["model_threshold"] is not None:
+        candidates.append((facts["model_threshold"], "model"))
+    return min(candidates) if candidates else (None, None)
+
+
+def _held_out_scores(
+    db: sqlite3.Connection, labels: list[str], directions: Floats
+) -> Iterator[Floats]:
+    """Yield the best cosines of each group's images, if its class has another group."""
+    places = subsample(len(labels), _SAMPLED_CLASSES).tolist()
+    for place in places:
+        vectors, groups = sample_groups(db, labels[place], _SAMPLED_IMAGES // len(places))
+        if len(set(groups.tolist())) < 2:
+            continue
+        total = vectors.sum(axis=0, dtype=np.float64)
+        cosines = vectors @ directions.T  # (images, classes)
+        for group in np.unique(groups):
+            members = groups == group
+            mean_of_others = l2_normalize(total - vectors[members].sum(axis=0, dtype=np.float64))
+            cosines[members, place] = vectors[members] @ mean_of_others
+            yield cosines[members].max(axis=1)
+
+
+def _halfway_between_classes(directions: Floats) -> float:
+    """Return the cosine at half of the median cosine distance between two classes."""
+    sample = directions[subsample(len(directions), _SAMPLED_CLASSES)]
+    cosines = (sample @ sample.T)[np.triu_indices(len(sample), k=1)]
+    return (1 + float(np.median(cosines))) / 2
+
+
+def _reached_by_most(groups: list[Floats]) -> float:
+    """Return the score that nearly all images reach. Each group counts as one image."""
+    weights = np.concatenate([np.full(len(scores), 1 / len(scores)) for scores in groups])
+    scores = np.concatenate(groups)
+    return float(np.quantile(scores, 1 - _KEPT, weights=weights, method="inverted_cdf"))
