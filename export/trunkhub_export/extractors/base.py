@@ -237,6 +237,17 @@ class Extractor(ABC):
         other._info = self._info.model_copy(update={"preprocessing": preprocessing})
         return other
 
+    def single_threaded(self, count: int) -> "Extractor | None":
+        """Get a twin that computes on the calling thread, for each core to run its own images on.
+
+        Args:
+            count: How many images there are to compute.
+
+        Returns:
+            The twin, or None if it would be no faster than sharing each image among the cores.
+        """
+        return None
+
     def __repr__(self) -> str:
         return f"<Extractor {self.name}: {self.variant}, {self.runtime} on {self.provider}>"
 
@@ -268,7 +279,7 @@ class Extractor(ABC):
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
         if self._info.options.preprocess:
             batch_size = min(batch_size, _MOST_RAW_IMAGES)
-        solo = self._single_threaded(count)
+        solo = self.single_threaded(count)
         threads = compute_threads() if solo else min(usable_cores(), _MOST_DECODERS)
 
         def work(indices: range) -> dict[int, NDArray[Any]]:
@@ -284,10 +295,6 @@ class Extractor(ABC):
             for ready in batches:
                 rows = np.stack(list(ready.values())) if solo else self.run_prepared(ready.values())
                 yield np.fromiter(ready, np.int64), rows
-
-    def _single_threaded(self, count: int) -> "Extractor | None":
-        """Return a twin for every core to run on images of its own, if that is faster here."""
-        return None
 
     def _prepare(
         self, fetch: Callable[[int], ImageLike], indices: range, skip_unreadable: bool

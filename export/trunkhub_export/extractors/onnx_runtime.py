@@ -43,7 +43,7 @@ class OnnxExtractor(FileExtractor):
         # TensorRT picks its own kernels and precisions.
         return super().variant + "+tensorrt" * (self.provider == TENSORRT)
 
-    def _single_threaded(self, count: int) -> "OnnxExtractor | None":
+    def single_threaded(self, count: int) -> "OnnxExtractor | None":
         # Cores that each take their own images never wait for one another or for a decoder.
         threads = compute_threads()
         if not self.on_cpu or threads == 1 or count < _IMAGES_PER_THREAD * threads:

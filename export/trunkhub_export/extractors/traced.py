@@ -56,8 +56,8 @@ class TracedExtractor(EagerExtractor):
             )
         return export
 
-    def _single_threaded(self, count: int) -> Extractor | None:
-        return self._export._single_threaded(count)
+    def single_threaded(self, count: int) -> Extractor | None:
+        return self._export.single_threaded(count)
 
     def _forward(self, batch: NDArray[Any]) -> list[Floats]:
         return self._export._forward(batch)
