@@ -211,8 +211,8 @@ def test_a_model_that_trained_on_everything_has_no_test_score(photos, clothes, t
     given = shutil.copytree(clothes, tmp_path / "given")
     shutil.copy(next((photos / "bag").iterdir()), given / "test" / "bag" / "copy.png")
     result = ev.classify(model, given)
-    assert (result.details["trained_on"], result.data.sizes["test"]) == (1, 33)
-    assert "trained on 1 of the 33 test images, which flatters it" in caplog.text
+    assert (result.details["trained_on"], result.data.sizes["test"]) == (1, 32)
+    assert "trained on 1 of the 33 test images, which are left out" in caplog.text
 
 
 @pytest.mark.parametrize("option", ["test_share=0", "test_size=0.5", "split_seed=1"])

@@ -9,12 +9,16 @@ import numpy as np
 
 from trunkhub import Dataset, ImageSet, InputError, Result, open_data
 from trunkhub.console import log
+from trunkhub.data.dataset import concatenate
+from trunkhub.data.digests import Digests
+from trunkhub.data.grouping.groups import MOST_COMPARED, repeats_of, with_groups
 from trunkhub.data.looks import warn_of_losses
-from trunkhub.data.splits import HELD_OUT_FRACTION, is_sampled
+from trunkhub.data.splits import HELD_OUT_FRACTION
 from trunkhub.files import PathLike, make_folder, output_file
-from trunkhub.formats.results import result_guard, store_result, stored_results, waiting_room
+from trunkhub.formats.results import result_guard, store_result, stored_results
 from trunkhub.formats.rows import SUFFIXES, rows_guard
-from trunkhub.formats.trained_on import trained_on
+from trunkhub.formats.split import read_split
+from trunkhub.formats.trained_on import private_folder, trained_on
 from trunkhub.hardware import resolve_device
 from trunkhub.keywords import with_defaults
 from trunkhub_eval import locations
@@ -22,7 +26,9 @@ from trunkhub_eval.metrics.intervals import MeanInterval
 from trunkhub_eval.options import EvalOptions, HeldOutSplit, Split, check_at_least, check_choice
 from trunkhub_eval.scores import Scores
 from trunkhub_eval.splits import divide, hold_out_of, images_of, validation_split
+from trunkhub_eval.stored_split import with_stored_split
 from trunkhub_export import Extractor, accelerate, load_extractor
+from trunkhub_export.arrays import Mask
 from trunkhub_export.extractors.cache import Features, extract, extractor_key
 
 Model = PathLike | Extractor
@@ -45,7 +51,10 @@ VERSIONS = {
 class Evaluator:
     """Loads a model and a data set, extracts cached features, and saves the result."""
 
-    def __init__(self, model: Model, data: Data, **options: Unpack[EvalOptions]) -> None:
+    def __init__(
+        self, model: Model, data: Data, *, uses_train: bool = True, **options: Unpack[EvalOptions]
+    ) -> None:
+        """`uses_train` says whether the protocol fits or searches the training split."""
         self.options = options = with_defaults(EvalOptions, options)
         self.split: Split = options["split"] or "test"
         check_choice("split", self.split, Split)
@@ -60,21 +69,26 @@ class Evaluator:
         self._notes: list[str] = []
         self.dataset = open_data(data)
         self._splits: dict[str, tuple[ImageSet, str]] = {}
-        self.scored = images_of(self.dataset, self.split)
+        images_of(self.dataset, self.split)  # refuses unsuitable data before a model is loaded
         self.extractor = load_extractor(
             model,
             device=options["device"],
             image_size=options["image_size"],
             crop_mode=options["crop_mode"],
         )
+        private = private_folder(
+            self.extractor.folder, self.extractor.weights_hash, self.extractor.config_hash
+        )
+        self.dataset = with_stored_split(self.dataset, read_split(private))
+        self.scored = images_of(self.dataset, self.split)
         warn_of_losses(self.scored, self.extractor.preprocessing)
         for file in filter(None, (self._out, self._table)):
             make_folder(file.parent)
         if self.split == "val":
             self.scored = self.validation[1]
-        self._trained_on, self._left_out = 0, self.scored.rows[:0]
-        if self.split != "train":
-            self._find_leak()
+        self._leaks: dict[str, int] = {}
+        self._leave_out_trained(trained_on(private))
+        self._leave_out_repeats(uses_train)
         self.extractor = accelerate(
             self.extractor,
             precision=options["precision"],
@@ -82,24 +96,49 @@ class Evaluator:
             images=self.scored,
         )
 
-    def _find_leak(self) -> None:
-        """Count the scored images that the model trained on, and drop them from a sampled split."""
-        known = trained_on(self.extractor.folder or waiting_room(self.extractor.weights_hash))
-        if not len(known) or not (leaked := np.isin(self.scored.digests(), known)).any():
+    def _leave_out_repeats(self, uses_train: bool) -> None:
+        """Group the scored images, and drop those that show an object of the training split."""
+        train = self.dataset.splits.get("train")
+        if self.split == "val":
+            train = self.validation[0]
+        is_held_out = self.split in get_args(HeldOutSplit)
+        # Scoring a model on ImageNet's validation images must not read all its training images.
+        if not is_held_out or train is None or (len(train) > MOST_COMPARED and not uses_train):
+            self.scored = with_groups(self.scored)
             return
-        self._trained_on = int(leaked.sum())
-        images = "images" if self.split == "all" else f"{self.split} images"
-        fact = f"The model trained on {self._trained_on} of the {len(leaked)} {images}"
-        if not is_sampled(self.dataset, self.split):
-            self.note(f"{fact}, which flatters it.")
-        elif leaked.all():
-            raise InputError(
-                f"the model trained on all {len(leaked)} {images} of {self.dataset.name}; "
-                "evaluate it on other images, or train it again with a test split"
+        both = with_groups(concatenate(train, self.scored))
+        in_train = np.arange(len(both)) < len(train)
+        self.scored = both.subset(~in_train)
+        self._leave_out(
+            repeats_of(both, in_train)[~in_train],
+            "repeats",
+            "the training split has copies or repeated shots of",
+            "add images of other objects, or ::group=none if these are other objects",
+        )
+
+    def _leave_out_trained(self, trained: Digests) -> None:
+        """Drop the held-out images that the model itself has trained on."""
+        if self.split == "train" or not len(trained):
+            return
+        leaked = np.isin(self.scored.digests(), trained)
+        if self.split != "all":
+            remedy = "evaluate it on other images, or train it again with a test split"
+            self._leave_out(leaked, "trained_on", "the model trained on", remedy)
+        elif leaked.any():  # every image was asked for
+            self._leaks["trained_on"] = int(leaked.sum())
+            self.note(
+                f"The model trained on {leaked.sum()} of the {len(leaked)} images, "
+                "which flatters it."
             )
-        else:
-            self.note(f"{fact}, which are left out.")
-            self._left_out, self.scored = self.scored.rows[leaked], self.scored.subset(~leaked)
+
+    def _leave_out(self, leaked: Mask, kind: str, fact: str, remedy: str) -> None:
+        images = f"{len(leaked)} {self.split} images"
+        if leaked.all():
+            raise InputError(f"{fact} all {images} of {self.dataset.name}; {remedy}")
+        if leaked.any():
+            self._leaks[kind] = int(leaked.sum())
+            self.note(f"{fact.capitalize()} {leaked.sum()} of the {images}, which are left out.")
+            self.scored = self.scored.subset(~leaked)
 
     @cached_property
     def validation(self) -> tuple[ImageSet, ImageSet]:
@@ -170,8 +209,7 @@ class Evaluator:
         answers = {
             "metrics": {k: float(v) if math.isfinite(v) else None for k, v in values.items()},
             "intervals": {k: v[1:] for k, v in metrics.items() if isinstance(v, MeanInterval)},
-            "details": dict(scores.details)
-            | ({"trained_on": self._trained_on} if self._trained_on else {}),
+            "details": dict(scores.details) | self._leaks,
             "outcomes": scores.outcomes,
         }
         result = self._result_stub(protocol, settings, used).model_copy(update=answers)
@@ -179,13 +217,10 @@ class Evaluator:
         store_result(result, self.extractor.folder, self._out)
         if self._table and scores.answers:
             scores.answers.write(self._table)
-        fraction = hold_out_of(self.extractor, self.dataset) or HELD_OUT_FRACTION
-        key = extractor_key(self.extractor)
         location = locations.DataLocation(
             data=self.dataset.spec,
-            extractor_key=key,
-            hold_out=fraction,
-            left_out=self._left_out.tolist(),
+            extractor_key=extractor_key(self.extractor),
+            scored=self.scored.rows.tolist(),
             splits={name: fingerprint for name, (_, fingerprint) in self._splits.items()},
         )
         if self._out is None:

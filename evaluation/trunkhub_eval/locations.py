@@ -10,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 
 from trunkhub import Result
 from trunkhub.cache import cache_dir, optional_write
-from trunkhub.data.splits import HELD_OUT_FRACTION
 from trunkhub.files import write_text
 from trunkhub.formats.results import stored_results, supersede_result
 
@@ -20,9 +19,8 @@ FORMAT = 1
 class DataLocation(BaseModel):
     data: str
     extractor_key: str
-    hold_out: float = HELD_OUT_FRACTION
-    left_out: list[int] = []
-    """The rows that were not scored, because the model had trained on them."""
+    scored: list[int] = []
+    """The source's rows that were scored."""
     splits: dict[str, str] = {}
     """The fingerprint of each whole split that it drew on, by source and split name."""
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trunkhub import ImageSet
+from trunkhub.data.grouping.groups import object_numbers
 from trunkhub.formats.results import Outcomes
 from trunkhub.formats.rows import write_rows
 from trunkhub_eval.metrics.accuracy import (
@@ -19,7 +20,7 @@ from trunkhub_eval.metrics.accuracy import (
     per_class,
 )
 from trunkhub_eval.metrics.intervals import MeanInterval, proportion, wilson
-from trunkhub_export.arrays import Floats, Ints
+from trunkhub_export.arrays import Floats, Ints, Mask
 
 _MISTAKES_KEPT = 12
 _MATRIX_CLASSES, _PAIRS, _IMAGES_A_SIDE = 20, 6, 3
@@ -60,28 +61,53 @@ def classification(
 ) -> Scores:
     """Sum up predictions, which index `answers`. `ranked` ones give every class a probability."""
     correct = predictions.correct
-    metrics: dict[str, MeanInterval | float] = {"top1": proportion(correct)}
+    objects = object_numbers(images)
+    metrics: dict[str, MeanInterval | float] = {"top1": proportion(correct, objects)}
     if ranked and len(answers) > 5:
-        metrics["top5"] = proportion(predictions.rank < 5)
-    metrics["mean_per_class"] = mean_per_class(correct, images.labels)
+        metrics["top5"] = proportion(predictions.rank < 5, objects)
+    metrics["mean_per_class"] = mean_per_class(correct, images.labels, objects)
     if ranked:
         metrics["ece"] = calibration_error(predictions.confidence, correct)
-    classes, fractions, sizes = per_class(correct, images.labels)
-    names = [images.classes[label] for label in classes.tolist()]
-    each = dict(zip(names, map(wilson, fractions.tolist(), sizes.tolist()), strict=True))
     wrong = np.flatnonzero(~correct)
     worst = wrong[np.argsort(-predictions.confidence[wrong], kind="stable")[:_MISTAKES_KEPT]]
     details = {
-        "per_class": {name: round(one.value, 2) for name, one in each.items()},
-        "per_class_intervals": {
-            name: [round(one.low, 2), round(one.high, 2)] for name, one in each.items()
-        },
+        **_class_details(predictions, images),
+        "objects": int(objects.max()) + 1,
         "mistakes": [_mistake(predictions, answers, index) for index in worst.tolist()],
         **_confusion(predictions, answers),
     }
-    outcomes = Outcomes.pack(correct.tolist(), metric="top1", cases=images.fingerprint)
+    outcomes = outcomes_of(correct, "top1", images)
     said = Answers(images, answers, predictions.predicted, predictions.confidence)
     return Scores(metrics, details, outcomes, said)
+
+
+def outcomes_of(correct: Mask, metric: str, images: ImageSet) -> Outcomes:
+    outcomes = Outcomes.pack(correct.tolist(), metric=metric, cases=images.fingerprint)
+    has_groups = (images.groups >= 0).any()
+    return outcomes.with_objects(object_numbers(images).tolist()) if has_groups else outcomes
+
+
+def _class_details(predictions: RankedAnswers, images: ImageSet) -> dict[str, Any]:
+    """Return each class's recall with its interval, and a table that adds precision and F1."""
+    # A model's outputs need not be numbered as the data's classes are.
+    output_of = dict(zip(images.labels.tolist(), predictions.truth.tolist(), strict=True))
+    times_named = Counter(predictions.predicted.tolist())
+    details: dict[str, Any] = {"per_class": {}, "per_class_intervals": {}, "classes": {}}
+    for recall in per_class(predictions.correct, images.labels, object_numbers(images)):
+        name = images.classes[recall.label]
+        value, low, high = (round(x, 2) for x in wilson(recall.fraction, recall.effective_count))
+        hits = recall.fraction * recall.images
+        named = times_named[output_of[recall.label]]
+        details["per_class"][name] = value
+        details["per_class_intervals"][name] = [low, high]
+        details["classes"][name] = {
+            "precision": round(100 * hits / named, 2) if named else None,
+            "recall": value,
+            "f1": round(200 * hits / (named + recall.images), 2),
+            "images": recall.images,
+            "objects": recall.objects,
+        }
+    return details
 
 
 def _confusion(predictions: RankedAnswers, names: Sequence[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from trunkhub import Dataset, ImageSet, InputError
 from trunkhub.data.dataset import UNLABELLED
+from trunkhub.data.grouping.groups import with_groups
 from trunkhub.data.splits import HELD_OUT_FRACTION, hold_out
 from trunkhub_eval.options import Split
 from trunkhub_export import Extractor
@@ -20,9 +21,11 @@ def validation_split(
 def divide(
     images: ImageSet, purpose: str, name: str, fraction: float = HELD_OUT_FRACTION
 ) -> tuple[ImageSet, ImageSet]:
-    if not (held := hold_out(images, purpose, fraction)).any():
+    images = with_groups(images)
+    held = hold_out(images, purpose, fraction)
+    if not held.any():
         raise InputError(
-            f"{name} has too few training images to spare any for validation; "
+            f"{name} has too few different training images to spare any for validation; "
             "add images, or use the knn protocol, which tunes nothing"
         )
     return images.subset(~held), images.subset(held)

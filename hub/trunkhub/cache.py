@@ -17,6 +17,7 @@ from trunkhub.files import make_folder
 REMADE = {
     "features": "embeddings of images",
     "digests": "hashes of image files",
+    "groups": "which images show one object",
     "converted": "models converted from transformers",
     "parquet": "Parquet data, packed for random access",
     "tar": "indexes of tar files",

@@ -70,7 +70,7 @@ def test_a_class_of_one_image_stays_in_training(tmp_path):
     assert np.bincount(dataset.labelled("train").labels).tolist() == [40, 1, 1]
     assert np.bincount(dataset.labelled("test").labels).tolist() == [10, 1]
     with pytest.raises(InputError, match=r"no test split.*needs two images"):
-        open_data(write(tmp_path / "tiny", ["a/1.png", "b/1.png"])).split("test")
+        open_data(write(tmp_path / "tiny", ["a/1.png", "b/2.png"])).split("test")
 
 
 @given(

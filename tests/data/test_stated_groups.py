@@ -70,7 +70,9 @@ def test_the_column_that_holds_the_others_is_used(tmp_path):
 
 def test_columns_that_cross_are_asked_about(tmp_path):
     data = source("csv", tmp_path, lesion=LESIONS, session=[at % 6 for at in range(36)])
-    with pytest.raises(InputError, match=r"(?s)values of (lesion and session|session and lesion) repeat"):
+    with pytest.raises(
+        InputError, match=r"(?s)values of (lesion and session|session and lesion) repeat"
+    ):
         open_data(data)
 
 

@@ -98,6 +98,8 @@ def train(
         if not dry_run:
             _ = plan.record  # on every rank, so that none times out while one hashes the images
         if run is not None and run.has_begun and not run.began_with(plan):
+            plan = _with_stored_splits(plan, loaded, run, launched_ranks() or nproc)
+        if run is not None and run.has_begun and not run.began_with(plan):
             plan = _earlier_plan(recipe, overrides, plan, run, launched_ranks() or nproc)
     if run is not None and is_main_process():
         run.check(plan)
@@ -111,6 +113,15 @@ def train(
             _rank, nproc, recipe=options, origin=origin, data=spec, out=folder, dry_run=dry_run
         )
     return run.model if run and found is None else DryRunEstimate(**found)
+
+
+def _with_stored_splits(plan: Plan, recipe: Recipe, run: RunFolder, ranks: int) -> Plan:
+    """A run that began before repeated shots were grouped keeps the splits that it began with."""
+    with suppress(InputError), muted():
+        ungrouped = make_plan(recipe, open_data(f"{plan.data.spec}::group=none"), ranks)
+        if run.began_with(ungrouped):
+            return replace(ungrouped, origin=plan.origin)
+    return plan
 
 
 def _earlier_plan(

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from trunkhub_eval.metrics.intervals import MeanInterval, wilson
+from trunkhub_eval.metrics.intervals import MeanInterval, effective_count, wilson
 from trunkhub_export.arrays import Floats, Ints, Mask, softmax
 
 CALIBRATION_BINS = 15
@@ -39,16 +40,37 @@ def predict(batches: Iterable[tuple[slice, Floats]], truth: Ints) -> RankedAnswe
     return RankedAnswers(truth, *(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def per_class(correct: Mask, labels: Ints) -> tuple[Ints, Floats, Ints]:
-    """Return the classes that occur, with the fraction that is right and the size of each."""
-    classes, members, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    return classes, np.bincount(members, weights=correct) / sizes, sizes
+class ClassRecall(NamedTuple):
+    label: int
+    fraction: float
+    """Of the class's images, how many were named rightly."""
+    images: int
+    objects: int
+    effective_count: float
 
 
-def mean_per_class(correct: Mask, labels: Ints) -> MeanInterval:
-    """Accuracy with every class weighed alike. The interval uses Kish's effective sample size."""
-    _, fractions, sizes = per_class(correct, labels)
-    return wilson(float(fractions.mean()), len(sizes) ** 2 / float((1 / sizes).sum()))
+def per_class(correct: Mask, labels: Ints, objects: Ints | None = None) -> list[ClassRecall]:
+    """Return the recall of each class that occurs. `objects` numbers each image's group."""
+    if objects is None:
+        objects = np.arange(len(labels))
+    order = np.argsort(labels, kind="stable")
+    return [
+        ClassRecall(
+            label=int(labels[rows[0]]),
+            fraction=float(correct[rows].mean()),
+            images=len(rows),
+            objects=len(np.unique(objects[rows])),
+            effective_count=effective_count(correct[rows], objects[rows]),
+        )
+        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    ]
+
+
+def mean_per_class(correct: Mask, labels: Ints, objects: Ints | None = None) -> MeanInterval:
+    """Balanced accuracy: every class weighs alike. The interval uses Kish's effective size."""
+    recalls = per_class(correct, labels, objects)
+    count = len(recalls) ** 2 / sum(1 / recall.effective_count for recall in recalls)
+    return wilson(float(np.mean([recall.fraction for recall in recalls])), count)
 
 
 def calibration_error(confidence: Floats, correct: Mask) -> float:

@@ -1,9 +1,14 @@
-"""Estimates in percent with their 95% confidence intervals."""
+"""Estimates in percent with their 95% confidence intervals.
+
+Where images come in groups, `objects` numbers the group of each, and an interval resamples whole
+groups. Six shots of one tile say little more than one does.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from trunkhub_export.arrays import Floats, Ints, Mask
 
@@ -25,11 +30,33 @@ def wilson(fraction: float, count: float) -> MeanInterval:
     return MeanInterval(100 * fraction, 100 * low, 100 * high)
 
 
-def proportion(hits: Mask) -> MeanInterval:
-    return wilson(float(hits.mean()), len(hits))
+def proportion(hits: Mask, objects: Ints | None = None) -> MeanInterval:
+    return wilson(float(hits.mean()), effective_count(hits, objects))
 
 
-def normal(fraction: float, standard_error: float, count: int) -> MeanInterval:
+def effective_count(values: Floats | Mask, objects: Ints | None) -> float:
+    """Return how many independent images would pin down the mean of `values` as well.
+
+    This is Korn and Graubard's effective sample size. The variance of the mean is the jackknife's,
+    which leaves out one group at a time, and few groups count for less, by Student's t.
+    """
+    if objects is None:
+        return len(values)
+    _, members, sizes = np.unique(objects, return_inverse=True, return_counts=True)
+    if len(sizes) == len(values):
+        return len(values)
+    sums = np.bincount(members, weights=values)
+    if len(sizes) > 1:
+        means_without = (sums.sum() - sums) / (len(values) - sizes)
+        variance = (len(sizes) - 1) * means_without.var()
+        if variance > 1e-12:
+            count = min(np.var(values) / variance, len(values))
+            return max(1.0, float(count * (Z / stdtrit(len(sizes) - 1, 0.975)) ** 2))
+    # Groups that all agree show no spread, so each counts as one image.
+    return float(len(values) ** 2 / np.square(sizes).sum())
+
+
+def normal(fraction: float, standard_error: float, count: float) -> MeanInterval:
     """Cases that all agree show no spread, so their `count` sets the interval."""
     if standard_error == 0:
         return wilson(fraction, count)
@@ -39,14 +66,11 @@ def normal(fraction: float, standard_error: float, count: int) -> MeanInterval:
     )
 
 
-def mean_fraction(fractions: Floats) -> MeanInterval:
+def mean_fraction(fractions: Floats, objects: Ints | None = None) -> MeanInterval:
     """The mean of values between 0 and 1. One value alone says nothing of the spread."""
-    error = (
-        fractions.std(dtype=np.float64) / math.sqrt(len(fractions))
-        if len(fractions) > 1
-        else math.inf
-    )
-    return normal(float(fractions.mean(dtype=np.float64)), float(error), len(fractions))
+    count = effective_count(fractions, objects)
+    error = fractions.std(dtype=np.float64) / math.sqrt(count) if count > 1 else math.inf
+    return normal(float(fractions.mean(dtype=np.float64)), float(error), count)
 
 
 def mean_of_estimates(estimates: list[MeanInterval]) -> MeanInterval:
@@ -58,7 +82,9 @@ def mean_of_estimates(estimates: list[MeanInterval]) -> MeanInterval:
     )
 
 
-def paired_difference(first: Ints, second: Ints, out_of: int = 1) -> MeanInterval:
+def paired_difference(
+    first: Ints, second: Ints, out_of: int = 1, objects: Ints | None = None
+) -> MeanInterval:
     """How far `second` leads `first`, in points, from their right answers on the same cases.
 
     Single answers get Agresti and Min's interval, which stays honest with few disagreements.
@@ -71,6 +97,7 @@ def paired_difference(first: Ints, second: Ints, out_of: int = 1) -> MeanInterva
     else:
         centre = gaps.mean()
         error = gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else math.inf
+    error *= math.sqrt(len(gaps) / effective_count(gaps, objects))
     low = max(-1.0, centre - Z * error)
     high = min(1.0, centre + Z * error)
     return MeanInterval(100 * float(gaps.mean()), 100 * float(low), 100 * float(high))

@@ -5,6 +5,7 @@ from typing import Unpack
 import numpy as np
 
 from trunkhub import Dataset, InputError, Result, open_data
+from trunkhub.data.grouping.groups import object_numbers
 from trunkhub.formats.model_folder import RECIPE
 from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.accuracy import predict
@@ -21,7 +22,7 @@ from trunkhub_export.extractors.classes import (
 
 
 def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result:
-    """Score a model's classifier: top-1, top-5, each class's accuracy and calibration error.
+    """Score a model's classifier: top-1, top-5, balanced accuracy and calibration error.
 
     Classes are matched by name, and for an ImageNet model by WordNet id. If `data` has only some
     of the model's classes, `top1_restricted` is the accuracy when choosing among those alone.
@@ -34,6 +35,7 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
 
     Returns:
         The stored result. Its metrics are `top1`, `top5`, `mean_per_class` and `ece`.
+        `details["classes"]` has each class's precision, recall and F1.
     """
     if options.get("split") is None:
         data = open_data(data)
@@ -42,7 +44,7 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
             model, device=options.get("device", "auto"), image_size=size, crop_mode=mode
         )
         options["split"] = "all" if _is_imagenet_model(model) and _lacks_splits(data) else "test"
-    evaluator = Evaluator(model, data, **options)
+    evaluator = Evaluator(model, data, uses_train=False, **options)
     classes = evaluator.dataset.classes
     matched = require_head(evaluator.extractor, classes, "classify")
     if strangers := [
@@ -62,7 +64,8 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
             logits[:, among].argmax(axis=1)
             for _, logits in logits_in_blocks(matched.head, scored.values)
         ]
-        scores.metrics["top1_restricted"] = proportion(among[np.concatenate(choices)] == targets)
+        hits = among[np.concatenate(choices)] == targets
+        scores.metrics["top1_restricted"] = proportion(hits, object_numbers(scored.images))
     return evaluator.finish("classify", {}, scores, **{evaluator.split: scored.images})
 
 

@@ -29,7 +29,7 @@ def geometry(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
         The stored result. Its metrics include `nc1` to `nc4`, `pc_id`, `log_det` and `twonn`.
     """
     refuse_predictions(options, "geometry")
-    evaluator = Evaluator(model, data, **options)
+    evaluator = Evaluator(model, data, uses_train=False, **options)
     scored = evaluator.features(evaluator.scored)
     count, width = scored.values.shape
     fractions = measure.spectrum(scored.values)

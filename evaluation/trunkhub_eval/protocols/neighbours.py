@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trunkhub import InputError, Result
-from trunkhub.formats.results import Outcomes
+from trunkhub.data.grouping.groups import object_numbers
 from trunkhub_eval.evaluator import VERSIONS, Data, Evaluator, Model
 from trunkhub_eval.metrics.accuracy import RankedAnswers, predict
 from trunkhub_eval.metrics.intervals import mean_fraction, proportion
@@ -20,7 +20,7 @@ from trunkhub_eval.options import (
     refuse_predictions,
 )
 from trunkhub_eval.protocols.probing import note_unseen_classes
-from trunkhub_eval.scores import Scores, classification
+from trunkhub_eval.scores import Scores, classification, outcomes_of
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.extractors.cache import memoized
 from trunkhub_export.extractors.similarity import nearest
@@ -104,12 +104,12 @@ def retrieval(
     if alone := len(queries) - len(found.queries):
         evaluator.note(f"Queries left out, with none of their class in the gallery: {alone}.")
     cutoffs = sorted(set(k))
-    scores = Scores({f"recall_at_{n}": proportion(found.first_match < n) for n in cutoffs})
-    scores.metrics["map"] = mean_fraction(found.average_precision)
-    scores.outcomes = Outcomes.pack(
-        np.less(found.first_match, cutoffs[0]).tolist(),
-        metric=f"recall_at_{cutoffs[0]}",
-        cases=queries.images.subset(found.queries).fingerprint,
-    )
+    scored = queries.images.subset(found.queries)
+    objects = object_numbers(scored)
+    hits = {f"recall_at_{n}": np.less(found.first_match, n) for n in cutoffs}
+    scores = Scores({metric: proportion(hit, objects) for metric, hit in hits.items()})
+    scores.metrics["map"] = mean_fraction(found.average_precision, objects)
+    first = f"recall_at_{cutoffs[0]}"
+    scores.outcomes = outcomes_of(hits[first], first, scored)
     used = ({"train": train.images} if train else {}) | {evaluator.split: queries.images}
     return evaluator.finish("retrieval", {"k": cutoffs, "gallery": gallery}, scores, **used)

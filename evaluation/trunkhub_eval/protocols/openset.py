@@ -5,14 +5,14 @@ from typing import Unpack
 import numpy as np
 
 from trunkhub import ImageSet, InputError, Result, open_data
+from trunkhub.data.grouping.groups import object_numbers
 from trunkhub.data.spec import Choice
 from trunkhub.formats.model_folder import Scoring
-from trunkhub.formats.results import Outcomes
 from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import proportion
 from trunkhub_eval.metrics.rejection import auroc, oscr
 from trunkhub_eval.options import EvalOptions, check_choice
-from trunkhub_eval.scores import Answers, Scores
+from trunkhub_eval.scores import Answers, Scores, outcomes_of
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.extractors.cache import Features
 from trunkhub_export.extractors.classes import UNKNOWN, MatchedHead, match_head
@@ -83,18 +83,21 @@ def openset(
         threshold = threshold_at(_apply(head, rule, val)[0] if val else inside, tpr or _TPR)
         settings["tpr"] = tpr or _TPR
         details["threshold_images"] = len(val or inside)
+    objects = object_numbers(scored.images)
+    known_objects = objects[is_known]
+    unknown_objects = objects[~is_known]
     scores = Scores(
         {
             "auroc": auroc(inside, outside),
             "oscr": oscr(inside, correct, outside),
-            "fpr_at_95_tpr": proportion(outside >= threshold_at(inside, 0.95)),
-            "top1": proportion(correct),
+            "fpr_at_95_tpr": proportion(outside >= threshold_at(inside, 0.95), unknown_objects),
+            "top1": proportion(correct, known_objects),
             "threshold": threshold,
-            "tpr_at_threshold": proportion(inside >= threshold),
-            "fpr_at_threshold": proportion(outside >= threshold),
+            "tpr_at_threshold": proportion(inside >= threshold, known_objects),
+            "fpr_at_threshold": proportion(outside >= threshold, unknown_objects),
         },
         details,
-        Outcomes.pack(correct, metric="top1", cases=scored.images.subset(is_known).fingerprint),
+        outcomes_of(correct, "top1", scored.images.subset(is_known)),
         Answers(scored.images, matched.names, predicted, confidence),
     )
     return evaluator.finish("openset", settings, scores, **used, **{evaluator.split: scored.images})

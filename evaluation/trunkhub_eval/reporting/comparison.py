@@ -93,7 +93,8 @@ class Group:
             own = result.outcomes if result and result is not self.first else None
             if base and own and (own.cases, own.count) == (base.cases, base.count):
                 answers = np.array(base.unpack()), np.array(own.unpack())
-                leads.append(paired_difference(*answers, base.out_of))
+                objects = np.array((own if own.objects else base).unpack_objects())
+                leads.append(paired_difference(*answers, base.out_of, objects))
             else:
                 leads.append(None)
         return leads

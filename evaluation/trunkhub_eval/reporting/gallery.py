@@ -13,7 +13,6 @@ from trunkhub_eval.metrics.labels import suspect_labels
 from trunkhub_eval.reporting.comparison import Group
 from trunkhub_eval.reporting.entries import COLOURS, ModelColumn
 from trunkhub_eval.reporting.plots import plot_map
-from trunkhub_eval.splits import images_of
 from trunkhub_export.arrays import Floats, l2_normalize, subsample
 from trunkhub_export.extractors.cache import Features, cached
 from trunkhub_export.extractors.similarity import nearest
@@ -88,10 +87,10 @@ def _gallery(
         return MissingGallery(entry, "the data behind its result is not on this machine")
     try:
         data = open_data(location.data)
-        scored = images_of(data, result.settings["split"], location.hold_out)
-        scored = scored.subset(~np.isin(scored.rows, location.left_out))
     except TrunkhubError:  # its message would put a local path on the page
         return MissingGallery(entry, "the data behind its result has moved or changed")
+    is_scored = np.isin(data.images.rows, location.scored)
+    scored = data.images.subset(is_scored & (data.images.labels >= 0))
     if (features := cached(location.extractor_key, scored)) is None:
         return MissingGallery(entry, "its features of this data are no longer in the cache")
     present = np.unique(features.labels)

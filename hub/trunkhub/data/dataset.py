@@ -50,6 +50,8 @@ class ImageSet:
     _paths: pa.Array
     pixel_range: tuple[float, float] | None = None
     """The values of a 16-bit or float image that become black and white."""
+    groups_known: bool = False
+    """Whether `groups` is complete even if it names no group, so that none need be looked for."""
 
     def __repr__(self) -> str:
         return f"<ImageSet of {len(self)} images in {len(self.classes)} classes>"
@@ -67,6 +69,11 @@ class ImageSet:
             The RGB image and its label.
         """
         return self.image(index), int(self.labels[index])
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether the groups are stated by the source, or have been looked for."""
+        return self.groups_known or bool((self.groups >= 0).any())
 
     def path(self, index: int) -> str:
         """Look up one image's path.
@@ -167,6 +174,16 @@ class ImageSet:
         digest.update(self.digests().tobytes())
         digest.update(str(self.pixel_range or "").encode())
         return digest.hexdigest()
+
+
+def concatenate(*parts: ImageSet) -> ImageSet:
+    """Put subsets of one data set's images after each other."""
+    columns = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name in ("labels", "domain_labels", "groups", "rows")
+    }
+    groups_known = all(part.groups_known for part in parts)
+    return replace(parts[0], groups_known=groups_known, **columns)
 
 
 def _hash_listing(images: ImageSet) -> "hashlib._Hash":

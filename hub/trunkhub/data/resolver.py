@@ -32,10 +32,11 @@ def open_data(
     domains: Choice | None = None,
     test_domain: str | None = None,
 ) -> Dataset:
-    """Open a data set of images. No image is decoded until it is used.
+    """Open a data set of images.
 
     If the source has no test split, its validation split is used, or else one is sampled from
-    each class. `Dataset.notes` says which.
+    each class. `Dataset.notes` says which. Only sampling reads the images, to keep copies and
+    repeated shots of one object on one side.
 
     Args:
         data: A folder, a manifest, Parquet or tar files, packed data, a known data set's name,
@@ -75,6 +76,8 @@ def _open(spec: Spec, *, draw: bool = True) -> Dataset:
         name = "local-sample"  # or its card would give it the bundled sample's credit and terms
     dataset = assemble(listing, name, str(replace(spec, source=source)))
     del listing  # its columns of text are the larger part of a large source
+    if spec.last("group") == "none":
+        dataset = _without_groups(dataset)
     could_draw = set(dataset.splits) == {"train"}
     dataset = apply_filters(_completed(dataset, seed, test_size), spec)
     if dataset.class_sets and set(dataset.splits) == {"train"}:  # the base classes alone
@@ -109,6 +112,11 @@ def _spec_of(data: PathLike | Dataset) -> Spec:
     return Spec(text) if "::" in text and os.path.exists(text) else Spec.parse(text)  # noqa: PTH110
 
 
+def draw_options(dataset: Dataset) -> tuple[int, float]:
+    """Return the seed and the fraction with which a test split is drawn from this data."""
+    return _split_options(Spec.parse(dataset.spec))
+
+
 def _split_options(spec: Spec) -> tuple[int, float]:
     seed = spec.seed("split_seed") or 0
     test_size = spec.last("test_size") or str(HELD_OUT_FRACTION)
@@ -128,6 +136,12 @@ def _pixel_range(spec: Spec) -> tuple[float, float] | None:
         if -math.inf < low < high < math.inf:
             return low, high
     raise InputError(f"pixel_range={text} must be LOW:HIGH, such as 0:4095")
+
+
+def _without_groups(dataset: Dataset) -> Dataset:
+    """Make every image an object of its own, so that no repeated shots are looked for."""
+    splits = {name: replace(part, groups_known=True) for name, part in dataset.splits.items()}
+    return replace(dataset, images=replace(dataset.images, groups_known=True), splits=splits)
 
 
 def _completed(dataset: Dataset, seed: int, test_size: float) -> Dataset:

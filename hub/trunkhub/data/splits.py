@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trunkhub.data.dataset import UNLABELLED, Dataset, ImageSet
+from trunkhub.data.grouping.groups import object_numbers, repeats_of, with_groups
 from trunkhub.errors import InputError
 
 HELD_OUT_FRACTION = 0.2
 _SAMPLED = "of each class is held out as the test split"
+_NOT_SAMPLED = "No test split can be sampled"
 
 
 def hold_out(
@@ -23,9 +25,10 @@ def hold_out(
 ) -> NDArray[np.bool_]:
     """Sample a stratified held-out subset, such as a validation split.
 
-    Each class gives at least one image but never all, and a group is never divided. Images are
+    Each class gives at least one image but never all, and a group is never divided. Where the
+    source states no groups, the images are read to find copies and repeated shots. Images are
     ranked by a hash of `purpose` and their path, so training and evaluation choose the same ones
-    whatever their seeds. Without groups, a class's sample does not depend on the other classes.
+    whatever their seeds.
 
     Args:
         images: The images to sample from.
@@ -39,12 +42,47 @@ def hold_out(
         fraction = share
     if not 0 < fraction < 1:
         raise InputError(f"the held-out fraction must lie between 0 and 1, not {fraction}")
-    ranks = rank_paths(images.paths(), purpose)
-    sizes = np.bincount(images.labels + 1, minlength=1)  # the unlabelled come first
+    nobody = np.zeros(len(images), bool)
+    return extend_hold_out(with_groups(images), purpose, fraction, kept=nobody, held=nobody)
+
+
+def extend_hold_out(
+    images: ImageSet,
+    purpose: str,
+    fraction: float,
+    *,
+    kept: NDArray[np.bool_],
+    held: NDArray[np.bool_],
+) -> NDArray[np.bool_]:
+    """Hold out whole groups, where some images are `kept` or `held` already and must stay so.
+
+    A new image follows its group. If that lies on both sides, it is not held out.
+    """
+    objects = object_numbers(images)
+    is_settled = np.isin(objects, objects[kept | held])
+    held = held | (is_settled & ~np.isin(objects, objects[kept]))
+
+    classes = images.labels + 1  # the unlabelled come first
+    sizes = np.bincount(classes, minlength=1)
     wanted = np.minimum(np.maximum(np.round(sizes * fraction), 1), sizes - 1).astype(np.int64)
     wanted[0] = 0
-    if (images.groups >= 0).any():
-        return _hold_out_groups(images, ranks, sizes.tolist(), wanted.tolist())
+    ranks = rank_paths(images.paths(), purpose)
+
+    by_group = np.isin(classes, classes[(images.groups >= 0) | is_settled])
+    single = _hold_out_images(images, ranks, wanted)
+    if not by_group.any():
+        return single
+    is_open = by_group & ~is_settled & (images.labels != UNLABELLED)
+    counts = np.bincount(classes[held], minlength=len(sizes))
+    taken = _choose_groups(
+        objects[is_open], classes[is_open], ranks[is_open], sizes, wanted, counts.tolist()
+    )
+    return np.where(by_group, held | np.isin(objects, taken), single)
+
+
+def _hold_out_images(
+    images: ImageSet, ranks: NDArray[np.uint64], wanted: NDArray[np.int64]
+) -> NDArray[np.bool_]:
     # Ranking by the relative place within a class and domain takes from all domains alike.
     cells = (images.labels + 1) * (len(images.domains) + 1) + images.domain_labels + 1
     relative = (places_within(cells, ranks) + 0.5) / np.bincount(cells)[cells]
@@ -66,39 +104,45 @@ def places_within(parts: NDArray[np.int64], *keys: NDArray[np.generic]) -> NDArr
     return places
 
 
-def _hold_out_groups(
-    images: ImageSet, ranks: NDArray[np.uint64], sizes: list[int], wanted: list[int]
-) -> NDArray[np.bool_]:
-    """Take each group, in random order, that brings the classes nearer to their `wanted` counts."""
-    units = np.where(images.groups >= 0, images.groups, -1 - np.arange(len(images)))
-    order = np.argsort(ranks, kind="stable")
-    members: dict[int, list[int]] = {}
-    for unit, label in zip(units[order].tolist(), images.labels[order].tolist(), strict=True):
-        if label != UNLABELLED:
-            members.setdefault(unit, []).append(label + 1)
+def _choose_groups(
+    objects: NDArray[np.int64],
+    classes: NDArray[np.int64],
+    ranks: NDArray[np.uint64],
+    sizes: NDArray[np.int64],
+    wanted: NDArray[np.int64],
+    held: list[int],
+) -> list[int]:
+    """Take each group, in random order, that brings the classes nearer to their `wanted` counts.
+
+    `sizes`, `wanted` and `held` count the images of each class. The others describe each image.
+    """
+    members: dict[int, Counter[int]] = {}
+    first_ranks = []
+    for index in np.argsort(ranks, kind="stable").tolist():
+        group = int(objects[index])
+        if group not in members:
+            members[group] = Counter()
+            first_ranks.append(ranks[index])
+        members[group][int(classes[index])] += 1
     # A group's first image would put large groups first, so each draws a rank of its own.
-    shuffled = rank_paths(map(str, ranks[order][_firsts(units[order], members)]), "group")
+    shuffled = rank_paths(map(str, first_ranks), "group")
     candidates = np.array(list(members), np.int64)[np.argsort(shuffled)].tolist()
-    held = [0] * len(sizes)
+
     taken: set[int] = set()
-    for filling_gaps in (False, True):
-        for unit in candidates:
-            counts = Counter(members[unit]).items()
-            if unit in taken or any(held[k] + n == sizes[k] for k, n in counts):
+    for filling_gaps in (False, True):  # the second round serves the classes that got nothing
+        for group in candidates:
+            counts = members[group].items()
+            empties_a_class = any(held[k] + n == sizes[k] for k, n in counts)
+            if group in taken or empties_a_class:
                 continue
             gain = sum(abs(wanted[k] - held[k]) - abs(wanted[k] - held[k] - n) for k, n in counts)
-            if any(not held[k] for k, _ in counts) if filling_gaps else gain > 0:
-                taken.add(unit)
+            fills_a_gap = any(not held[k] for k, _ in counts)
+            if fills_a_gap if filling_gaps else gain > 0:
+                taken.add(group)
                 for k, n in counts:
                     held[k] += n
-        candidates.sort(key=lambda unit: len(members[unit]))
-    return np.isin(units, list(taken))
-
-
-def _firsts(values: NDArray[np.int64], sought: Iterable[int]) -> NDArray[np.int64]:
-    """Return where each of `sought` first occurs in `values`."""
-    distinct, firsts = np.unique(values, return_index=True)
-    return firsts[np.searchsorted(distinct, list(sought))]
+        candidates.sort(key=lambda group: members[group].total())
+    return list(taken)
 
 
 def complete_splits(
@@ -116,23 +160,44 @@ def complete_splits(
         splits["test"] = splits.pop("val")
         notes.append("The validation split serves as the test split.")
     elif test_size and splits.keys() == {"train"} and _has_labels(train := splits["train"]):
-        held = hold_out(train, f"test {seed}" if seed else "test", test_size)
-        grouped = (train.groups >= 0).any()
-        if held.any():
-            # Copies leave the test split without joining `train`, which so rests on paths alone.
-            digests = train.digests()
-            copies = held & (digests != b"") & np.isin(digests, digests[~held])
-            splits["train"], splits["test"] = train.subset(~held), train.subset(held & ~copies)
-            how = f"split seed {seed}, whole groups" if grouped else f"split seed {seed}"
-            notes.append(f"{test_size:.0%} {_SAMPLED} ({how}).")
-            if copies.any():
-                notes.append(f"Left out of it as copies of training images: {copies.sum()} images.")
-            if not len(splits["test"]):
-                del splits["test"]
-        else:
-            unit = "groups" if grouped else "images"
-            notes.append(f"No test split can be sampled: a class needs two {unit} to spare one.")
+        splits, draw_notes = _draw_test_split(with_groups(train), seed, test_size)
+        notes += draw_notes
     return splits, tuple(notes)
+
+
+def _draw_test_split(
+    images: ImageSet, seed: int, test_size: float
+) -> tuple[dict[str, ImageSet], list[str]]:
+    held = hold_out(images, purpose_of_test_split(seed), test_size)
+    # Only a source's own groups can divide copies.
+    copies = repeats_of(images, ~held) if held.any() else held
+    splits = {"train": images.subset(~held), "test": images.subset(held & ~copies)}
+    notes = [note_on_draw(images, held, seed, test_size)]
+    if copies.any():
+        notes.append(f"Left out of it as copies of training images: {copies.sum()} images.")
+    return {name: part for name, part in splits.items() if len(part)}, notes
+
+
+def purpose_of_test_split(seed: int) -> str:
+    return f"test {seed}" if seed else "test"
+
+
+def note_on_draw(images: ImageSet, held: NDArray[np.bool_], seed: int, test_size: float) -> str:
+    """Say how a test split was drawn, in the words that `is_sampled` knows."""
+    has_groups = (images.groups >= 0).any()
+    if held.any():
+        how = f"split seed {seed}, whole groups" if has_groups else f"split seed {seed}"
+        return f"{test_size:.0%} {_SAMPLED} ({how})."
+    if has_groups:
+        return (
+            f"{_NOT_SAMPLED}: a class needs two groups to spare one. "
+            "If the images of a group show different objects, add ::group=none."
+        )
+    return f"{_NOT_SAMPLED}: a class needs two images to spare one."
+
+
+def is_note_on_draw(note: str) -> bool:
+    return _SAMPLED in note or _NOT_SAMPLED in note
 
 
 def is_sampled(dataset: Dataset, split: str) -> bool:

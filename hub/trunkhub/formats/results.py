@@ -52,18 +52,30 @@ class Outcomes(Record):
     """Answers in a case: 1 for an image, the number of queries for an episode."""
     correct: str
     """Right answers in each case, as digits and commas, deflated, in base 64."""
+    objects: str | None = None
+    """The number of each image's group, written likewise, if the images come in groups."""
 
     @classmethod
     def pack(cls, correct: Iterable[int], *, metric: str, cases: str, out_of: int = 1) -> Self:
-        numbers = [str(int(number)) for number in correct]
-        packed = base64.b64encode(zlib.compress(",".join(numbers).encode(), 9)).decode()
+        numbers = list(correct)
+        packed = _deflate(numbers)
         return cls(metric=metric, cases=cases, count=len(numbers), out_of=out_of, correct=packed)
+
+    def with_objects(self, objects: Iterable[int]) -> Self:
+        return self.model_copy(update={"objects": _deflate(objects)})
 
     def unpack(self) -> list[int]:
         """Return the number of right answers in each case."""
-        longest = self.count * (len(str(self.out_of)) + 1)
+        return self._inflate(self.correct, self.out_of)
+
+    def unpack_objects(self) -> list[int]:
+        """Return the number of each case's group. Without groups, each case has its own."""
+        return self._inflate(self.objects, self.count) if self.objects else [*range(self.count)]
+
+    def _inflate(self, packed: str, largest: int) -> list[int]:
+        longest = self.count * (len(str(largest)) + 1)
         try:
-            text = zlib.decompressobj().decompress(base64.b64decode(self.correct), longest)
+            text = zlib.decompressobj().decompress(base64.b64decode(packed), longest)
             numbers = [int(number) for number in text.split(b",")]
         except (ValueError, OverflowError, zlib.error) as error:
             raise InputError(f"a result's outcomes are damaged: {first_line(error)}") from error
@@ -72,6 +84,11 @@ class Outcomes(Record):
                 f"a result has {len(numbers)} outcomes, not the {self.count} it states"
             )
         return numbers
+
+
+def _deflate(numbers: Iterable[int]) -> str:
+    text = ",".join(str(int(number)) for number in numbers)
+    return base64.b64encode(zlib.compress(text.encode(), 9)).decode()
 
 
 class Result(Record):

@@ -3,6 +3,9 @@
 import html
 
 from trunkhub.formats.results import Result, describe_result
+from trunkhub.text import printable
+
+_CLASSES_LISTED = 20
 
 
 def format_value(metric: str, value: float | None) -> str:
@@ -27,7 +30,28 @@ def format_result(result: Result) -> str:
         f"  {metric:<{width}}  {value:>8}" + (f"  (95%: {interval})" if interval else "")
         for metric, value, interval in _rows(result)
     ]
-    return "\n".join([_title(result), *lines, *result.data.notes])
+    return "\n".join([_title(result), *lines, *_class_lines(result), *result.data.notes])
+
+
+def _class_lines(result: Result) -> list[str]:
+    """Lay out a classifier's precision, recall and F1, with the weakest class first."""
+    classes = result.details.get("classes")
+    if result.protocol != "classify" or not classes:
+        return []
+    names = sorted(classes, key=lambda name: classes[name]["f1"])[:_CLASSES_LISTED]
+    width = max(len(printable(name)) for name in ["class", *names])
+    lines = ["", f"  {'class':<{width}}  precision  recall      F1  images  objects"]
+    for name in names:
+        row = classes[name]
+        precision = "n/a" if row["precision"] is None else f"{row['precision']:.1f}"
+        remark = "  unmeasured" if row["objects"] == 1 else ""
+        lines.append(
+            f"  {printable(name):<{width}}  {precision:>9}  {row['recall']:6.1f}  {row['f1']:6.1f}"
+            f"  {row['images']:6}  {row['objects']:7}{remark}"
+        )
+    if len(classes) > len(names):
+        lines.append(f"  and {len(classes) - len(names)} better classes, which --json lists")
+    return lines
 
 
 def result_as_html(result: Result) -> str:

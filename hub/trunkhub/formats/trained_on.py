@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from trunkhub.cache import optional_write
 from trunkhub.errors import InputError, first_line
 from trunkhub.files import atomic_write
-from trunkhub.formats.model_folder import TRAINED_ON
+from trunkhub.formats.model_folder import CLASSES, CONFIG, TRAINED_ON, config_hash
 from trunkhub.formats.results import waiting_room
+from trunkhub.formats.split import SPLIT
+from trunkhub.formats.versions import read_json
 
 
 def trained_on(folder: Path | None) -> NDArray[np.bytes_]:
@@ -28,8 +30,23 @@ def trained_on(folder: Path | None) -> NDArray[np.bytes_]:
         ) from error
 
 
+def private_folder(folder: Path | None, weights_hash: str, config_hash: str | None) -> Path:
+    """Return where a model's unpublished records of its images lie."""
+    if folder is not None:
+        return folder
+    # A fitted model may have the very weights of the pretrained one, which saw none of its images.
+    fitted = waiting_room(weights_hash) / str(config_hash)
+    return fitted if fitted.is_dir() else waiting_room(weights_hash)
+
+
 def keep_for_exports(folder: Path | None, weights_hash: str) -> None:
-    """Copy a model's hashes to where an export that lies outside its folder finds them."""
-    if folder and (folder / TRAINED_ON).is_file():
-        with optional_write(), atomic_write(waiting_room(weights_hash) / TRAINED_ON) as tmp:
-            shutil.copyfile(folder / TRAINED_ON, tmp)
+    """Copy those records to where an export that lies outside its model's folder finds them."""
+    if folder is None or not (folder / TRAINED_ON).is_file():
+        return
+    target = waiting_room(weights_hash)
+    if (folder / CLASSES).is_file():
+        target /= config_hash(read_json(folder / CONFIG))
+    for name in (TRAINED_ON, SPLIT):
+        if (folder / name).is_file():
+            with optional_write(), atomic_write(target / name) as tmp:
+                shutil.copyfile(folder / name, tmp)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from trunkhub.data.checking.copies import SIGNATURE, find_copies, signature
 from trunkhub.data.checking.report import Copies, Copy, DataReport
 from trunkhub.data.checking.sheet import draw_sheet, is_sheet
 from trunkhub.data.dataset import Dataset, ImageSet, map_images
+from trunkhub.data.grouping.groups import repeats_of, with_groups
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.listing import NO_SPLIT
 from trunkhub.data.looks import losses
@@ -37,8 +39,8 @@ def check_data(
 ) -> DataReport:
     """Read every image, and report unreadable files, duplicates, label conflicts and leaks.
 
-    It also counts the classes and saves a contact sheet of augmented views. The data is never
-    changed.
+    It also counts the classes, lists the groups of images that show one object, and saves a
+    contact sheet of augmented views. The data is never changed.
 
     Args:
         data: The data set: anything that `open_data` accepts.
@@ -58,7 +60,7 @@ def check_data(
         raise InputError(f"{chosen} would become an image of the data; name a place outside it")
     target = chosen or cache_path("sheets", f"{hash_of(dataset.spec)[:32]}.png")
     make_folder(target.parent)
-    images = dataset.images
+    images = _grouped(dataset)
     splits = dataset.split_names()
     unreadable, copies = inspect_images(images)
     readable = np.setdiff1d(np.arange(len(images)), list(unreadable)).astype(np.int64)
@@ -80,10 +82,46 @@ def check_data(
         duplicates=tuple(duplicates),
         conflicts=tuple(c for c in duplicates if len({i.label for i in c.images} - {None}) > 1),
         leaks=tuple(c for c in duplicates if len({i.split for i in c.images} - {NO_SPLIT}) > 1),
-        divided_groups=tuple(_describe(images, splits, at) for at in _divided(images, splits)),
-        warnings=(*data_warnings(dataset), *losses(images, _usual_input(size or 224))),
+        groups=tuple(_describe(images, splits, members) for members in _members(images)),
+        divided_groups=tuple(
+            _describe(images, splits, at) for at in _divided(dataset.images, splits)
+        ),
+        warnings=(
+            *data_warnings(dataset),
+            *_repeats(images, splits),
+            *losses(images, _usual_input(size or 224)),
+        ),
         sheet=target if len(readable) else None,
     )
+
+
+def _grouped(dataset: Dataset) -> ImageSet:
+    """Return all images, with the very groups that a drawn split has respected."""
+    parts = dataset.splits.values()
+    if dataset.images.is_grouped or not (parts and all(part.is_grouped for part in parts)):
+        return with_groups(dataset.images)
+    groups = np.full(dataset.images.rows.max() + 1, -1)
+    for part in parts:
+        groups[part.rows] = part.groups
+    return replace(dataset.images, groups=groups[dataset.images.rows], groups_known=True)
+
+
+def _repeats(images: ImageSet, splits: list[str]) -> Iterator[str]:
+    sides = np.array(splits)
+    repeats = repeats_of(images, sides == "train") & np.isin(sides, ("val", "test"))
+    if repeats.any():
+        yield (
+            f"{repeats.sum():,} held-out images are copies or repeated shots of training images, "
+            f"such as {images.path(int(repeats.argmax()))}; no score counts them"
+        )
+
+
+def _members(images: ImageSet) -> list[list[int]]:
+    """Return the indices of each group of two or more images, the largest group first."""
+    members = defaultdict(list)
+    for index in np.flatnonzero(images.groups >= 0).tolist():
+        members[images.groups[index]].append(index)
+    return sorted((each for each in members.values() if len(each) > 1), key=len, reverse=True)
 
 
 def _usual_input(size: Size) -> Preprocessing:

@@ -64,8 +64,10 @@ class DataReport(_Record):
     """The duplicates that have more than one label."""
     leaks: tuple[Copies, ...]
     """The duplicates that lie in more than one split."""
+    groups: tuple[tuple[Copy, ...], ...] = ()
+    """The images of each group: stated by the source, or found to show one object."""
     divided_groups: tuple[tuple[Copy, ...], ...]
-    """For each group that lies in more than one split, an image from each."""
+    """For each stated group that lies in more than one split, an image from each."""
     warnings: tuple[str, ...]
     """Lesser problems, such as unbalanced classes. They do not affect `ok`."""
     sheet: Path | None
@@ -82,9 +84,11 @@ class DataReport(_Record):
             lines.append("Domains: " + ", ".join(f"{k} {n:,}" for k, n in self.domains.items()))
         lines += ["", *self._table(), ""]
         groups = [" and ".join(map(str, members)) for members in self.divided_groups]
+        grouped = sum(map(len, self.groups))
         for title, found in (
             ("Unreadable images", self.unreadable),
             ("Sets of duplicates", self.duplicates),
+            (f"Groups that show one object ({grouped:,} images)", [*map(_in_short, self.groups)]),
             ("Conflicting labels", self.conflicts),
             ("Leaks between splits", self.leaks),
             ("Groups divided between splits", groups),
@@ -104,6 +108,11 @@ class DataReport(_Record):
         yield "class".ljust(width) + "".join(f"{split:>11}" for split in self.splits)
         for name, counts in rows:
             yield (name.ljust(width) + "".join(f"{n:>11,}" for n in counts.values())).rstrip()
+
+
+def _in_short(group: Sequence[Copy]) -> str:
+    paths = ", ".join(image.path for image in group[:3])
+    return paths + (f" and {len(group) - 3} more" if len(group) > 3 else "")
 
 
 def _section(title: str, found: Sequence[object]) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Finding the images that show one object: copies, bursts, video frames and repeated shots."""
