@@ -2,171 +2,186 @@
 
 import asyncio
 import base64
-import hashlib
-import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import partial
-from importlib.resources import files
-from typing import Annotated, Any, Literal
+import time
+from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response, UploadFile
+from fastapi import APIRouter, Depends, FastAPI, File, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException as AnyHTTPException
 
-from trunkhub.errors import InputError, TrunkhubError
 from trunkhub.version import __version__
-from trunkhub_export.arrays import Floats, l2_normalize
+from trunkhub_export.arrays import l2_normalize
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_serve.gallery.reading import Gallery
 from trunkhub_serve.options import ServeOptions
-from trunkhub_serve.predictor import Predictor, load_predictor
-from trunkhub_serve.service.admission import Admission, RequestMetrics, error_response
-from trunkhub_serve.service.batching import Batcher
+from trunkhub_serve.service import schemas
+from trunkhub_serve.service.access import DOCS_ASSETS
+from trunkhub_serve.service.admission import Admission, RequestQueue
+from trunkhub_serve.service.backend import Backend, ImageFile
+from trunkhub_serve.service.errors import error_response
+from trunkhub_serve.service.metrics import Metrics
+from trunkhub_serve.service.page import read_page
 
-Top = Annotated[int, Query(ge=1, le=100, description="How many to list for each image.")]
+Uploads = Annotated[schemas.Uploads, File()]
+NoParameters = Annotated[schemas.NoParameters, Query()]
 
-
-class EmbeddingRequest(BaseModel):
-    input: str | list[str] = Field(description="Images, each as data:image/jpeg;base64,...")
-    model: str | None = Field(None, description="Ignored: the service has one model.")
-    encoding_format: Literal["float", "base64"] | None = None
-    dimensions: int | None = Field(None, description="If given, it must be the model's own.")
-
-
-class ErrorDetail(BaseModel):
-    message: str
-    type: str
-
-
-class ErrorResponse(BaseModel):
-    error: ErrorDetail
-
-
+_HEALTH_SECONDS = 10
 _ERRORS = {
+    400: "The service has no classes, or no gallery, for this route.",
+    401: "The key is missing or wrong.",
+    408: "The body did not arrive in time.",
     413: "The body or an image is past the limit.",
-    422: "The request or an image cannot be decoded.",
+    422: "A parameter is unknown or wrong, or an image cannot be decoded.",
     429: "The queue is full.",
+    500: "The model failed.",
+    503: "The gallery is being replaced, or the model cannot answer.",
 }
 
 
 def create_app(
     source: Extractor | Gallery, options: ServeOptions, key: str, *, local: bool
 ) -> FastAPI:
-    predictor = (load_predictor if source.head else Predictor)(
-        source, threshold=options["threshold"]
+    metrics = Metrics()
+    queue = RequestQueue(options, metrics)
+    backend = Backend(source, options, metrics)
+
+    app = FastAPIOffline(
+        title="trunkhub", version=__version__, redoc_url=None, static_url=DOCS_ASSETS
     )
-    extractor, metrics = predictor.extractor, RequestMetrics()
-    width = extractor.num_features
-    batcher = Batcher(extractor, options["max_megapixels"] * 1e6, metrics.batch_size.observe)
+    # Admission checks the key. This only tells the API's reference to ask for it.
+    asks_for_key = [Depends(HTTPBearer(auto_error=False))] if key else []
+    for routes in (_image_routes(backend), _openai_routes(backend)):
+        app.include_router(routes, dependencies=asks_for_key, responses=_documented(*_ERRORS))
+    app.include_router(_operator_routes(backend, queue, metrics))
 
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        worker = asyncio.create_task(batcher.run())
-        yield
-        worker.cancel()
-
-    app = FastAPI(title="trunkhub", version=__version__, lifespan=lifespan, redoc_url=None)
-    app.add_middleware(Admission, options=options, key=key, local=local, metrics=metrics)
-    for kind in (AnyHTTPException, RequestValidationError, TrunkhubError):
-        app.add_exception_handler(kind, _explain)
-
-    async def embed_uploads(uploads: list[UploadFile]) -> tuple[Floats, list[str | None]]:
-        named = [(upload.filename or "the image", await upload.read()) for upload in uploads]
-        return await batcher.embed(named), [upload.filename for upload in uploads]
-
-    post = partial(
-        app.post,
-        responses={
-            code: {"model": ErrorResponse, "description": why} for code, why in _ERRORS.items()
-        },
-        # Admission checks the key. This only tells the OpenAPI docs to ask for it.
-        dependencies=[Depends(HTTPBearer(auto_error=False))] if key else [],
-    )
-
-    @post("/predict")
-    async def predict(file: list[UploadFile], top: Top = 5) -> JSONResponse:
-        """Name each image's best classes, and say whether it is known at all."""
-        found = await asyncio.to_thread(
-            predictor.from_embeddings, *await embed_uploads(file), top=top
+    # FastAPI would answer these two itself. All other errors reach Admission.
+    for kind in (AnyHTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _answer_error)
+    app.add_middleware(Admission, queue=queue, metrics=metrics, key=key, local=local)
+    if options["cors_origins"]:  # outermost, so that a page can read a refusal too
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=options["cors_origins"],
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
         )
-        return JSONResponse(found.to_dict())
+    return app
 
-    @post("/search")
+
+def _image_routes(backend: Backend) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/predict", response_model=schemas.PredictAnswer)
+    async def predict(
+        uploads: Uploads, parameters: Annotated[schemas.PredictParameters, Query()]
+    ) -> JSONResponse:
+        """Name each image's best classes, and say whether it is known at all."""
+        files = await _read_uploads(uploads)
+        predictions = await backend.predict(files, parameters.top, parameters.threshold)
+        return JSONResponse(predictions.to_dict())
+
+    @router.post("/search", response_model=schemas.SearchAnswer)
     async def search(
-        file: list[UploadFile], top: Top = 5, thumbnails: bool = False
+        uploads: Uploads, parameters: Annotated[schemas.SearchParameters, Query()]
     ) -> JSONResponse:
         """Find each image's most similar images in the gallery."""
-        if not isinstance(source, Gallery):
-            raise InputError("this service has no gallery to search; serve a gallery's folder")
-        found = await asyncio.to_thread(
-            source.search_embeddings, *await embed_uploads(file), top=top
-        )
-        return JSONResponse(found.to_dict(thumbnails=thumbnails))
+        results = await backend.search(await _read_uploads(uploads), parameters.top)
+        return JSONResponse(results.to_dict(thumbnails=parameters.thumbnails))
 
-    @post("/v1/embeddings")
-    async def embeddings(request: EmbeddingRequest) -> JSONResponse:
+    @router.get("/model")
+    async def model(_: NoParameters) -> schemas.ModelDescription:
+        """Describe the model and its classes."""
+        return await backend.describe()
+
+    return router
+
+
+def _openai_routes(backend: Backend) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+    started = int(time.time())
+
+    @router.post("/embeddings", response_model=schemas.EmbeddingAnswer)
+    async def embeddings(request: schemas.EmbeddingRequest, _: NoParameters) -> JSONResponse:
         """Embed images, in the shape of OpenAI's call. Embeddings have unit length."""
-        if request.dimensions not in (None, width):
-            raise HTTPException(422, f"this model's embeddings have {width} dimensions")
         uris = [request.input] if isinstance(request.input, str) else request.input
-        named = [(f"input {index}", _contents(uri, index)) for index, uri in enumerate(uris)]
-        rows = l2_normalize(await batcher.embed(named)).astype("<f4")
-        packs = request.encoding_format == "base64"
-        values = (
-            base64.b64encode(row.tobytes()).decode() if packs else row.tolist() for row in rows
-        )
-        data = [{"object": "embedding", "index": i, "embedding": v} for i, v in enumerate(values)]
+        files = [_read_data_uri(uri, f"input {index}") for index, uri in enumerate(uris)]
+        rows, extractor = await backend.embed(files)
+        if request.dimensions not in (None, rows.shape[1]):
+            raise HTTPException(422, f"this model's embeddings have {rows.shape[1]} dimensions")
+        data = []
+        for index, row in enumerate(l2_normalize(rows).astype("<f4")):
+            if request.encoding_format == "base64":
+                embedding = base64.b64encode(row.tobytes()).decode()
+            else:
+                embedding = row.tolist()
+            data.append({"object": "embedding", "index": index, "embedding": embedding})
         usage = {"prompt_tokens": 0, "total_tokens": 0}
-        return JSONResponse(
-            {"object": "list", "data": data, "model": extractor.name, "usage": usage}
-        )
+        answer = {"object": "list", "data": data, "model": extractor.name, "usage": usage}
+        return JSONResponse(answer)
 
-    @app.get("/health")
-    async def health() -> dict[str, str]:
-        """Answer once the model is loaded."""
-        return {"status": "ok"}
+    @router.get("/models")
+    async def models(_: NoParameters) -> schemas.ModelList:
+        """List the service's one model, in the shape of OpenAI's call."""
+        description = await backend.describe()
+        return schemas.ModelList(data=[schemas.ListedModel(id=description.name, created=started)])
 
-    @app.get("/metrics")
+    return router
+
+
+def _operator_routes(backend: Backend, queue: RequestQueue, metrics: Metrics) -> APIRouter:
+    router = APIRouter()
+    page, page_headers = read_page()
+
+    @router.get("/health", responses=_documented(503))
+    async def health() -> schemas.Health:
+        """Answer 200 if the model and the gallery can answer, and otherwise 503."""
+        try:
+            # Shielded, so that a check which outlasts this request still finishes what it loads.
+            check = asyncio.shield(backend.find_problem())
+            problem = await asyncio.wait_for(check, _HEALTH_SECONDS)
+        except TimeoutError:
+            problem = f"the model or the gallery did not answer within {_HEALTH_SECONDS} seconds"
+        if problem:
+            raise HTTPException(503, problem)
+        return schemas.Health(status="busy" if queue.is_full else "ok")
+
+    @router.get("/metrics", response_class=Response)
     async def prometheus() -> Response:
         """Give request counts, durations and batch sizes in Prometheus's format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    page, headers = _page()
-    app.get("/", include_in_schema=False)(lambda: HTMLResponse(page, headers=headers))
-    return app
+    @router.get("/", include_in_schema=False)
+    async def home() -> HTMLResponse:
+        return HTMLResponse(page, headers=page_headers)
+
+    return router
 
 
-def _contents(uri: str, index: int) -> bytes:
+def _documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {
+        status: {"model": schemas.ErrorAnswer, "description": _ERRORS[status]}
+        for status in statuses
+    }
+
+
+async def _answer_error(_: Request, error: Exception) -> JSONResponse:
+    return error_response(error)
+
+
+async def _read_uploads(uploads: schemas.Uploads) -> list[ImageFile]:
+    return [ImageFile(upload.filename, await upload.read()) for upload in uploads.file]
+
+
+def _read_data_uri(uri: str, name: str) -> ImageFile:
     prefix, _, payload = uri.partition(",")
     try:
         if prefix.startswith("data:") and prefix.endswith(";base64"):
-            return base64.b64decode(payload)
+            return ImageFile(name, base64.b64decode(payload))
     except ValueError:
         pass
-    raise HTTPException(422, f"input {index} is not an image as data:image/jpeg;base64,...")
-
-
-def _explain(_: Request, error: Any) -> JSONResponse:
-    if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        return error_response(422, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}")
-    if isinstance(error, AnyHTTPException):
-        return error_response(error.status_code, error.detail)
-    return error_response(400 if isinstance(error, InputError) else 500, str(error))
-
-
-def _page() -> tuple[str, dict[str, str]]:
-    """Return the page, with a policy that lets it run its one script and reach only the service."""
-    page = files(__package__).joinpath("page.html").read_text("utf-8")
-    (script,) = re.findall("<script>(.*)</script>", page, re.DOTALL)
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-        "img-src data: blob:; connect-src 'self'; frame-ancestors 'none'"
-    )
-    return page, {"Content-Security-Policy": policy}
+    raise HTTPException(422, f"{name} is not an image as data:image/jpeg;base64,...")

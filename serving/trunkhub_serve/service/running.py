@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import signal
 import socket
 import threading
@@ -17,7 +18,8 @@ from trunkhub.keywords import with_defaults
 from trunkhub_serve.options import KEY_VARIABLE, ServeOptions
 from trunkhub_serve.predictor import load_source
 
-_EXTRA = ("fastapi", "uvicorn", "prometheus_client", "python_multipart")
+_EXTRA = ("fastapi", "fastapi_offline", "uvicorn", "prometheus_client", "python_multipart")
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+")
 
 
 @logs_shown()
@@ -34,18 +36,40 @@ def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:
     import uvicorn
 
     from trunkhub_serve.service.app import create_app
+    from trunkhub_serve.service.connections import impatient_protocol
 
-    for name in ("queue_size", "max_megabytes", "max_megapixels"):
-        if not 0 < options[name] < float("inf"):
-            raise InputError(f"--{name.replace('_', '-')} must be above 0, not {options[name]}")
-    host, key = options["host"], os.environ.get(KEY_VARIABLE, "").strip()
-    if not (key or is_loopback(host)):
-        raise InputError(f"--host {host} lets other machines in; set {KEY_VARIABLE} to a secret")
+    host = options["host"]
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    _check_options(options, key)
     app = create_app(load_source(model, options["device"]), options, key, local=is_loopback(host))
+    config = uvicorn.Config(
+        app, http=impatient_protocol(options["client_timeout"]), ws="none", log_level="warning"
+    )
     with _listen(host, options["port"]) as listener, _ending_quietly():
         shown = f"[{host}]" if ":" in host else host
         log.info("Serving on http://%s:%d", shown, listener.getsockname()[1])
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        uvicorn.Server(config).run([listener])
+
+
+def _check_options(options: ServeOptions, key: str) -> None:
+    for name in ("queue_size", "max_megabytes", "max_megapixels", "client_timeout"):
+        if not 0 < options[name] < float("inf"):
+            raise InputError(f"--{name.replace('_', '-')} must be above 0, not {options[name]}")
+    host = options["host"]
+    if not key and not is_loopback(host):
+        raise InputError(f"--host {host} lets other machines in; set {KEY_VARIABLE} to a secret")
+    if isinstance(options["cors_origins"], str):
+        raise InputError("cors_origins is a list of origins, not one string")
+    for origin in options["cors_origins"] or ():
+        if origin == "*" and not key:
+            raise InputError(
+                f"--cors-origin '*' lets every site in; set {KEY_VARIABLE} to a secret"
+            )
+        if origin != "*" and not _ORIGIN.fullmatch(origin):
+            raise InputError(
+                f"--cors-origin {origin} is no origin; give a scheme, a host and perhaps a port, "
+                "in lower case and with no path, as in https://shop.example"
+            )
 
 
 def is_loopback(host: str) -> bool:
