@@ -47,9 +47,13 @@ def _held_out_scores(
 ) -> Iterator[Floats]:
     """Yield the best cosines of each group's images, if its class has another group."""
     places = subsample(len(labels), _SAMPLED_CLASSES).tolist()
-    for place in places:
-        vectors, groups = sample_groups(db, labels[place], _SAMPLED_IMAGES // len(places))
-        if len(set(groups.tolist())) < 2:
+    if not places:
+        return
+    sample = sample_groups(db, [labels[place] for place in places], _SAMPLED_IMAGES // len(places))
+    for index, place in enumerate(places):
+        vectors = sample.vectors[sample.labels == index]
+        groups = sample.groups[sample.labels == index]
+        if len(np.unique(groups)) < 2:
             continue
         total = vectors.sum(axis=0, dtype=np.float64)
         cosines = vectors @ directions.T  # (images, classes)

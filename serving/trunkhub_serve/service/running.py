@@ -42,12 +42,11 @@ def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
     _check_options(options, key)
     app = create_app(load_source(model, options["device"]), options, key, local=is_loopback(host))
-    config = uvicorn.Config(
-        app, http=impatient_protocol(options["client_timeout"]), ws="none", log_level="warning"
-    )
+    protocol = impatient_protocol(options["client_timeout"])
     with _listen(host, options["port"]) as listener, _ending_quietly():
         shown = f"[{host}]" if ":" in host else host
         log.info("Serving on http://%s:%d", shown, listener.getsockname()[1])
+        config = uvicorn.Config(app, http=protocol, ws="none", log_level="warning")
         uvicorn.Server(config).run([listener])
 
 
