@@ -137,10 +137,13 @@ def unfuse_attention(model: torch.nn.Module) -> None:
             module.fused_attn = False  # type: ignore[assignment]
 
 
-def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
+def autocast(
+    device: torch.device, dtype: torch.dtype | None, *, cache: bool = True
+) -> torch.autocast:
+    """With `cache`, a layer that runs twice sums its two gradients in the reduced precision."""
     import torch
 
-    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+    return torch.autocast(device.type, dtype, enabled=dtype is not None, cache_enabled=cache)
 
 
 @contextmanager

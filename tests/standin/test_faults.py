@@ -96,7 +96,7 @@ FAULTS = {
     "apple: float64 in the class means": (
         RESUME,
         "float64",
-        {TRAIN + "methods.class_means.is_mps": lambda _: False},
+        {TRAIN + "losses.class_means.is_mps": lambda _: False},
     ),
     "apple: float64 in the probe": (
         PROBE,

@@ -26,14 +26,34 @@ def test_a_users_own_method_trains_with_cdl(cli, clothes, tmp_path, monkeypatch)
     assert {"loss/ce", "loss/centre", "loss/cdl"} <= lines_of(tmp_path)[-1].keys()
 
 
-def test_the_losses_work_in_a_plain_loop_as_the_manual_shows():
+def run_example(*numbers):
+    """Run some of the Python blocks of the page on losses, after the first."""
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "losses.md").read_text(), re.S)
     names = {}
-    for block in blocks:
-        exec(block, names)
-        assert names["loss"].isfinite()
-    assert len(blocks) == 2
-    assert names["model"].conv1.weight.grad.any()
+    for number in (0, *numbers):
+        exec(blocks[number], names)
+    return names
+
+
+def test_supdcl_trains_the_backbone_in_a_plain_loop_as_the_manual_shows():
+    assert run_example(1)["model"].conv1.weight.grad.any()
+
+
+def test_cdl_self_fills_its_table_in_a_plain_loop_as_the_manual_shows():
+    torch.manual_seed(0)
+    assert run_example(2)["cdl"].table.means.std() > 0
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # Lightning's advice on loaders and loggers
+def test_supdcl_trains_in_lightning_as_the_manual_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_example(3)
+    (optimizer,) = names["trainer"].optimizers
+    assert all(
+        optimizer.state[weight]["exp_avg"].any()
+        for weight in names["module"].criterion.parameters()
+    )
 
 
 @pytest.mark.slow

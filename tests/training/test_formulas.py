@@ -15,7 +15,7 @@ from torch.nn.functional import binary_cross_entropy, cross_entropy, interpolate
 
 from trunkhub_train import losses
 from trunkhub_train.methods import Batch, ClassMeans, Context
-from trunkhub_train.methods.cdl import Cdl, CdlOptions
+from trunkhub_train.methods.cdl import CdlOptions
 from trunkhub_train.methods.registry import method_class
 
 B, D, K = 12, 6, 5
@@ -157,7 +157,7 @@ def test_online_label_smoothing_learns_last_epochs_mean_prediction():
 
 def test_cdl_self_starts_uniform_then_mixes_in_last_epochs_dissimilarities():
     _, batch = build("ce")
-    cdl = Cdl(CdlOptions(name="self", gamma=0.7, alpha=0.4, tau=2), K).double()
+    cdl = CdlOptions(name="self", gamma=0.7, alpha=0.4, tau=2).build(K).double().eval()
     uniform = 0.7 * losses.cdl_loss(batch.logits, batch.labels).item()
     assert cdl(batch.logits, batch.labels).item() == pytest.approx(uniform)
     pass_an_epoch(cdl, batch)
@@ -240,16 +240,16 @@ def test_supcon():
 
 def test_supdcl_is_equation_10_with_invariance():
     method, batch = build("supdcl", embedding_size=8, inv=2, decorr=3, ortho=5, corr=7)
-    z1, z2 = method.embeddings(batch)
+    z1, z2 = map(method.loss.projector, batch.views)
     correlation = [
-        losses.class_correlation_loss(method.aggregator(z), batch.labels) for z in (z1, z2)
+        losses.class_correlation_loss(method.loss.aggregator(z), batch.labels) for z in (z1, z2)
     ]
-    assert [tuple(w.shape) for w in method.projector.weights()] == [(8, D), (8, 8), (8, 8)]
-    assert [tuple(w.shape) for w in method.aggregator.weights()] == [(8, 8), (8, 8), (K, 8)]
+    assert [tuple(w.shape) for w in method.loss.projector.weights()] == [(8, D), (8, 8), (8, 8)]
+    assert [tuple(w.shape) for w in method.loss.aggregator.weights()] == [(8, 8), (8, 8), (K, 8)]
     expected = {
         "inv": 2 * losses.invariance_loss(z1, z2),
         "decorr": 3 * losses.decorrelation_loss(z1, z2),
-        "ortho": 5 * losses.orthogonality_loss(method.aggregator.weights()),
+        "ortho": 5 * losses.orthogonality_loss(method.loss.aggregator.weights()),
         "corr": 7 * sum(correlation) / 2,
     }
     torch.testing.assert_close(method(batch), expected)
@@ -265,15 +265,16 @@ def test_each_supdcl_loss_switches_off(off):
 def test_the_mean_reduction_divides_every_term_by_the_embedding_size(name):
     method, batch = build(name, embedding_size=8)
     expected = {key: term / 8 for key, term in method(batch).items()}
-    method.options = method.options.model_copy(update={"reduction": "mean"})
-    torch.testing.assert_close(method(batch), expected)
+    reduced, _ = build(name, embedding_size=8, reduction="mean")
+    reduced.load_state_dict(method.state_dict())
+    torch.testing.assert_close(reduced(batch), expected)
 
 
 def test_the_aggregators_rank_leaves_out_directions_that_have_decayed():
     method, _ = build("supdcl", embedding_size=8)
     left, right = (torch.linalg.qr(torch.randn(8, 8))[0] for _ in range(2))
     strengths = torch.tensor([5, 4, 1, 0.1, 0.06, 0.04, 1e-3, 0])
-    method.aggregator[0].weight.data = left * strengths @ right
+    method.loss.aggregator[0].weight.data = left * strengths @ right
     assert method.measure() == {"aggregator_rank": 5}
 
 
@@ -286,9 +287,9 @@ def test_supdcl_ablations():
         aggregator_layers=2,
         aggregator_linear=True,
     )
-    first, second = method.aggregator.weights()
+    first, second = method.loss.aggregator.weights()
     scores = torch.cat(batch.views) @ first.T @ second.T
-    within = [losses.decorrelation_loss(z, z) for z in method.embeddings(batch)]
+    within = [losses.decorrelation_loss(z, z) for z in map(method.loss.projector, batch.views)]
     terms = method(batch)
     torch.testing.assert_close(terms["corr"], cross_entropy(scores, batch.labels.repeat(2)))
     torch.testing.assert_close(terms["decorr"], 0.04 * sum(within) / 2)
@@ -297,7 +298,7 @@ def test_supdcl_ablations():
 def test_balance_scales_the_class_loss_by_dimensions_over_classes():
     method, batch = build("supdcl", embedding_size=20)
     plain = method(batch)["corr"]
-    method.options = method.options.model_copy(update={"balance": True})
+    method.loss.balance = True
     torch.testing.assert_close(method(batch)["corr"], plain * 20 / K)
 
 

@@ -24,7 +24,7 @@ from trunkhub.models.features import EncoderOutput
 from trunkhub_train.engine.batches import Inputs
 from trunkhub_train.engine.norms import RunningStatistics
 from trunkhub_train.methods.base import Batch, LossDict, Method, Phase
-from trunkhub_train.methods.cdl import Cdl, CdlOptions
+from trunkhub_train.methods.cdl import CdlOptions
 
 Metrics = dict[str, Tensor]
 """A step's measurements by their keys in `metrics.jsonl`. They stay on the device."""
@@ -39,7 +39,8 @@ class Objective(nn.Module):
     def __init__(self, method: Method, cdl: CdlOptions, epochs: int) -> None:
         super().__init__()
         self.method = method
-        self.cdl = None if cdl.name == "none" else Cdl(cdl, method.context.num_classes)
+        self.cdl = cdl.build(method.context.num_classes)
+        self.head_weight = 1.0 if self.cdl is None else cdl.head_weight
         self.epochs = epochs
         self.main = Phase("main", method.__call__, regularised=True)
 
@@ -76,10 +77,10 @@ class Objective(nn.Module):
         labels = batch.labels.repeat(len(batch.views))
         weight = 1.0
         if phase.regularised and not self.method.trains_on_logits:
-            weight = 1.0 if self.cdl is None else self.cdl.options.head_weight
+            weight = self.head_weight
             terms["head"] = weight * cross_entropy(logits, labels)
         if phase.regularised and self.cdl is not None:
-            terms["cdl"] = weight * self.cdl(logits, labels)
+            terms["cdl"] = weight * self.cdl.term(logits, labels)
         return terms
 
 

@@ -24,8 +24,8 @@ from trunkhub_train.engine.norms import RunningStatistics, freeze_norms, synchro
 from trunkhub_train.engine.optimizers import GradScaler, lr_factor, make_optimizer, set_lr
 from trunkhub_train.engine.plan import Plan
 from trunkhub_train.engine.step import Gradients, Metrics, Objective
+from trunkhub_train.losses.class_means import ClassMeans
 from trunkhub_train.methods.base import Context, LossDict, Method, Phase
-from trunkhub_train.methods.class_means import ClassMeans
 from trunkhub_train.methods.registry import method_class
 
 
@@ -169,8 +169,9 @@ class Trainer:
     def _settle_tables(self) -> list[ClassMeans]:
         for table in self._tables:
             # Where the batch is gathered, each rank has already counted all of it.
-            table.sums += self.dist.sum_(table.pending) if self.method.per_sample else table.pending
-            table.pending.zero_()
+            if self.method.per_sample:
+                self.dist.sum_(table.pending)
+            table.settle()
         return self._tables
 
     def _build_frozen_cache(self, kind: type[Method]) -> FrozenCache | None:

@@ -1,5 +1,6 @@
 """Training methods. Subclass `Method` in a file of your own to add one."""
 
+from trunkhub_train.losses.class_means import ClassMeans
 from trunkhub_train.methods.base import (
     Batch,
     Context,
@@ -9,7 +10,6 @@ from trunkhub_train.methods.base import (
     Phase,
     Terms,
 )
-from trunkhub_train.methods.class_means import ClassMeans
 
 __all__ = [
     "Batch",

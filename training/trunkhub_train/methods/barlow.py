@@ -18,9 +18,7 @@ class BarlowTwins(ProjectedMethod):
 
     def forward(self, batch: Batch) -> LossDict:
         invariance, decorrelation = invariance_and_decorrelation(*self.embeddings(batch))
-        return self.reduced({"inv": invariance, "decorr": self.options.decorr * decorrelation})
-
-    def reduced(self, terms: LossDict) -> LossDict:
+        terms = {"inv": invariance, "decorr": self.options.decorr * decorrelation}
         if self.options.reduction == "sum":
             return terms
         return {name: term / self.options.embedding_size for name, term in terms.items()}

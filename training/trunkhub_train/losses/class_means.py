@@ -46,6 +46,11 @@ class ClassMeans(nn.Module):
         rows = nn.functional.pad(distributions.nan_to_num(), (0, 1), value=1.0)
         self.pending.index_add_(0, labels, (rows * _ONE).long() * counts[:, None])
 
+    def settle(self) -> None:
+        """Move `pending` into `sums`, once it holds the images of all ranks."""
+        self.sums += self.pending
+        self.pending.zero_()
+
     def end_epoch(self) -> None:
         """Turn the sums into `means`, and start again. The loop calls this."""
         table = (self.sums.cpu() if is_mps(self.sums.device) else self.sums).double()
