@@ -3,7 +3,8 @@ from .demonstration import DemoModel, demo
 from .engine.dry_run import DryRunEstimate, Estimate
 from .fitting.fit import fit
 from .fitting.result import FitResult
-from .options import FitOptions
+from .options import FitOptions, PlanOptions
+from .planning import RunPlan, plan_run
 from .recipes.files import list_recipes
 from .recipes.loading import load_recipe
 from .recipes.schema import Recipe
@@ -19,7 +20,9 @@ __all__ = [
     "Estimate",
     "FitOptions",
     "FitResult",
+    "PlanOptions",
     "Recipe",
+    "RunPlan",
     "StudySummary",
     "demo",
     "fit",
@@ -28,6 +31,7 @@ __all__ = [
     "load_recipe",
     "losses",
     "methods",
+    "plan_run",
     "show_recipe",
     "study",
     "train",

@@ -1,4 +1,4 @@
-"""The options of `fit`."""
+"""The options of `fit` and `plan_run`."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, TypedDict
@@ -35,3 +35,17 @@ class FitOptions(TypedDict, total=False):
     """Leave out unreadable images, those with two labels, and training copies of test images."""
     device: Annotated[Device, Keyword("auto")]
     """Where to compute; `auto` prefers a GPU."""
+
+
+class PlanOptions(TypedDict, total=False):
+    """The keyword arguments of `plan_run`."""
+
+    images: Annotated[int | None, Keyword(None, metavar="N")]
+    """For a dry run without data: the training images; by default those of the data set that a
+    bundled recipe is named after."""
+    classes: Annotated[int | None, Keyword(None, metavar="N")]
+    """For a dry run without data: the number of classes, with the same default."""
+    gpu_memory: Annotated[float | None, Keyword(None, metavar="GIB")]
+    """For a dry run that counts: the memory of one GPU; by default 40."""
+    tflops: Annotated[float | None, Keyword(None, metavar="N")]
+    """For a dry run that counts: the TFLOP/s that one GPU sustains; by default 50."""

@@ -1,15 +1,16 @@
 """Commands that train."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Unpack
 
 import typer
 
 import trunkhub_train
-from trunkhub.hardware import keep_freed_memory
-from trunkhub_cli.arguments import DATA_HELP, Data, DataArgument, Json, echo, with_options
-from trunkhub_train.options import FitOptions
+from trunkhub.hardware import GPU, keep_freed_memory
+from trunkhub_cli.arguments import DATA_HELP, DataArgument, Json, echo, with_options
+from trunkhub_train.options import FitOptions, PlanOptions
 
 if TYPE_CHECKING:
     from trunkhub import Result
@@ -77,20 +78,34 @@ def recipes(
 
 
 @app.command()
+@with_options(PlanOptions)
 def train(
     recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A bundled name or a YAML file.")],
-    data: Data,
     overrides: Overrides = None,
+    data: Annotated[str | None, typer.Option("--data", metavar="DATA", help=DATA_HELP)] = None,
     out: Annotated[str | None, typer.Option(metavar="RUN", help="The run folder.")] = None,
     nproc: Nproc = 1,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only check, time a few steps, and estimate the run.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Only estimate the run: by timing a few steps, or by counting if the data or the "
+            "GPU is not here.",
+        ),
     ] = False,
+    **assumptions: Unpack[PlanOptions],
 ) -> None:
     """Train a backbone. Repeat the command to resume."""
     keep_freed_memory()
     changes = overrides or ()
-    if dry_run:
+    assumes = any(value is not None for value in assumptions.values())
+    if dry_run and (assumes or data is None or _lacks_its_gpu(recipe, changes)):
+        echo(trunkhub_train.plan_run(recipe, changes, data=data, nproc=nproc, **assumptions))
+    elif assumes:
+        raise typer.BadParameter("--images, --classes, --gpu-memory and --tflops need --dry-run")
+    elif data is None:
+        raise typer.BadParameter("training needs labelled images; name them with --data")
+    elif dry_run:
         found = trunkhub_train.train(recipe, changes, data=data, out=out, nproc=nproc, dry_run=True)
         echo(_in_words(found))
     else:
@@ -145,6 +160,13 @@ def _own_command() -> str:
     if shutil.which("trunkhub") or script.name != "trunkhub":
         return "trunkhub"
     return shlex.quote(str(script))
+
+
+def _lacks_its_gpu(recipe: str, changes: Sequence[str]) -> bool:
+    import torch
+
+    wants_gpu = trunkhub_train.load_recipe(recipe, changes).device == GPU
+    return wants_gpu and not torch.cuda.is_available()
 
 
 def _in_words(estimate: "DryRunEstimate") -> str:

@@ -66,11 +66,10 @@ class Plan:
 
 def make_plan(recipe: Recipe, data: Dataset, ranks: int) -> Plan:
     """Settle a recipe. The outcome does not depend on `ranks`, so any number can resume a run."""
-    _check_model(recipe)
+    check_model(recipe)
     recipe = settle_backbone(recipe)
     train, validation, fraction = _divide(data, recipe.validation.hold_out)
-    batch_size = _batch_size(recipe.batch_size, len(train))
-    epochs = recipe.epochs or min(50, max(10, round(100 / (len(train) // batch_size))))
+    batch_size, epochs = batch_size_and_epochs(recipe, len(train))
     every, gallery_size = _monitoring(recipe, epochs, train, validation)
     settled: dict[str, Any] = {
         "epochs": epochs,
@@ -87,7 +86,7 @@ def make_plan(recipe: Recipe, data: Dataset, ranks: int) -> Plan:
     return plan
 
 
-def _check_model(recipe: Recipe) -> None:
+def check_model(recipe: Recipe) -> None:
     if recipe.init is not None and recipe.arch is not None:
         raise InputError("set arch or init, not both: init brings its own architecture")
     if recipe.init is not None:
@@ -123,11 +122,15 @@ def _divide(data: Dataset, fraction: float | None) -> tuple[ImageSet, ImageSet |
     if "val" in data.splits:
         return train, data.labelled("val"), 0.0
     if fraction is None:
-        enough = len(train) >= 50 * len(data.classes)
-        fraction = round(min(0.1, 10_000 / len(train)), 4) if enough else 0.0
+        fraction = usual_hold_out(len(train), len(data.classes))
     if not fraction or not (held := hold_out(train, "val", fraction)).any():
         return train, None, 0.0
     return train.subset(~held), train.subset(held), fraction
+
+
+def usual_hold_out(images: int, classes: int) -> float:
+    """Return the fraction of the training images that validates, unless the recipe says."""
+    return round(min(0.1, 10_000 / images), 4) if images >= 50 * classes else 0.0
 
 
 def _monitoring(
@@ -154,6 +157,12 @@ def _monitoring(
         gallery_size -= 1
     affordable = max(1, int(allowed // cost()) - extra)
     return recipe.validation.every or max(every, math.ceil(epochs / affordable)), gallery_size
+
+
+def batch_size_and_epochs(recipe: Recipe, images: int) -> tuple[int, int]:
+    batch_size = _batch_size(recipe.batch_size, images)
+    steps_per_epoch = images // batch_size
+    return batch_size, recipe.epochs or min(50, max(10, round(100 / steps_per_epoch)))
 
 
 def _batch_size(wanted: int | None, images: int) -> int:

@@ -133,8 +133,8 @@ class Recipe(Options):
     freeze_norms: bool = False
     """Normalise by the statistics that `init`'s BatchNorms bring, not by those of the batch."""
     cached_views: PositiveInt | None = None
-    """Cycle through this many fixed augmentations of each image, so that the frozen blocks of a
-    ResNet or ViT see each only once. Null, or outputs beyond 4 GiB, augment anew in every epoch."""
+    """Cycle through this many fixed augmentations of each image, so that the frozen blocks see
+    each only once. Null, or outputs beyond 4 GiB, augment anew in every epoch."""
     init_weight: BelowOne | Literal["auto"] = 0.0
     """The weight of `init` in an average with the trained backbone, which becomes the model
     (WiSE-FT). `auto` keeps the more of `init`, the better it already searches the classes."""
