@@ -22,6 +22,7 @@ from trunkhub.formats.model_folder import (
 from trunkhub.models.config import portable_args
 from trunkhub.models.resolver import resolve_model
 from trunkhub.models.stored import fetch
+from trunkhub.publishing import transformers_js
 
 _TRAINING_FILES = (CLASSES, RECIPE, METRICS, CURVES)
 # These describe the file that the weights first came in, which is not the one that is published.
@@ -56,6 +57,7 @@ def bundle(evidence: Evidence) -> dict[str, Upload]:
     files |= {name: folder / name for name in _TRAINING_FILES if (folder / name).is_file()}
     files |= {f"{RESULTS}/{path.name}": path for path in evidence.results}
     files |= {f"{EXPORTS}/{path.name}": path for path in evidence.exports}
+    files |= transformers_js.transformers_js_files(evidence)
     return {name: upload_of(content) for name, content in files.items()}
 
 
@@ -63,7 +65,7 @@ def describes_weights(name: str) -> bool:
     """Tell whether a file in a repository is one that other weights make obsolete."""
     path = PurePosixPath(name)
     suffixes = {RESULTS: (".json",), EXPORTS: EXPORT_SUFFIXES}.get(str(path.parent), ())
-    return name in _TRAINING_FILES or path.suffix.lower() in suffixes
+    return name in (*_TRAINING_FILES, *transformers_js.FILES) or path.suffix.lower() in suffixes
 
 
 def published_config(evidence: Evidence) -> dict[str, object]:
