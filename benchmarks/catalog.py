@@ -3,8 +3,9 @@
     python benchmarks/catalog.py DATA... [--model NAME]... [--per-class N]
     python benchmarks/catalog.py --speed
 
-The first form runs the linear probe, k-NN and retrieval on each DATA. The second times the models
-on an otherwise idle machine. Both update hub/trunkhub/catalog/results.json.
+The first form runs the linear probe, k-NN and retrieval on each DATA, and replaces a model's
+results on any other part of that data set. The second times the models on one core. Both update
+hub/trunkhub/catalog/results.json and the leaderboard's plot.
 """
 
 import argparse
@@ -17,10 +18,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from filelock import FileLock
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 import trunkhub_eval
 from trunkhub import Dataset, open_data
 from trunkhub.cache import cache_dir
+from trunkhub.cards.leaderboard import PLOT, rank
 from trunkhub.catalog.entries import Score
 from trunkhub.catalog.folders import score_of
 from trunkhub.catalog.sources import RESULTS, built_in_entries
@@ -29,15 +33,22 @@ from trunkhub.files import make_folder, write_text
 from trunkhub.hardware import keep_freed_memory
 from trunkhub_export import accelerate, load_extractor
 
+MODEL_CARDS = Path(__file__).parents[1] / "model_cards"
+METRICS = ("top1", "map", "recall_at_1")
+
+
+def subject_of(score: Score) -> tuple[str, str]:
+    """A model keeps one score for each subject: one speed, and one for any part of a data set."""
+    return score.protocol, "" if score.protocol == "speed" else score.data.partition(",")[0]
+
 
 def store(name: str, score: Score) -> None:
     with FileLock(make_folder(cache_dir()) / "catalog-results.lock"):
         record = json.loads(RESULTS.read_bytes())
-        scores = {(s["protocol"], s["data"]): s for s in record["models"].get(name, [])}
-        scores[score.protocol, score.data] = score.model_dump()
-        record["models"][name] = sorted(
-            scores.values(), key=lambda s: (s["protocol"] == "speed", s["data"])
-        )
+        earlier = [Score(**fields) for fields in record["models"].get(name, [])]
+        scores = {subject_of(each): each for each in [*earlier, score]}
+        ordered = sorted(scores.values(), key=lambda each: (each.protocol == "speed", each.data))
+        record["models"][name] = [each.model_dump(exclude_defaults=True) for each in ordered]
         write_text(RESULTS, json.dumps(record, indent=1) + "\n")
     print(name, score, flush=True)
 
@@ -58,27 +69,59 @@ def measure(name: str, sources: list[Dataset]) -> None:
     extractor = accelerate(load_extractor(name, device="cpu"), precision="auto", images=images)
     for data in sources:
         for protocol in (trunkhub_eval.linear, trunkhub_eval.knn, trunkhub_eval.retrieval):
-            score = score_of(protocol(extractor, data))
-            kept = {
-                k: round(v or 0, 2)
-                for k, v in score.metrics.items()
-                if k in ("top1", "map", "recall_at_1")
+            result = protocol(extractor, data)
+            kept = [key for key in result.metrics if key in METRICS]
+            metrics = {key: round(result.metrics[key] or 0, 2) for key in kept}
+            intervals = {
+                key: (round(low, 2), round(high, 2))
+                for key, (low, high) in result.intervals.items()
+                if key in kept
             }
-            store(name, score.model_copy(update={"metrics": kept}))
+            changes = {"metrics": metrics, "intervals": intervals}
+            store(name, score_of(result).model_copy(update=changes))
 
 
 def time_model(name: str) -> None:
+    """Count this process's CPU time on one thread, which other programs barely change."""
+    torch.set_num_threads(1)
     extractor = load_extractor(name, device="cpu")
-    batch = np.random.default_rng(0).random((8, *extractor.preprocessing.input_size), np.float32)
+    batch = np.random.default_rng(0).random((4, *extractor.preprocessing.input_size), np.float32)
     seconds = []
-    for _ in range(6):
-        start = time.perf_counter()
+    for _ in range(4):
+        start = time.process_time()
         extractor.run(batch)
-        seconds.append((time.perf_counter() - start) / len(batch))
+        seconds.append((time.process_time() - start) / len(batch))
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].splitlines()[0].strip("\t: ")
-    machine = f"{torch.get_num_threads()} cores of an {cpu}, batches of {len(batch)}"
+    machine = f"one core of an {cpu}, batches of {len(batch)}"
     metrics = {"ms_per_image": round(1000 * statistics.median(seconds[1:]), 1)}
     store(name, Score(protocol="speed", data=machine, metrics=metrics, runtime="eager"))
+
+
+def draw() -> None:
+    built_in_entries.cache_clear()  # to read what was just stored
+    figure = Figure((7, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for row in rank(built_in_entries()).complete:
+        if row.milliseconds is None:
+            continue
+        accuracy = row.means["linear"]
+        axes.errorbar(
+            row.milliseconds,
+            accuracy.value,
+            accuracy.radius,
+            fmt="o",
+            capsize=3,
+            label=row.entry.repo,
+        )
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlabel("Milliseconds an image, on one CPU core")
+    axes.set_ylabel("Mean linear-probe top-1 (%), with 95% interval")
+    axes.grid(color="0.9")
+    axes.legend(fontsize="small")
+    figure.savefig(MODEL_CARDS / PLOT, dpi=100, metadata={"Software": None})
 
 
 def main() -> None:
@@ -91,7 +134,11 @@ def main() -> None:
     sources = [thinned(open_data(data), options.per_class) for data in options.data]
     keep_freed_memory()
     for name in options.model or [entry.name for entry in built_in_entries() if entry.repo]:
-        time_model(name) if options.speed else measure(name, sources)
+        if options.speed:
+            time_model(name)
+        if sources:
+            measure(name, sources)
+    draw()
 
 
 if __name__ == "__main__":

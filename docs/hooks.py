@@ -33,7 +33,7 @@ LINK_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)")
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     """Add the generated pages, and the repository's files that the manual links to."""
-    for card in sorted(ROOT.glob("model_cards/*.md")):  # the leaderboard links to them all
+    for card in sorted(ROOT.glob("model_cards/*.*")):  # the leaderboard links to them all
         files.append(File.generated(config, f"model_cards/{card.name}", abs_src_path=str(card)))
     for page in files.documentation_pages():
         add_linked_files(page, files, config)

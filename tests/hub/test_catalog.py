@@ -3,6 +3,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,6 +13,7 @@ import trunkhub
 from tests.hub.helpers import assert_refused, edit_weights, nudge, snippets
 from trunkhub import InputError
 from trunkhub.cards.collection import refresh_cards, stale_cards
+from trunkhub.cards.leaderboard import Accuracy, mean_of, rank
 from trunkhub.catalog import sources
 from trunkhub.catalog.editing import register_entry
 from trunkhub.catalog.entries import Entry, read_entries
@@ -70,7 +72,7 @@ def test_every_built_in_entry_gives_its_own_weights_or_a_command(entry, photo, m
     assert (MODEL_CARDS / f"{entry.name}.md").exists() == bool(entry.weights)
     if entry.repo:  # test_transformers.py loads these
         assert re.fullmatch(r"hf-hub:\S+@[0-9a-f]{40}", entry.weights)
-        assert all([entry.weights_hash, entry.license, len(entry.results) == 3 * 5 + 1])
+        assert all([entry.weights_hash, entry.license, entry.results])
         assert resolve_model(entry.repo).entry == entry
         return
     if entry.weights:
@@ -143,11 +145,34 @@ def test_a_bundled_folder_is_an_entry(bundled, tmp_path, photo, monkeypatch):
     assert names["logits"].shape == (1, 4)
 
 
+def test_list_shows_by_default_what_can_be_loaded(cli):
+    names = [line.split()[0] for line in cli("list").out.splitlines()[1:]]
+    assert names == [entry.name for entry in BUILT_IN if entry.weights]
+
+
+def test_list_fits_100_columns(cli):
+    assert max(map(len, cli("list").out.splitlines())) <= 100
+
+
+def test_a_model_that_was_measured_on_fewer_sets_is_not_ranked():
+    whole = rank(BUILT_IN).complete[0].entry
+    easiest = max(whole.results[:-1], key=lambda score: min(score.metrics.values())).data
+    results = tuple(score for score in whole.results if score.data == easiest)
+    ranking = rank([whole, whole.model_copy(update={"name": "resnet18.part", "results": results})])
+    assert [row.entry for row in ranking.complete] == [whole]
+
+
+def test_the_interval_of_a_mean_over_sets_is_that_of_a_simulation():
+    draws = np.random.default_rng(0).normal([60, 80], [3, 1], (100_000, 2))
+    sets = [Accuracy(each.mean(), tuple(np.percentile(each, [2.5, 97.5]))) for each in draws.T]
+    expected = np.percentile(draws.mean(axis=1), [2.5, 97.5])
+    assert mean_of(sets).interval == pytest.approx(expected, abs=0.05)
+
+
 def test_list_and_info(cli, model_folder, measure):
-    assert re.search("untrained +- +supdcl2048-in1k ", cli("list", "supdcl2048_in").out)
-    statuses = [line.split()[1] == "ready" for line in cli("list").out.splitlines()[1:]]
+    assert re.search("untrained +supdcl2048-in1k ", cli("list", "supdcl2048_in").out)
+    statuses = [line.split()[1] == "ready" for line in cli("list", "*").out.splitlines()[1:]]
     assert statuses == sorted(statuses, reverse=True)
-    assert "(paper)" in cli("list", "dino").out
     names = [row["name"] for row in json.loads(cli("list", "resnet101*", "--json").out)["models"]]
     assert names == ["resnet101.cdl_uni_in1k", "resnet101.cdl_self_in1k"]
     assert "resnet50.a1_in1k" in cli("list", "resnet50", "--all", "--pretrained").out

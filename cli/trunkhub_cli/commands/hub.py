@@ -23,21 +23,29 @@ Channels = tuple[float, float, float] | None
 
 @app.command("list")
 def list_(
-    pattern: Annotated[str, typer.Argument(help="A word or wildcards, such as 'resnet50*'.")] = "*",
+    pattern: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[PATTERN]",
+            help="A word or wildcards, such as 'resnet50*'. It finds entries without weights too.",
+        ),
+    ] = None,
     pretrained: Annotated[
         bool, typer.Option("--pretrained", help="Only models whose weights are ready to load.")
     ] = False,
     all: Annotated[bool, typer.Option("--all", help="Add timm's own models.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List the catalog's models, the usable ones first."""
-    rows = trunkhub.list_catalog(pattern, pretrained=pretrained, all=all)
+    """List the catalog's models that can be loaded, or all that match a pattern."""
+    rows = trunkhub.list_catalog(pattern or "*", pretrained=pretrained, all=all)
     if as_json:
         echo(json.dumps({"models": rows}))
         return
-    columns = ("name", "status", "repo", "recipe", "license")
-    lines = [[*(row.get(key) for key in columns), _headline(row)] for row in rows]
-    _print_table([[*map(str.upper, columns), "RESULT"], *lines])
+    shown = rows if pattern or all else [row for row in rows if row["status"] == "ready"]
+    lines = [[row["name"], row["status"], _source(row), row.get("license")] for row in shown]
+    _print_table([["NAME", "STATUS", "SOURCE", "LICENSE"], *lines])
+    if hidden := len(rows) - len(shown):
+        echo(f"{hidden} more must be trained or imported first; see: trunkhub list '*'", err=True)
 
 
 @app.command()
@@ -116,7 +124,9 @@ def import_(
     arch: Annotated[str | None, typer.Option(help="The timm architecture.")] = None,
     method: Annotated[
         str | None,
-        typer.Option(help="barlow, vicreg, swav, dino, mocov3, simclr, supcon, paco or gpaco."),
+        typer.Option(
+            help="barlow, vicreg, swav, dino, mocov3, simclr, supcon, paco, gpaco or trex."
+        ),
     ] = None,
     prefix: Annotated[
         str | None, typer.Option(help="Where the backbone lies, if there are several.")
@@ -157,17 +167,17 @@ def _json_object(text: str | None) -> dict[str, Any]:
     raise InputError(f"""--model-args {text} is not a JSON object such as '{{"depth": 6}}'""")
 
 
-def _headline(row: dict[str, Any]) -> str | None:
-    if row.get("results"):
-        return _score(row["results"][0], most=1)
-    paper = row.get("paper")
-    return f"{_score(paper['results'][0], most=1)} (paper)" if paper and paper["results"] else None
+def _source(row: dict[str, Any]) -> str | None:
+    """Say where the weights come from: a repository, a folder, a download or a recipe."""
+    if row["status"] == "ready":
+        return row.get("repo") or ("local folder" if row.get("weights") else None)
+    return "download" if row.get("checkpoint") else row.get("recipe")
 
 
-def _score(score: dict[str, Any], most: int | None = None) -> str:
+def _score(score: dict[str, Any]) -> str:
     metrics = [f"{key} {value:.4g}" for key, value in score["metrics"].items() if value is not None]
-    runtime = f" in {score['runtime']}" if score["runtime"] and not most else ""
-    return f"{score['protocol']} on {score['data']}{runtime}: {', '.join(metrics[:most])}"
+    runtime = f" in {score['runtime']}" if score["runtime"] else ""
+    return f"{score['protocol']} on {score['data']}{runtime}: {', '.join(metrics)}"
 
 
 def _words(value: object) -> str:

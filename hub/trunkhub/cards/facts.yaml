@@ -35,6 +35,11 @@ methods:
   supcon: {title: SupCon, cite: "Khosla et al., Supervised Contrastive Learning, 2020."}
   paco: {title: PaCo, cite: "Cui et al., Parametric Contrastive Learning, 2021."}
   gpaco: {title: GPaCo, cite: "Cui et al., Generalized Parametric Contrastive Learning, 2023."}
+  trex:
+    title: t-ReX
+    cite: >-
+      Sariyildiz et al., No Reason for No Supervision: Improved Generalization in Supervised
+      Models, ICLR 2023.
 
 # `match` is tried against the data's name in lower case, with punctuation removed.
 data:

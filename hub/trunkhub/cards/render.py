@@ -1,7 +1,6 @@
 """The generated block of a card."""
 
 import math
-import statistics
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 from trunkhub.cards import markdown
 from trunkhub.cards.evidence import Evidence, ExportRecord
 from trunkhub.cards.facts import data_facts, method_facts
+from trunkhub.cards.leaderboard import PLOT, rank
 from trunkhub.cards.training_data import training_data
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.folders import runtime_of
@@ -21,7 +21,6 @@ from trunkhub.formats.model_folder import CURVES, RECIPE
 from trunkhub.formats.results import describe_result
 from trunkhub.models.resolver import OWN_ARCHITECTURES
 
-_HEADLINES = ("map", "top1", "ms_per_image")
 _LONGEST_SETTING = 40
 _RUNTIMES = {".onnx": "onnx", ".pt": "torchscript", ".pt2": "pt2"}
 
@@ -67,23 +66,7 @@ def render_entry(entry: Entry) -> str:
 
 def render_leaderboard(entries: list[Entry]) -> str:
     """Return the page that ranks the entries that were measured on the same data by retrieval."""
-    tables: dict[str, dict[str, dict[str, float]]] = {}
-    for entry in (entry for entry in entries if entry.repo):
-        for score in entry.results:
-            value = next(score.metrics[key] for key in _HEADLINES if key in score.metrics)
-            table = tables.setdefault(score.protocol.partition(" ")[0], {})
-            table.setdefault(entry.name, {})[score.data] = value or 0.0
-    means = {
-        protocol: {name: statistics.mean(row.values()) for name, row in table.items()}
-        for protocol, table in tables.items()
-    }
-    ranked = [entry for entry in entries if entry.name in means.get("retrieval", ())]
-    ranked.sort(key=lambda entry: -means["retrieval"][entry.name])
-    others = [entry for entry in entries if entry not in ranked]
-    return (
-        _render("leaderboard.md.j2", tables=tables, means=means, ranked=ranked, others=others)
-        + "\n"
-    )
+    return _render("leaderboard.md.j2", entries=entries, ranking=rank(entries), plot=PLOT) + "\n"
 
 
 def _render(template: str, **values: Any) -> str:

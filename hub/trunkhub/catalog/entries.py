@@ -24,6 +24,8 @@ class Score(Options):
     data: str
     metrics: dict[str, float | None]
     runtime: str | None = None
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """The 95% confidence interval of each metric that has one."""
 
 
 class Reported(Options):

@@ -10,6 +10,13 @@ models:
     weights_hash: 578d355d638fadf3f437011f87e9d37902caa726111c09b8ea6a603c97c1510c
     license: apache-2.0
 
+  - name: vit_base_patch14_dinov2.facebook
+    description: DINOv2 ViT-B/14, self-supervised, by Meta AI.
+    data: LVD-142M
+    weights: hf-hub:facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415
+    weights_hash: 7a43c695fedd05f27611d290bdb3f7ab3b0f4587c52f047e1d32bb7d25fb0646
+    license: apache-2.0
+
   - name: vit_base_patch16_224.google
     description: ViT-B/16, pretrained on ImageNet-21K and fine-tuned on ImageNet-1K, by Google.
     data: ImageNet-1K
@@ -36,6 +43,13 @@ models:
     data: ImageNet-1K
     weights: hf-hub:timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
     weights_hash: 360bb78861eb99867252cac854a49f3d31afceb2d286e7d12eadc79a670fd3ee
+    license: apache-2.0
+
+  - name: mobilenetv3_large_100.ra_in1k
+    description: MobileNetV3-Large, trained with timm's RandAugment recipe.
+    data: ImageNet-1K
+    weights: hf-hub:timm/mobilenetv3_large_100.ra_in1k@96f46a1c52932f27492dff66c72378eb99b443a7
+    weights_hash: bcbc1016c7598195eefca92f8e9619b7129f60e963bf763ce72e829a5cf3de6a
     license: apache-2.0
 
   # The papers' ImageNet models. Nobody has trained these with trunkhub yet.
@@ -235,3 +249,30 @@ models:
       results:
         - {protocol: linear, data: ImageNet-1K, metrics: {top1: 79.5}}
         - {protocol: transfer, data: mean of 10 data sets, metrics: {top1: 68.8}}
+
+  # Supervised baselines that were made for transfer. The SupDCL paper leaves them out.
+  - name: resnet50.trex_in1k
+    description: ResNet-50 as released by the authors of t-ReX, their model for transfer.
+    method: trex
+    data: ImageNet-1K
+    license: cc-by-nc-sa-4.0
+    checkpoint:
+      url: https://download.europe.naverlabs.com/ComputerVision/trex_models/trex.pth
+      method: trex
+    paper:
+      source: the model zoo in the t-ReX repository
+      results:
+        - {protocol: reported, data: ImageNet-1K, metrics: {top1: 78.0}}
+
+  - name: resnet50.trex_star_in1k
+    description: ResNet-50 as released by the authors of t-ReX*, their model for ImageNet accuracy.
+    method: trex
+    data: ImageNet-1K
+    license: cc-by-nc-sa-4.0
+    checkpoint:
+      url: https://download.europe.naverlabs.com/ComputerVision/trex_models/trexstar.pth
+      method: trex
+    paper:
+      source: the model zoo in the t-ReX repository
+      results:
+        - {protocol: reported, data: ImageNet-1K, metrics: {top1: 80.2}}

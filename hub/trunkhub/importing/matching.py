@@ -32,6 +32,7 @@ class CheckpointLayout:
     normalised: bool = True
     """False if it takes values from 0 to 1, without ImageNet's mean and deviation."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    crop_pct: float = 0.875
 
 
 METHODS = {
@@ -44,6 +45,7 @@ METHODS = {
     "supcon": CheckpointLayout(),
     "paco": CheckpointLayout(r"(^|\.)encoder_q\.$"),
     "gpaco": CheckpointLayout(r"(^|\.)encoder_q\.$"),
+    "trex": CheckpointLayout(interpolation="bicubic", crop_pct=1.0),
 }
 _LONG_NAMES = {"barlowtwins": "barlow"}
 

@@ -46,7 +46,7 @@ def _shared(stock: Preprocessing, method: CheckpointLayout) -> Preprocessing:
     return Preprocessing(
         input_size=stock.input_size,
         interpolation=method.interpolation,
-        crop_pct=0.875 if stock.input_size[1] > _LARGEST_UNCROPPED else 1.0,
+        crop_pct=method.crop_pct if stock.input_size[1] > _LARGEST_UNCROPPED else 1.0,
         crop_mode="center",
         mean=IMAGENET_DEFAULT_MEAN if method.normalised else (0, 0, 0),
         std=IMAGENET_DEFAULT_STD if method.normalised else (1, 1, 1),
