@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LIMIT = 55_000_000  # bytes on disk
 BLOCK = 4096
 MARK = "run.py"
-WITH_THEIR_NEEDS = ("beautifulsoup4", "pydantic")
+WITH_THEIR_NEEDS = ("pydantic",)
 ALONE = ("timm",)  # an image may have an older one
 TARGET = [
     *("--only-binary=:all:", "--python-version=3.12", "--implementation=cp"),

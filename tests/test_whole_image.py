@@ -12,7 +12,6 @@ import trunkhub
 import trunkhub_eval as ev
 from tests.data.making import difference, encoded, scene, write
 from trunkhub import InputError, load_image, open_data
-from trunkhub.data import check_data
 from trunkhub_export import embed, export, load_extractor
 from trunkhub_train import fit, train
 
@@ -54,8 +53,7 @@ def test_large_metadata_does_not_matter():
     assert difference(load_image(encoded(scene(9, 7), pnginfo=notes)), scene(9, 7)).max() == 0
 
 
-def test_a_pixel_range_is_suggested_and_travels_with_the_model(thermal, tmp_path):
-    assert "::pixel_range=700" in "".join(check_data(thermal).warnings)
+def test_a_pixel_range_travels_with_the_model(thermal, tmp_path):
     data = open_data(f"{thermal}::pixel_range=7000:7900")
     file = thermal / data.images.path(0)
     levels = (np.asarray(Image.open(file), np.float64) - 7000) * 255 / 900

@@ -37,9 +37,9 @@ class _Queries:
         self._file = path if is_image else None
         check_utf8(path.name)
         if not is_image:
-            from trunkhub.data.resolver import open_images
+            from trunkhub.data.resolver import open_queries
 
-            self._images = open_images(data, split)[1]
+            self._images = open_queries(data, split)
 
     def embed(self, extractor: Extractor, skip_unreadable: bool) -> Iterator[_Batch]:
         if self._file:

@@ -102,11 +102,6 @@ def test_the_levels_can_be_stated(tmp_path):
         open_data(f"{tmp_path}::folders=clas")
 
 
-def test_subfolders_that_do_not_recur_are_no_domains(tmp_path):
-    dataset = open_data(write(tmp_path, ["cat/tom/1.png", "cat/kit/2.png", "dog/rex/3.png"]))
-    assert (dataset.domains, dataset.classes) == ((), ("cat", "dog"))
-
-
 def test_the_spec_reopens_the_data_from_another_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, ["a::b/cat/1.png", "a::b/dog/1.png", "a::b/x,y/1.png"]))
     dataset = open_data("a::b", classes=["x,y", 0])

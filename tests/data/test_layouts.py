@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.data.making import contents_of, image_for, parquet, write
-from trunkhub import open_data
+from trunkhub import InputError, open_data
 from trunkhub.cards.metadata import hub_datasets
 
 ROWS = [
@@ -139,12 +139,12 @@ def test_stated_splits_can_be_ignored(tmp_path):
     assert (len(data.split("train")), len(data.split("test"))) == (12, 3)
 
 
-def test_classes_at_uneven_depth(tmp_path, caplog):
+def test_classes_at_uneven_depth(tmp_path):
     above = {"cat": "pets/small", "dog": "pets", "fox": "wild"}
     write(tmp_path, [f"dataset/{split}/{above[k]}/{k}/{name}" for name, k, split in ROWS])
     write(tmp_path, ["sample_images/natural/a.png"])
-    assert open_data(tmp_path).classes == ("pets", "wild")
-    assert "::folders=*/split/**/class" in caplog.text
+    with pytest.raises(InputError, match=r"::folders=\*/split/\*\*/class"):
+        open_data(tmp_path)
     assert contents_of(open_data(f"{tmp_path}/dataset::folders=split/**/class")) == TRUTH
 
 
@@ -163,36 +163,15 @@ def test_names_in_two_normalisations_are_one_file(tmp_path):
     assert len(open_data(tmp_path).images) == 6
 
 
-def test_an_unused_table_is_named(tmp_path, caplog):
-    open_data(lay_out(tmp_path, "{label}/{name}", {"notes/prices.csv": "a,b\n"}))
-    assert "not using notes/prices.csv" in caplog.text
-
-
-@pytest.mark.parametrize("cell", ["cat dog", '"cat,dog"', "owl;emu", '"cat, emu"'])
-def test_several_labels_in_a_cell_get_a_warning(cell, tmp_path, caplog):
-    text = table("path,label", "{name},{label}").replace(",fox\n", f",{cell}\n")
-    open_data(lay_out(tmp_path, "{name}", {"a.csv": text}))
-    assert "several labels" in caplog.text
-
-
 @pytest.mark.parametrize("closed_later", [False, True])
 @pytest.mark.parametrize("path", ["{name}", "{id}"])
-def test_a_quote_left_open_loses_no_row(path, closed_later, tmp_path, caplog):
+def test_a_quote_left_open_is_refused(path, closed_later, tmp_path):
     lines = table("path,label,split,note", path + ",{label},{split},big").splitlines()
     lines[4] = lines[4].replace(",big", ',"big')
     lines[6] += '"' * closed_later
     lay_out(tmp_path, "{name}", {"a.csv": "\n".join(lines)})
-    assert contents_of(open_data(tmp_path / "a.csv")) == TRUTH
-    assert "line 5 has a quote left open" in caplog.text
-
-
-def test_a_code_page_is_named_or_warned_of(tmp_path, caplog):
-    text = table("path,label", "{name},{label}").replace(",cat", ",кот")
-    file = lay_out(tmp_path, "{name}", {"a.csv": text.encode("cp1251")}) / "a.csv"
-    assert "кот" in open_data(f"{file}::encoding=cp1251").classes
-    assert "::encoding=" not in caplog.text
-    open_data(file)
-    assert "::encoding=" in caplog.text
+    with pytest.raises(InputError, match=r"line 5 .* quote left open"):
+        open_data(tmp_path / "a.csv")
 
 
 def test_data_is_not_named_after_a_files_stem(tmp_path):

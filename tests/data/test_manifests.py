@@ -19,6 +19,7 @@ img/é 3.png,007,test
 img/4.png,NA,test
 """
 ROWS = list(csv.DictReader(CSV.splitlines()))
+HEADER = {key: key for key in ROWS[0]}
 EXPECTED = {"train": {"1.png": "007", "2.png": "NA"}, "test": {"é 3.png": "007", "4.png": "NA"}}
 SAVED_AS = {
     "plain": CSV,
@@ -30,7 +31,11 @@ SAVED_AS = {
     "old mac": CSV.replace("\n", "\r"),
     "utf-16": CSV.replace(",", "\t").encode("utf-16"),
     "dos end of file": CSV + "\x1a",
-    "windows code page": CSV.encode("cp1252"),
+    "aligned": CSV.replace(",", "   "),
+    "image last": "".join(f"{r['split']},{r['label']},{r['path']}\n" for r in [HEADER, *ROWS]),
+    "markdown": "".join(f"| {line} |\n" for line in CSV.replace(",", " | ").splitlines()).replace(
+        "split |", "split |\n|---|---|---|"
+    ),
     "windows paths": CSV.replace("img/", ".\\img\\"),
     "another machine's paths": CSV.replace("img/", "C:\\Users\\me\\set\\img\\"),
     "bare names": CSV.replace("img/", ""),
@@ -75,11 +80,12 @@ def test_unicode_is_read_with_or_without_a_byte_order_mark(root, encoding, mark)
     assert opened(root, text.encode(encoding)).classes == ("кот", "猫")
 
 
-def test_no_installed_detector_guesses_an_encoding(root, monkeypatch):
-    monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: pytest.fail("it was asked"))
-    assert contents_of(opened(root, CSV.encode("cp1252"))) == EXPECTED
-    with pytest.raises(InputError, match="save it as CSV in UTF-8"):
-        opened(root, "path,label\nimg/1.png,猫、犬\n".encode("shift-jis"))
+@pytest.mark.parametrize("encoding", ["cp1251", "shift-jis", "gbk"])
+def test_text_that_is_not_unicode_needs_its_encoding(root, encoding):
+    contents = "path,label\nimg/1.png,кот\nimg/2.png,пёс\n".encode(encoding)
+    with pytest.raises(InputError, match=r"list\.csv::encoding=NAME"):
+        opened(root, contents)
+    assert opened(root, contents, f"::encoding={encoding}").classes == ("кот", "пёс")
 
 
 @pytest.mark.parametrize("text", ["img/1.png,a\nimg/2.png,b", "img/1.png a\nimg/2.png b"])
@@ -116,13 +122,6 @@ def test_a_folder_takes_its_labels_from_its_manifests(tmp_path):
     assert len(dataset.images) == 4
 
 
-def test_a_manifest_that_folders_override_is_named(tmp_path, caplog):
-    write(tmp_path, ["monday/1.png", "tuesday/2.png"])
-    write(tmp_path, {"labels.csv": "path,label\nmonday/1.png,a\ntuesday/2.png,b"})
-    assert open_data(tmp_path).classes == ("monday", "tuesday")
-    assert "not using labels.csv" in caplog.text
-
-
 def test_the_hubs_metadata_files(tmp_path):
     for split, name, label in (("train", "1.png", 7), ("test", "2.png", 8.0)):
         row = json.dumps({"file_name": name, "label": label, "boxes": [[1, 2]]})
@@ -149,7 +148,7 @@ def test_a_missing_file_is_never_swapped_for_a_namesake(tmp_path):
         (CSV.replace("split", "Label"), "two columns called"),
         ("path,label\nhttps://example.invalid/1.png,a", "web address"),
         ('{"path": "img/1.png"}\n{"path": ', "line 2 is not valid JSON"),
-        ('{"path": "img/1.png", "label": ["a", "b"]}', "one name or one integer"),
+        ('{"path": "img/1.png", "label": {"a": 1}}', "one name or one integer"),
         (b"PK\x03\x04\0\0\x81", "not Unicode text"),
     ],
 )
@@ -166,7 +165,7 @@ def test_whatever_the_csv_module_writes_is_read_back(root, labels, separator):
     with (root / "written.csv").open("w", newline="", encoding="utf-8") as stream:
         rows = [("path", "label"), *zip(IMAGES, labels, strict=True)]
         csv.writer(stream, delimiter=separator).writerows(rows)
-    images = open_data(root / "written.csv").images
+    images = open_data(f"{root}/written.csv::multilabel=combine").images
     assert [images.classes[label] for label in images.labels] == labels
 
 

@@ -164,11 +164,11 @@ def test_a_folder_called_sample_is_not_taken_for_the_bundled_one(clothes, tmp_pa
     assert open_data("sample").name == "sample"
 
 
-def test_trainval_beside_val_is_warned_of(clothes, tmp_path, caplog):
+def test_trainval_beside_val_is_refused(clothes, tmp_path):
     for name in ("trainval", "val", "test"):
         shutil.copytree(clothes / "test", tmp_path / name)
-    open_data(tmp_path)
-    assert "trainval usually holds the val images" in caplog.text
+    with pytest.raises(InputError, match="trainval usually holds the images of val"):
+        open_data(tmp_path)
 
 
 def test_a_class_seed_gives_complementary_halves_in_the_classes_own_order(root):

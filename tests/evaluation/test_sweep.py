@@ -7,6 +7,7 @@ import pytest
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
+from trunkhub import TrunkhubError
 from trunkhub_eval import linear
 from trunkhub_eval.probes import lbfgs, logistic
 from trunkhub_eval.probes.lbfgs import NUMPY, Backend
@@ -29,6 +30,14 @@ def objective(weight, bias, x, y, penalty):
 
 def predictions(found, x):
     return (x @ found.classifier.weight.T + found.classifier.bias).argmax(1)
+
+
+def test_a_fit_that_has_not_converged_gives_no_score(monkeypatch):
+    monkeypatch.setattr(lbfgs, "_MAX_ITERATIONS", 1)
+    y = np.arange(60) % 3
+    x = (np.random.default_rng(0).normal(size=(60, 8)) + y[:, None]).astype(np.float32)
+    with pytest.raises(TrunkhubError, match="has not converged"):
+        logistic.fit((x, y), (x, y), num_classes=3)
 
 
 def test_the_papers_penalties():

@@ -122,10 +122,12 @@ def test_auto_traces_a_long_job_and_then_keeps_to_its_cache(resnet, onnx_file, i
     monkeypatch.setattr(onnx_graph, "trace", lambda graph: onnx.load(onnx_file))
     assert chosen().runtime == "eager"
     with monkeypatch.context() as patch:
-        patch.setattr(acceleration, "_TRACING_SECONDS", 0)
+        patch.setattr(acceleration, "_LEAST_WORK", 0)
         values = extract(chosen(), images).values
     assert_close(values, load_extractor(resnet)([images.image(i) for i in range(len(images))]))
     assert count_missing(load_extractor(resnet), images) == len(images)
+    assert chosen().runtime == "eager"  # whatever the cache holds
+    monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
     monkeypatch.setattr(onnx_graph, "trace", None)
     assert chosen().runtime == "onnx"
 
@@ -133,7 +135,7 @@ def test_auto_traces_a_long_job_and_then_keeps_to_its_cache(resnet, onnx_file, i
 @pytest.mark.usefixtures("without_openvino")
 def test_a_graph_that_is_not_the_model_is_not_used(models, onnx_file, images, monkeypatch):
     native_bf16(monkeypatch, False)
-    monkeypatch.setattr(acceleration, "_TRACING_SECONDS", 0)
+    monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
     monkeypatch.setattr(onnx_graph, "trace", lambda graph: onnx.load(onnx_file))
     other = load_extractor(models("resnet", seed=1))
     assert accelerate(other, precision="auto", images=images).runtime == "eager"
@@ -247,7 +249,7 @@ def test_without_room_for_a_graph_auto_stays_eager_and_leaves_no_draft(resnet, i
     dead = cache_folder("features") / ".draft-0123456789ab.onnx"  # a killed run's
     dead.touch(), dead.with_suffix(".lock").touch()
     monkeypatch.setattr(traced, "write", fill_the_disk)
-    monkeypatch.setattr(acceleration, "_TRACING_SECONDS", 0)
+    monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
     native_bf16(monkeypatch, False)
     plain = load_extractor(resnet, device="cpu")
     assert accelerate(plain, precision="auto", images=images) is plain

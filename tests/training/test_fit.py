@@ -323,7 +323,7 @@ def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(model_folder, 
 
 @pytest.mark.slow
 def test_a_long_extraction_runs_on_a_graph(fitted, wardrobe, tmp_path, monkeypatch):
-    monkeypatch.setattr(acceleration, "_TRACING_SECONDS", 0)
+    monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
     monkeypatch.setattr(EagerExtractor, "has_bf16", False)
     start = fitted.run.parent / "start"
     result = fit(wardrobe, tmp_path / "run", init=start, time=0, favour="known", device="cpu")

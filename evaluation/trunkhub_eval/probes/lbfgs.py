@@ -17,12 +17,12 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from trunkhub.console import log
+from trunkhub.errors import TrunkhubError
 from trunkhub_export.arrays import Ints, blocks
 
 LOGITS_KEPT = 2**25  # the solver holds about six arrays of this size
 _HISTORY = 10
-_MAX_ITERATIONS = 2000
+_MAX_ITERATIONS = 20_000
 _PRECONDITIONER_LIFE = 15
 _ROUNDING = 1e-7
 # Smaller probabilities would be denormal numbers, which slow a matrix product a hundredfold.
@@ -116,7 +116,10 @@ class LogisticRegression:
             if (curvature := _dot(change, turn)) > 0:
                 history.append((change, turn, curvature))
         else:
-            log.warning("The fit at the penalty %.3g has not converged", penalty)
+            raise TrunkhubError(
+                f"the linear probe has not converged in {_MAX_ITERATIONS:,} steps at the penalty "
+                f"{penalty:.3g}, so it has no score; 'trunkhub eval knn' needs no fitting"
+            )
         return point.weights
 
     def _logits(self, weights: Array) -> Array:

@@ -102,7 +102,9 @@ def open_parts(
         parts = Parts(folder, images, PART_SIZE)
         # Contents are left to each part, so that fixing one image keeps the work on the others.
         job = {**info.identity(), "data": _hash_paths(images), "part_size": parts.size}
-        job |= {"pixel_range": list(images.pixel_range)} if images.pixel_range else {}
+        pixel_range = images.range_for()
+        if pixel_range:
+            job["pixel_range"] = list(pixel_range)
         _claim(parts, job, out, overwrite)
         yield parts
         parts.discard()

@@ -1,6 +1,6 @@
 """Moving an extractor to another precision or runtime, and choosing the fastest that is safe."""
 
-import time
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast, get_args
 
@@ -12,7 +12,7 @@ from trunkhub.errors import InputError, TrunkhubError, suggest
 from trunkhub_export.arrays import Floats, subsample
 from trunkhub_export.extractors import openvino_runtime
 from trunkhub_export.extractors.base import Extractor, FileExtractor
-from trunkhub_export.extractors.cache import count_missing, extract
+from trunkhub_export.extractors.cache import extract
 from trunkhub_export.extractors.similarity import cosines
 from trunkhub_export.options import Precision, Runtime
 
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 LEAST_COSINE = 0.999
 _PROBES = 8
 _FEWEST_IMAGES = 256  # fewer do not repay loading a file a second time
-_TRACING_SECONDS = 15
-_TRACED_TIME = 0.7  # of the eager model's, at most
+# Images times input values times weights. DINOv2-small reaches it with 750 images of 224 pixels,
+# which take about a minute on two cores: then the faster runtime repays the time to export.
+_LEAST_WORK = 2.5e15
 
 
 def accelerate(
@@ -116,7 +117,7 @@ def _fastest(extractor: Extractor, runtime: Runtime | None, sets: list[ImageSet]
     if _is_onnx_file(extractor):
         is_wanted = runtime == "openvino" or (not runtime and sum(map(len, sets)) >= _FEWEST_IMAGES)
         if is_wanted and extractor.on_cpu and openvino_runtime.has_bf16():
-            return _tried(extractor, "bf16", "openvino", probes, _run(extractor, probes)[0]) or best
+            return _tried(extractor, "bf16", "openvino", probes, _run(extractor, probes)) or best
     elif _is_plain_model(extractor):
         return _fastest_for_model(cast("EagerExtractor", extractor), best, runtime, probes, sets)
     return best
@@ -130,12 +131,14 @@ def _fastest_for_model(
     sets: list[ImageSet],
 ) -> Extractor:
     """In order of speed: OpenVINO in bf16, eager in bf16, ONNX Runtime, and eager in float32."""
-    expected, seconds = _run(eager, probes)
+    expected = _run(eager, probes)
     if runtime in (None, "eager") and eager.has_bf16:
-        found, spent = _run(twin := eager.in_bf16(), probes)
-        if _holds(expected, found):
-            best, seconds = twin, spent
+        twin = eager.in_bf16()
+        if _holds(expected, _run(twin, probes)):
+            best = twin
     if not eager.on_cpu or runtime in ("eager", "onnx"):
+        return best
+    if runtime is None and not _repays_export(eager, sets):
         return best
     paths: list[tuple[Precision | None, Runtime]] = []
     if openvino_runtime.has_bf16():
@@ -143,16 +146,17 @@ def _fastest_for_model(
     if not runtime and not best.bf16:
         paths.append((None, "onnx"))
     for path in paths:
-        is_wanted = runtime or _repays(_moved(eager, *path), best, sets, seconds / len(probes))
-        if is_wanted and (traced := _tried(eager, *path, probes, expected)):
+        traced = _tried(eager, *path, probes, expected)
+        if traced:
             return traced
     return best
 
 
-def _repays(traced: Extractor, eager: Extractor, sets: list[ImageSet], each: float) -> bool:
-    """Cached features cost nothing, so a choice that was made before is made again."""
-    new, old = (sum(count_missing(one, images) for images in sets) for one in (traced, eager))
-    return (_TRACING_SECONDS if new else 0) + _TRACED_TIME * each * new < each * old
+def _repays_export(eager: "EagerExtractor", sets: list[ImageSet]) -> bool:
+    """Judge by sizes alone. A clock or the cache would let one command give two results."""
+    weights = sum(parameter.numel() for parameter in eager.module.parameters())
+    values = math.prod(eager.preprocessing.input_size)
+    return sum(map(len, sets)) * values * weights >= _LEAST_WORK
 
 
 def _tried(
@@ -167,7 +171,7 @@ def _tried(
         twin = _moved(extractor, precision, runtime)
         with muted():
             found = (
-                _run(twin, probes)[0]
+                _run(twin, probes)
                 if isinstance(twin, FileExtractor)
                 else extract(twin, probes, skip_unreadable=True).values
             )
@@ -177,12 +181,11 @@ def _tried(
     return twin if _holds(expected, found) else None
 
 
-def _run(extractor: Extractor, probes: ImageSet) -> tuple[Floats, float]:
-    """Return the features of the readable probes, and the seconds that they took."""
-    began = time.monotonic()
+def _run(extractor: Extractor, probes: ImageSet) -> Floats:
+    """Return the features of the readable probes."""
     with muted():
         rows = [row for _, found in extractor.stream(probes, skip_unreadable=True) for row in found]
-    return np.array(rows), time.monotonic() - began
+    return np.array(rows)
 
 
 def _holds(expected: Floats, found: Floats) -> bool:

@@ -157,7 +157,7 @@ class Extractor(ABC):
         Yields:
             The indices of a batch's images, and their features.
         """
-        images = replace(images, pixel_range=images.pixel_range or self.preprocessing.pixel_range)
+        images = replace(images, pixel_range=images.range_for(self.preprocessing))
         return self._stream(images.image, len(images), batch_size, skip_unreadable)
 
     def prepare(self, image: ImageLike) -> NDArray[Any]:
@@ -228,7 +228,9 @@ class Extractor(ABC):
         """
         if preprocessing == self.preprocessing:
             return self
-        if self._info.options.preprocess:
+        # The pixel range belongs to decoding, which no export has inside.
+        resizing = preprocessing.model_copy(update={"pixel_range": self.preprocessing.pixel_range})
+        if self._info.options.preprocess and resizing != self.preprocessing:
             raise InputError(
                 f"this export of {self.name} has its preprocessing inside, where it cannot be "
                 "changed; use the model, or an export made without --preprocess"

@@ -67,9 +67,8 @@ class FeatureCache:
     def __init__(self, key: str, images: ImageSet, digests: Digests | None = None) -> None:
         self.images = images
         self.digests = images.digests() if digests is None else digests
-        self._folder = _root() / (
-            hash_of([key, images.pixel_range])[:32] if images.pixel_range else key
-        )
+        pixel_range = images.range_for()
+        self._folder = _root() / (hash_of([key, pixel_range])[:32] if pixel_range else key)
         self._shards = sorted(self._folder.glob("[!.]*.safetensors"))
         self._places = np.full((len(images), 2), -1)  # each image's shard, and its row there
         order = np.argsort(self.digests)

@@ -1,76 +1,58 @@
 """Building a `Dataset` from a source's listing: numbering classes and domains, and splitting."""
 
-import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trunkhub.console import log
-from trunkhub.data.dataset import UNLABELLED, Dataset, ImageSet, renumber
-from trunkhub.data.listing import (
-    NO_SPLIT,
-    SPLITS,
-    Listing,
-    natural_key,
-    split_within,
-    texts,
-    tidy_name,
-)
+from trunkhub.data.dataset import Dataset, ImageSet, renumber
+from trunkhub.data.listing import NO_SPLIT, SPLITS, Listing, natural_key, split_within, tidy_name
+from trunkhub.data.names import Names
+from trunkhub.data.ranges import SourceRange
 
 
 def assemble(listing: Listing, name: str, spec: str) -> Dataset:
     """Return the data set with the splits that its source states, and no others."""
-    count = len(listing.paths)
-    labels, classes = _number(listing.labels, count, listing.class_order)
-    domain_labels, domains = _number(listing.domains, count)
-    groups, _ = _encode(listing.groups, count)
+    labels, classes = _number(listing.labels, listing.class_order)
+    domain_labels, domains = _number(listing.column("domain"))
+    groups = listing.column("group").codes
     images = ImageSet(
         labels=labels,
         classes=classes,
         domain_labels=domain_labels,
         domains=domains,
         groups=groups,
-        rows=np.arange(count),
+        rows=np.arange(len(listing.paths)),
         _reader=listing.reader,
         _paths=listing.paths,
+        _source_range=SourceRange(listing.reader, listing.paths),
         pixel_range=listing.pixel_range,
     )
     places = _places(listing.splits, groups)
     splits = {split: images.subset(places == index) for index, split in enumerate(SPLITS)}
     splits = {split: part for split, part in splits.items() if len(part)}
     class_sets = listing.class_sets or _few_shot_sets(splits)
-    return Dataset(name, spec, images, splits, listing.notes, class_sets)
-
-
-def _encode(column: pa.Array | None, count: int) -> tuple[NDArray[np.int64], pa.Array]:
-    if column is None:
-        return np.broadcast_to(np.int64(UNLABELLED), count), pa.array([], pa.string())
-    encoded = pc.dictionary_encode(column)
-    return encoded.indices.fill_null(UNLABELLED).to_numpy().astype(np.int64), encoded.dictionary
+    return Dataset(name, spec, images, splits, listing.notes, class_sets, listing.class_order or ())
 
 
 def _number(
-    column: pa.Array | None, count: int, order: Sequence[str] | None = None
+    column: Names, order: Sequence[str] | None = None
 ) -> tuple[NDArray[np.int64], tuple[str, ...]]:
     """Number the names in a column once for all splits, in `order` and then as timm would."""
-    codes, distinct = _encode(column, count)
-    if not (found := [tidy_name(name) for name in distinct.to_pylist()]):
-        return codes, ()
+    if not column.distinct:
+        return column.codes, ()
+    found = [tidy_name(name) for name in column.distinct]
     present = set(found) - {""}
     ordered = dict.fromkeys([*map(tidy_name, order or ()), *sorted(present, key=natural_key)])
     names = tuple(name for name in ordered if name in present)
-    return renumber(codes, found, names), names
+    return renumber(column.codes, found, names), names
 
 
-def _places(column: pa.Array | None, groups: NDArray[np.int64]) -> NDArray[np.int64]:
+def _places(splits: Names, groups: NDArray[np.int64]) -> NDArray[np.int64]:
     """Return each row's index into SPLITS. A row with none follows its group, or else trains."""
-    codes, distinct = _encode(column, len(groups))
-    places = renumber(codes, distinct.to_pylist(), (*SPLITS, NO_SPLIT))
+    places = renumber(splits.codes, splits.distinct, (*SPLITS, NO_SPLIT))
     of_group = np.zeros(groups.max() + 2, np.int64)  # the last entry is that of group -1
     stated = (places >= 0) & (places < len(SPLITS)) & (groups >= 0)
     of_group[groups[stated]] = places[stated]
@@ -91,37 +73,34 @@ def _few_shot_sets(splits: Mapping[str, ImageSet]) -> dict[str, tuple[str, ...]]
 
 def with_splits_of_paths(listing: Listing) -> Listing:
     """Give rows the splits that their folders name, or else their file names."""
-    count = len(listing.paths)
-    stated = texts([None]).take(np.zeros(count, int)) if listing.splits is None else listing.splits
-    if (
-        not stated.null_count
-        or pc.any(pc.is_in(stated.cast(pa.string()), pa.array(SPLITS))).as_py()
-    ):
+    unstated = ~listing.splits.given
+    if not unstated.any() or set(listing.splits.distinct) & set(SPLITS):
         return listing
-    rows = np.flatnonzero(stated.is_null().to_numpy(zero_copy_only=False)).tolist()
-    if not pc.any(pc.match_substring(listing.paths, "train", ignore_case=True)).as_py():
+    paths = listing.paths.tolist()
+    if "train" not in "\n".join(paths).lower():
         return listing
-    for part in (posixpath.dirname, posixpath.basename):
-        splits: list[str] = [NO_SPLIT] * count
-        for row in rows:
-            label = listing.labels[row].as_py() if listing.labels is not None else None
-            names = part(listing.paths[row].as_py()).split("/")
-            splits[row] = split_within("/".join(n for n in names if n != label)) or NO_SPLIT
-        stray = [row for row in rows if splits[row] == NO_SPLIT]
-        if "train" in splits and {"val", "test"} & set(splits) and 2 * len(stray) < len(rows):
+    for parts in (slice(None, -1), slice(-1, None)):
+        # A class may be called "train" too.
+        named = Names.of(
+            "/".join(name for name in path.split("/")[parts] if name != label)
+            for path, label in zip(paths, listing.labels, strict=True)
+        )
+        splits = named.renamed(split_within).replaced(~unstated, None)
+        stray = unstated & ~splits.given
+        has_both = "train" in splits.distinct and len(splits.distinct) > 1
+        if has_both and 2 * stray.sum() < unstated.sum():
             log.info("taking the splits from the images' paths; ::splits=sampled ignores them")
-            if stray:
+            if stray.any():
                 message = "%d paths name no split, so they are in none, such as %s"
-                log.warning(message, len(stray), listing.paths[stray[0]].as_py())
-            return replace(listing, splits=texts(splits))
+                log.warning(message, stray.sum(), paths[stray.argmax()])
+            return listing.with_columns(split=splits.filled(NO_SPLIT))
     return listing
 
 
 def without_splits(listing: Listing) -> Listing:
     """Pool the source's splits. Images that are in none, or have no label, stay out."""
-    unused = (
-        [] if listing.splits is None else [pc.equal(listing.splits.cast(pa.string()), NO_SPLIT)]
-    )
-    unused += [] if listing.labels is None else [listing.labels.is_null()]
-    splits = pc.if_else(reduce(pc.or_kleene, unused), NO_SPLIT, None) if unused else None
-    return replace(listing, splits=splits, class_sets={})
+    unused = listing.splits.matching(NO_SPLIT.__eq__)
+    if listing.labels.distinct:
+        unused |= ~listing.labels.given
+    splits = Names.repeated(None, len(unused)).replaced(unused, NO_SPLIT)
+    return replace(listing.with_columns(split=splits), class_sets={})

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
 from trunkhub.console import progress
 from trunkhub.data.digests import Digests, digests_of
 from trunkhub.data.images import UnreadableImageError, load_image
-from trunkhub.data.listing import NO_SPLIT, Reader, split_name
+from trunkhub.data.listing import NO_SPLIT, Paths, Reader, split_name
+from trunkhub.data.preprocessing import Preprocessing
+from trunkhub.data.ranges import SourceRange
 from trunkhub.errors import InputError, first_line
 from trunkhub.formats.results import DataRecord
 from trunkhub.formats.versions import hash_of
@@ -47,9 +48,10 @@ class ImageSet:
     rows: NDArray[np.int64]
     """Each image's row in the source. It identifies the image across subsets."""
     _reader: Reader
-    _paths: pa.Array
+    _paths: Paths
+    _source_range: SourceRange | None = None
     pixel_range: tuple[float, float] | None = None
-    """The values of a 16-bit or float image that become black and white."""
+    """The `::pixel_range` that was given, if any. `range_for` returns the one in use."""
     groups_known: bool = False
     """Whether `groups` is complete even if it names no group, so that none need be looked for."""
 
@@ -84,7 +86,7 @@ class ImageSet:
         Returns:
             The path within the source, such as `train/cat/1.jpg`.
         """
-        return self._paths[int(self.rows[index])].as_py()
+        return self._paths[self.rows[index]]
 
     def paths(self) -> Iterator[str]:
         """Iterate over all paths, much faster than calling `path` for each image.
@@ -93,7 +95,7 @@ class ImageSet:
             Each image's path within the source, in order.
         """
         for start in range(0, len(self), 65536):
-            yield from self._paths.take(self.rows[start : start + 65536]).to_pylist()
+            yield from self._paths[self.rows[start : start + 65536]].tolist()
 
     def read(self, index: int) -> bytes:
         """Read one image without decoding it.
@@ -125,7 +127,32 @@ class ImageSet:
         Raises:
             UnreadableImageError: If the file cannot be read or decoded.
         """
-        return load_image(self.read(index), name=self.path(index), pixel_range=self.pixel_range)
+        return load_image(self.read(index), name=self.path(index), pixel_range=self.range_for())
+
+    def range_for(self, preprocessing: Preprocessing | None = None) -> tuple[float, float] | None:
+        """Find the values of these images that become black and white, if they have over 8 bits.
+
+        Args:
+            preprocessing: That of the model which will see them.
+
+        Returns:
+            The `::pixel_range` given, else the model's, else one worked out from the whole source.
+        """
+        stored = preprocessing.pixel_range if preprocessing else None
+        if self.pixel_range or stored or self._source_range is None:
+            return self.pixel_range or stored
+        return self._source_range.value
+
+    def with_range(self, preprocessing: Preprocessing) -> Preprocessing:
+        """Complete the preprocessing that is stored with a model or gallery of these images.
+
+        Args:
+            preprocessing: That of the model before it saw them.
+
+        Returns:
+            The same with the range of `range_for`, which every later query then gets.
+        """
+        return preprocessing.model_copy(update={"pixel_range": self.range_for(preprocessing)})
 
     def subset(self, chosen: NDArray[np.integer] | NDArray[np.bool_]) -> "ImageSet":
         """Select some of the images.
@@ -224,6 +251,8 @@ class Dataset:
     """How any missing split was made, and which filters were applied."""
     class_sets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The `base`, `val` and `novel` classes of a few-shot data set; otherwise empty."""
+    listed_classes: tuple[str, ...] = ()
+    """Every class that the source names, in its order, even those without images."""
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from trunkhub.data.modes import PixelRange, to_rgb
+from trunkhub.data.depth import PixelRange, deep_values, is_deep_colour, with_colours
+from trunkhub.data.modes import to_rgb
 from trunkhub.data.repairs import with_end_marker, without_faulty_metadata
 from trunkhub.errors import InputError, first_line
 from trunkhub.files import PathLike
@@ -24,11 +25,22 @@ IMAGE_SUFFIXES = (
     *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".avif", ".heic", ".heif"),
     *(".hif", ".ico", ".pcx", ".psd", ".qoi", ".tga"),
 )
+_UNDECODABLE = {
+    **dict.fromkeys((".dcm", ".dicom"), "DICOM"),
+    **dict.fromkeys((".nii", ".nii.gz"), "NIfTI"),
+    **dict.fromkeys((".dng", ".cr2", ".cr3", ".nef", ".nrw", ".arw", ".orf"), "camera RAW"),
+    **dict.fromkeys((".raf", ".rw2", ".pef", ".srw"), "camera RAW"),
+    **{".svg": "SVG", ".jxl": "JPEG XL", ".exr": "OpenEXR", ".fits": "FITS"},
+}
+_EVERY_SUFFIX = (*IMAGE_SUFFIXES, *_UNDECODABLE)
+_CONVERT = "{} files cannot be decoded; convert them to PNG or JPEG, or drop them with ::exclude="
+_DICOM_START = 128
 # Named, because Pillow would otherwise hand PostScript to an outside interpreter.
 _FORMATS = (
     *("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF"),
     *("PSD", "QOI", "DIB", "PCX", "ICO", "TGA"),
 )
+_WITH_SIGNATURE = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "JPEG2000", "AVIF")
 MAX_FILE_BYTES = 2**30
 MAX_ASPECT_RATIO = 200  # the shorter side is enlarged to the model's size, and the longer with it
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -87,6 +99,10 @@ def load_image(
 def decoding(name: str) -> Iterator[None]:
     """Turn any failure in the block into an `UnreadableImageError` that names the image."""
     try:
+        # By name, because Pillow would take a RAW file for a TIFF and give its small preview.
+        for suffix, kind in _UNDECODABLE.items():
+            if name[-len(suffix) :].lower() == suffix:
+                raise ValueError(_CONVERT.format(kind))
         yield
     except (InputError, MemoryError):
         raise
@@ -117,7 +133,9 @@ def open_image(contents: bytes) -> Image.Image:
     if not contents:
         raise ValueError("the file is empty")
     formats = _formats()
-    if contents[4:8] == b"ftyp" and contents[8:12] in _HEIF_BRANDS and b"avif" not in contents[:48]:
+    if contents[_DICOM_START : _DICOM_START + 4] == b"DICM":
+        raise ValueError(_CONVERT.format("DICOM"))
+    if _is_heif(contents):
         formats = _heif()
     if contents.startswith(b"\x89PNG"):
         contents = without_faulty_metadata(contents)
@@ -132,9 +150,13 @@ def open_image(contents: bytes) -> Image.Image:
 
 def as_shown(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
     """Decode an opened image to upright RGB. A second call changes nothing."""
+    deep_colour = deep_values(image) if pixel_range and is_deep_colour(image) else None
     image.load()  # first, because a TIFF turns itself upright and a PNG may end with its EXIF
     turn = upright_turn(image)
-    shown = to_rgb(image, pixel_range)
+    if pixel_range and deep_colour is not None:
+        shown = to_rgb(with_colours(image, deep_colour, pixel_range))
+    else:
+        shown = to_rgb(image, pixel_range)
     if turn is not None:
         shown = shown.transpose(turn)
     if shown is not image:
@@ -156,11 +178,29 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     return image.size[::-1] if turn in [_UPRIGHT[code] for code in range(5, 9)] else image.size
 
 
-def has_image_signature(start: bytes) -> bool:
-    """Tell from a file's first 16 bytes whether it is in one of the common image formats."""
-    starts = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
-    bitmap = start[:2] == b"BM" and start[6:10] == bytes(4)
-    return start.startswith(starts) or start[8:12] in (b"WEBP", b"avif", *_HEIF_BRANDS) or bitmap
+def has_image_suffix(name: str) -> bool:
+    """Tell an image by its name, be it one that has to be converted before it can be read."""
+    return name.lower().endswith(_EVERY_SUFFIX)
+
+
+def is_image_file(path: Path) -> bool:
+    """Tell an image by its contents, for a file whose name does not say."""
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(_DICOM_START + 4)
+            if _is_heif(start) or start[_DICOM_START:] == b"DICM":
+                return True
+            Image.open(stream, formats=[name for name in _formats() if name in _WITH_SIGNATURE])
+    except Image.DecompressionBombError:
+        return True
+    except OSError:
+        return False
+    return True
+
+
+def _is_heif(start: bytes) -> bool:
+    """Pillow knows HEIC only with a plugin, which may be missing."""
+    return start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS and b"avif" not in start[:48]
 
 
 @functools.cache

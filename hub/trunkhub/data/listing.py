@@ -3,14 +3,19 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-import pyarrow as pa
+import numpy as np
+from numpy.typing import NDArray
 
 from trunkhub.console import log
+from trunkhub.data.names import Names
 from trunkhub.errors import InputError
+
+Paths = NDArray[Any]
+"""An array of NumPy strings, which keeps a million paths small, and shared after a fork."""
 
 COLUMNS = ("path", "label", "split", "domain", "group")
 IDENTIFIER = "id:"
@@ -35,21 +40,22 @@ class Reader(Protocol):
         """Return the file contents of a row, or raise `OSError`."""
 
 
+class SourceReader(Reader, Protocol):
+    """The reader of a source, some of whose rows may have to be left out."""
+
+    def take(self, rows: NDArray[np.int64]) -> "SourceReader":
+        """Return a reader of these rows alone."""
+
+
 @dataclass(frozen=True)
 class Listing:
-    """A source's images in a stable order. Arrow columns keep a million rows small and shared."""
+    """A source's images in a stable order, and what it says about each."""
 
-    reader: Reader
-    paths: pa.Array
+    reader: SourceReader
+    paths: Paths
     """Each row's name within the source."""
-    labels: pa.Array | None
-    """Class names; null where an image has none."""
-    splits: pa.Array | None = None
-    """One of SPLITS, or NO_SPLIT; null where the source does not say."""
-    domains: pa.Array | None = None
-    groups: pa.Array | None = None
-    identifiers: Mapping[str, pa.Array] = field(default_factory=dict)
-    """Columns such as `patient`, by heading, which may give the groups."""
+    columns: Mapping[str, Names] = field(default_factory=dict)
+    """By role: `label`, `split`, `domain`, `group`, and any that start with IDENTIFIER."""
     class_order: tuple[str, ...] | None = None
     """The source's own order of the classes, if it has one."""
     class_sets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -58,19 +64,35 @@ class Listing:
     """What the source calls itself, where that says more than its path."""
     pixel_range: tuple[float, float] | None = None
 
-    @classmethod
-    def of(cls, reader: Reader, table: pa.Table, **facts: Any) -> "Listing":
-        """Build a listing from a table that has the COLUMNS, and perhaps identifiers."""
-        paths, labels, splits, domains, groups = (
-            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            for column in table.select(COLUMNS).columns
-        )
-        identifiers = {
-            name.removeprefix(IDENTIFIER): table[name].combine_chunks()
-            for name in table.column_names
-            if name.startswith(IDENTIFIER)
+    @property
+    def labels(self) -> Names:
+        return self.column("label")
+
+    @property
+    def splits(self) -> Names:
+        """One of SPLITS, or NO_SPLIT; blank where the source does not say."""
+        return self.column("split")
+
+    def column(self, role: str) -> Names:
+        return self.columns.get(role, Names.repeated(None, len(self.paths)))
+
+    def columns_under(self, prefix: str) -> dict[str, Names]:
+        """Return the columns whose roles start with `prefix`, by the headings that follow it."""
+        return {
+            role.removeprefix(prefix): names
+            for role, names in self.columns.items()
+            if role.startswith(prefix)
         }
-        return cls(reader, paths, labels, splits, domains, groups, identifiers, **facts)
+
+    def with_columns(self, **columns: Names) -> "Listing":
+        return replace(self, columns={**self.columns, **columns})
+
+    def with_note(self, note: str) -> "Listing":
+        return replace(self, notes=(*self.notes, note))
+
+    def take(self, rows: NDArray[np.int64]) -> "Listing":
+        columns = {role: names.take(rows) for role, names in self.columns.items()}
+        return replace(self, reader=self.reader.take(rows), paths=self.paths[rows], columns=columns)
 
 
 def split_name(word: str) -> str | None:
@@ -110,9 +132,8 @@ def check_one_set(names: Sequence[str], source: object) -> None:
         raise InputError(f"{source} holds several data sets; add one of the folders {listed}")
 
 
-def texts(values: Iterable[str | None]) -> pa.Array:
-    """Make an Arrow string column."""
-    return pa.array(values, pa.large_string())
+def as_paths(paths: Sequence[str] | NDArray[Any]) -> Paths:
+    return np.array(paths, np.dtypes.StringDType())
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:

@@ -13,8 +13,9 @@ from trunkhub.data.dataset import Dataset, ImageSet, map_images
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
 from trunkhub.data.listing import COLUMNS
 from trunkhub.data.resolver import open_data
-from trunkhub.data.sources.packed import INDEX_FILE, SCHEMA, PackIndex
+from trunkhub.data.sources.packed import SCHEMA, PackIndex
 from trunkhub.data.sources.shards import write_shard
+from trunkhub.data.sources.tree import INDEX_FILE
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike, atomic_write
 
@@ -70,7 +71,8 @@ def pack_data(
             class_sets=dict(dataset.class_sets),
             notes=tuple(notes),
             shards=shards,
-            pixel_range=dataset.images.pixel_range,
+            # Shrunk images have 8 bits, so the range could not be worked out from them again.
+            pixel_range=dataset.images.range_for() if size else dataset.images.pixel_range,
         )
         (tmp / INDEX_FILE).write_text(
             index.model_dump_json(indent=2, exclude_none=True) + "\n", encoding="utf-8"
@@ -128,7 +130,7 @@ def _stored(images: ImageSet, index: int, size: int | None, quality: int) -> byt
     contents = images.read(index)
     with decoding(images.path(index)):
         opened = open_image(contents)
-        image = as_shown(opened, images.pixel_range)
+        image = as_shown(opened, images.range_for())
     if size is None or min(image.size) <= size:
         return contents
     width, height = (round(side * size / min(image.size)) for side in image.size)

@@ -11,10 +11,11 @@ from trunkhub.data.assembly import assemble, with_splits_of_paths, without_split
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.filters import apply_filters
 from trunkhub.data.listing import Listing, split_name
+from trunkhub.data.names import Names
 from trunkhub.data.sources.detect import expand, list_files, list_folder
 from trunkhub.data.sources.identifiers import with_groups
 from trunkhub.data.sources.known import KNOWN, fetch_known, known_name
-from trunkhub.data.sources.options import SourceOptions, UnclearDataError
+from trunkhub.data.sources.options import NONE, SourceOptions, UnclearDataError
 from trunkhub.data.sources.remote import fetch_hub
 from trunkhub.data.spec import Choice, Spec, write_choice
 from trunkhub.data.splits import HELD_OUT_FRACTION, complete_splits
@@ -96,6 +97,17 @@ def _open(spec: Spec, *, draw: bool = True) -> Dataset:
     return dataset
 
 
+def open_queries(data: PathLike | Dataset, split: str | None) -> ImageSet:
+    """Return images whose labels will not be read, and so need not be clear."""
+    try:
+        return open_images(data, split)[1]
+    except UnclearDataError:
+        spec = _spec_of(data)
+        if split is not None or spec.last("classes"):
+            raise
+    return open_images(f"{spec}::label={NONE}", None)[1]
+
+
 def open_images(data: PathLike | Dataset, split: str | None) -> tuple[Dataset, ImageSet]:
     """Return the data with one of its splits, or with all its images, for which none is sampled."""
     if split is not None:
@@ -154,6 +166,12 @@ def _read(spec: Spec) -> tuple[Listing, str, str]:
     options = SourceOptions.of(spec)
     try:
         listing, name, source = _locate(spec.source, options)
+        listing = options.exclusions.applied_to(listing)
+        options.exclusions.check_all_matched()
+        if not len(listing.paths):
+            raise InputError(f"::exclude leaves no image of {spec.source}")
+        if options.label == NONE:
+            listing = listing.with_columns(label=Names.repeated(None, len(listing.paths)))
         return with_groups(listing, options.group), name, source
     except UnclearDataError as error:
         raise error.for_data(spec) from None

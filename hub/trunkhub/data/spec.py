@@ -13,7 +13,8 @@ Choice = str | Iterable[str | int]
 """Names or indices: as a list, or as the text of a DATA option."""
 
 _OPTIONS = (
-    *("classes", "domains", "test_domain", "label", "group", "folders", "encoding", "pixel_range"),
+    *("classes", "domains", "test_domain", "pixel_range"),
+    *("image", "label", "group", "folders", "exclude", "multilabel", "encoding"),
     *("splits", "test_size", "split_seed", "class_seed"),
 )
 _ALIASES = {"test_share": "test_size"}

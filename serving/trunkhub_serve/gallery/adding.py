@@ -15,9 +15,10 @@ import numpy as np
 
 from trunkhub.console import log
 from trunkhub.data.dataset import map_images
+from trunkhub.data.depth import USUAL_RANGES
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.thumbnails import thumbnail
-from trunkhub.errors import TrunkhubError
+from trunkhub.errors import InputError, TrunkhubError
 from trunkhub_export.arrays import l2_normalize
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.cache import extract
@@ -43,6 +44,8 @@ class _Image(NamedTuple):
 def add_photos(
     store: Store, extractor: Extractor, batches: Sequence[Photos], skip_unreadable: bool
 ) -> GalleryChange:
+    for photos in batches:
+        _check_range(photos, extractor)
     with closing(sqlite3.connect("")) as staging:  # a private file, which is deleted on closing
         try:
             _stage(staging, extractor, batches, store.read(_read_hashes), skip_unreadable)
@@ -61,6 +64,19 @@ def add_photos(
                 variants = dict.fromkeys([*facts["variants"], extractor.variant])
                 write_facts(db, variants=list(variants))
     return change
+
+
+def _check_range(photos: Photos, extractor: Extractor) -> None:
+    """Refuse deep images that would be scaled otherwise than the gallery's queries are."""
+    own = extractor.preprocessing.pixel_range
+    wanted = photos.images.range_for(extractor.preprocessing)
+    if wanted is None or wanted == own or (own is None and wanted in USUAL_RANGES):
+        return
+    has = f"{own[0]:g}:{own[1]:g}" if own else "none"
+    raise InputError(
+        f"{photos.source} has the pixel range {wanted[0]:g}:{wanted[1]:g}, but the gallery has "
+        f"{has}; build a new gallery with one ::pixel_range for all its images"
+    )
 
 
 def _read_hashes(snapshot: Snapshot) -> set[bytes]:

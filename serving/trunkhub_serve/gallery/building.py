@@ -66,6 +66,8 @@ def build_gallery(
         tmp.mkdir()
         extractor = write_model(model, tmp / MODEL, device)
         images = [photos.images for photos in batches]
+        for part in images:
+            extractor = extractor.with_preprocessing(part.with_range(extractor.preprocessing))
         extractor = accelerate(extractor, precision=precision, images=images)
         create(
             tmp,

@@ -18,7 +18,7 @@ from trunkhub.data.dataset import ImageSet
 from trunkhub.data.grouping.links import Links, equal_pairs, join_links
 from trunkhub.data.grouping.names import name_links
 from trunkhub.data.grouping.pixels import pixel_links
-from trunkhub.data.listing import texts
+from trunkhub.data.listing import as_paths
 from trunkhub_export.arrays import Floats, Ints, l2_normalize
 from trunkhub_serve.gallery.tables import from_blobs
 
@@ -74,7 +74,7 @@ def _find_repeats(
         groups=nothing,
         rows=np.arange(len(labels)),
         _reader=_Thumbnails(jpegs),
-        _paths=texts(paths),
+        _paths=as_paths(paths),
     )
     with muted():
         links = [pixel_links(images), name_links(images), _same_scenes(labels, jpegs)]

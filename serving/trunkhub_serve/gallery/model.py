@@ -58,6 +58,10 @@ def open_model(store: Store, facts: Facts, device: Device) -> Extractor:
             extractor = OnnxExtractor(store.model, None, device)
     except InputError as error:
         raise UnusableGalleryError(str(error)) from error
+    pixel_range = facts["model"].get("pixel_range")
+    if pixel_range:  # that of the gallery's images, which the model's file need not know
+        ranged = extractor.preprocessing.model_copy(update={"pixel_range": tuple(pixel_range)})
+        extractor = extractor.with_preprocessing(ranged)
     if not made_vectors(extractor, facts):
         raise UnusableGalleryError(
             f"{store.folder / MODEL} is not the model that made the gallery's vectors; restore "

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from trunkhub import hardware
 from trunkhub.console import log
+from trunkhub.data.dataset import ImageSet
 from trunkhub.data.normalise import normalise
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError, first_line
@@ -52,7 +53,7 @@ def build_backbone(
     recipe: Recipe,
     classes: tuple[str, ...],
     stages: int,
-    pixel_range: tuple[float, float] | None = None,
+    images: ImageSet,
 ) -> Backbone:
     """Create the model and run it once, to report a bad argument before training starts."""
     given: Any = recipe.image_size or recipe.model_args.get("img_size")
@@ -72,8 +73,8 @@ def build_backbone(
         if getattr(model, "use_mlp_head", False) and "use_mlp_head" not in recipe.model_args:
             # MetaFormers classify with an MLP unless told otherwise, and our head is linear.
             linear = {"model_args": recipe.model_args | {"use_mlp_head": False}}
-            return build_backbone(recipe.model_copy(update=linear), classes, stages, pixel_range)
-        preprocessing = _preprocessing(model, recipe, pixel_range)
+            return build_backbone(recipe.model_copy(update=linear), classes, stages, images)
+        preprocessing = images.with_range(_preprocessing(model, recipe))
         output = _probe_outputs(model, preprocessing.input_size, stages)
     except InputError:
         raise
@@ -95,11 +96,9 @@ def build_backbone(
     return Backbone(model, preprocessing, config, output.embeddings[0].shape[1], channels)
 
 
-def _preprocessing(
-    model: nn.Module, recipe: Recipe, pixel_range: tuple[float, float] | None
-) -> Preprocessing:
+def _preprocessing(model: nn.Module, recipe: Recipe) -> Preprocessing:
     own = preprocessing_of(model)
-    changes: dict[str, Any] = {"pixel_range": pixel_range or own.pixel_range}
+    changes: dict[str, Any] = {}
     if recipe.init is None:  # the rest of timm's settings belong to its own weights
         changes |= {
             "interpolation": "bicubic",

@@ -38,9 +38,7 @@ class Trainer:
         kind = method_class(plan.recipe.method.name)
         self.plan, self.dist, self.step = plan, dist, 0
         seed_generators(dist.device, "weights", recipe.seed)  # alike on every rank
-        self.backbone = build_backbone(
-            recipe, plan.data.classes, kind.stages, plan.train.pixel_range
-        )
+        self.backbone = build_backbone(recipe, plan.data.classes, kind.stages, plan.train)
         model = self.backbone.model
         check_head_fits(model, self.backbone.preprocessing.input_size, self.backbone.num_features)
         autocast = autocast_dtype(precision or recipe.precision, dist.device)

@@ -82,7 +82,7 @@ class Views:
         self._size = sides(size)
         self._mode = like.crop_mode if like else "center"
         self._fill_colour = [round(255 * level) for level in like.mean] if like else []
-        self._range = images.pixel_range or (like.pixel_range if like else None)
+        self._range = images.range_for(like)
         self._augment = augment
         self._count = count
         self._seed = seed

@@ -38,7 +38,7 @@ def _spectrum(images: ImageSet, index: int) -> NDArray[np.float64]:
     with decoding(images.path(index)):
         image = open_image(images.read(index))
         image.draft(None, (4 * _SIDE, 4 * _SIDE))  # a JPEG decodes much faster at a smaller size
-        grey = as_shown(image, images.pixel_range).convert("L")
+        grey = as_shown(image, images.range_for()).convert("L")
     levels = np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
     # Ranks of brightness are the same at any exposure. Smoothing the histogram keeps them from
     # magnifying the noise in a plain background.

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.data.listing import Listing, texts
+from trunkhub.data.listing import Listing, as_paths
+from trunkhub.data.names import Names
 from trunkhub.data.sources.matlab import read_mat
 from trunkhub.data.sources.readers import PixelReader
 
@@ -70,9 +71,11 @@ def _listing(parts: list[Part], classes: list[str]) -> Listing:
     pixels = np.empty((len(splits), *parts[0][1].shape[1:]), np.uint8)
     return Listing(
         PixelReader(np.concatenate([part for _, part, _ in parts], out=pixels)),
-        texts(f"{split}/{row - firsts[split]:05d}" for row, split in enumerate(splits)),
-        texts(classes[label] for _, _, labels in parts for label in labels),
-        texts(splits),
+        as_paths([f"{split}/{row - firsts[split]:05d}" for row, split in enumerate(splits)]),
+        {
+            "label": Names.of(classes[label] for _, _, labels in parts for label in labels),
+            "split": Names.of(splits),
+        },
         class_order=tuple(classes),
     )
 

@@ -65,8 +65,13 @@ def check_columns(headings: Sequence[str], options: SourceOptions, where: object
 
 
 def _named_columns(options: SourceOptions) -> dict[str, str]:
-    named = {"label": options.label, "group": options.group}
+    named = {"path": options.image, "label": options.label, "group": options.group}
     return {role: heading for role, heading in named.items() if heading is not None}
+
+
+def names_images(heading: str) -> bool:
+    """Tell a heading that says that its column lists images. A bare `id` does not."""
+    return _plain(heading) in _HEADINGS["path"] and _plain(heading) != "id"
 
 
 def is_repeated(headings: Sequence[str], place: int) -> bool:
@@ -90,11 +95,11 @@ def as_name(value: object, where: object, names: Sequence[str] | None = None) ->
     return names[value]
 
 
-def as_identifier(value: object) -> str | None:
-    """Read a typed value as the name of a group."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return None
-    return str(value).strip().removesuffix(".0") or None
+def as_text(value: object) -> str:
+    """Write a typed cell as a CSV file would hold it. A workbook stores 7 as 7.0."""
+    if isinstance(value, float) and (math.isnan(value) or value.is_integer()):
+        value = None if math.isnan(value) else int(value)
+    return "" if value is None else str(value).strip()
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:

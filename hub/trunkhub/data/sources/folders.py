@@ -1,47 +1,170 @@
 """Reading splits, domains and classes from the folders that images lie in."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from collections.abc import Iterable, Sequence
 
 from trunkhub.console import log
-from trunkhub.data.listing import NO_SPLIT, Listing, Reader, split_name, split_within, texts
+from trunkhub.data.listing import (
+    NO_SPLIT,
+    Listing,
+    SourceReader,
+    as_paths,
+    split_name,
+    split_within,
+)
+from trunkhub.data.names import Names
+from trunkhub.data.sources.labels import placeholders_among
+from trunkhub.data.sources.options import NO_LABELS, NONE, SourceOptions, UnclearDataError
+from trunkhub.data.sources.readers import FileReader
+from trunkhub.data.sources.tree import folders_of
 from trunkhub.errors import InputError, suggest
 
 Folder = tuple[str, ...]
 
 _ROLES = ("split", "domain", "class", "group", "*", "**")
-_PLACEHOLDERS = ("images", "unknown", "unlabeled", "unlabelled")
+_PLACEHOLDERS = ("images", "unknown")
+_ALL_IMAGES = re.compile(r"(jpeg)?images|imgs?", re.IGNORECASE)
+# Words in the domains of PACS, VLCS, Office, Office-Home, DomainNet and Terra Incognita.
+_DOMAIN = re.compile(
+    r"(art|cartoon|photo|sketch|clipart|painting|real|product|infograph|quickdraw|amazon|dslr"
+    r"|webcam|caltech|labelme|pascal|sun|voc|location|domain)s?([^a-z].*)?",
+    re.IGNORECASE,
+)
 
 
-def list_by_folders(reader: Reader, paths: pa.Array, pattern: str | None = None) -> Listing:
-    """Label images by their folders. `pattern`, such as `split/class`, names each level's role."""
-    encoded = pc.dictionary_encode(pc.replace_substring_regex(paths, "/?[^/]*$", ""))
-    folders = [tuple(name.split("/")) if name else () for name in encoded.dictionary.to_pylist()]
-    roles = _read_roles(pattern) if pattern else _guess_roles(folders)
+def list_by_folders(
+    reader: SourceReader, paths: list[str], options: SourceOptions, *, quietly: bool = False
+) -> Listing:
+    """Label images by their folders. `::folders`, such as `split/class`, names each level's role.
+
+    Raises:
+        UnclearDataError: If the folders have several readings, and `::folders` is not given.
+    """
+    listing = Listing(reader, reader.paths if isinstance(reader, FileReader) else as_paths(paths))
+    if options.label == NONE:
+        return listing
+    homes = folders_of(paths).filled("/")
+    folders = [() if home == "/" else tuple(home.split("/")) for home in homes.distinct]
+    no_classes = placeholders_among({name for folder in folders for name in folder})
+    labelled = [folder for folder in folders if no_classes.isdisjoint(folder)]
+    if options.folders:
+        roles = _read_roles(options.folders)
+    else:
+        roles = _guess_roles(labelled)
+        _check_one_reading(labelled, roles, options)
     places = [_place(folder, roles) for folder in folders]
-    if not pattern:
+    for folder, place in zip(folders, places, strict=True):
+        if not no_classes.isdisjoint(folder):
+            place.pop("class", None)
+            place.pop("domain", None)
+    if not options.folders:
         _drop_placeholders(places)
-        _warn_if_merged(folders, places, roles)
-    if any(place.get("class") for place in places):
-        for place in places:
-            if not place.get("class") and place.get("split", "train") == "train":
-                place["split"] = NO_SPLIT
-    stray = np.array([place.get("split") == NO_SPLIT for place in places])[encoded.indices]
-    if stray.any():
-        message = "%d images outside the %s folders, such as %s, are in no split (see ::folders=)"
-        log.warning(message, stray.sum(), "/".join(roles), paths[stray.argmax()].as_py())
-
-    def column(role: str) -> pa.Array | None:
-        names = [place.get(role) for place in places]
-        return texts(names).dictionary_encode().take(encoded.indices) if any(names) else None
-
-    return Listing(
-        reader, paths, column("class"), column("split"), column("domain"), column("group")
+    _set_aside_unlabelled(places)
+    columns = {
+        "label" if role == "class" else role: Names.of(place.get(role) for place in places)
+        for role in ("class", "split", "domain", "group")
+    }
+    listing = listing.with_columns(
+        **{role: names.take(homes.codes) for role, names in columns.items() if names.distinct}
     )
+    stray = listing.splits.matching(NO_SPLIT.__eq__)
+    if stray.any() and not quietly:
+        message = "%d images outside the %s folders, such as %s, are in no split (see ::folders=)"
+        log.warning(message, stray.sum(), "/".join(roles), paths[stray.argmax()])
+    return listing
+
+
+def by_folders_choice(paths: list[str]) -> dict[str, str]:
+    """Return the choice, for an `UnclearDataError`, to read these images by their folders alone."""
+    roles = _guess_roles([tuple(folder.split("/")) for folder in folders_of(paths).distinct])
+    return {f"::folders={'/'.join(roles)}": "takes the classes from the folders"}
+
+
+def leaves_of(paths: list[str]) -> Names:
+    """Return the name of each image's own folder, unless that is a split's."""
+    leaves = folders_of(paths).renamed(lambda folder: folder.rpartition("/")[2])
+    return leaves.renamed(lambda leaf: None if split_name(leaf) else leaf)
+
+
+def has_class_folders(paths: list[str]) -> bool:
+    """Tell whether the images lie in several folders whose names could be classes."""
+    return sum(not split_within(leaf) for leaf in leaves_of(paths).distinct) > 1
+
+
+def _set_aside_unlabelled(places: Sequence[dict[str, str]]) -> None:
+    """An image without a class is in no split, unless all of a held-out split are like it."""
+    labelled = {place.get("split", "train") for place in places if place.get("class")}
+    for place in places:
+        is_among_labelled = labelled and place.get("split", "train") in {*labelled, "train"}
+        if is_among_labelled and not place.get("class"):
+            place["split"] = NO_SPLIT
+
+
+def _check_one_reading(folders: Sequence[Folder], roles: list[str], options: SourceOptions) -> None:
+    """Refuse a guess of the levels' roles where another reading is as plausible."""
+    places = [_place(folder, roles) for folder in folders]
+    classes = {place["class"] for place in places if "class" in place}
+    pattern = "/".join(roles)
+
+    def choice(old: str, new: str) -> str:
+        return f"::folders={pattern.replace(old, new)}"
+
+    domains = sorted({place["domain"] for place in places if "domain" in place})
+    are_known = 2 * sum(bool(_DOMAIN.fullmatch(name)) for name in domains) > len(domains)
+    if domains and not are_known and not options.has_domains:
+        swapped = "/".join({"domain": "class", "class": "*"}.get(role, role) for role in roles)
+        raise UnclearDataError(
+            f"the folders {_some(classes)} recur under {_some(domains)}, so either may be classes",
+            {
+                f"::folders={swapped}": f"has the classes {_some(domains)}",
+                f"::folders={pattern}": f"has the classes {_some(classes)}",
+                **NO_LABELS,
+            },
+        )
+    below: defaultdict[str, set[Folder]] = defaultdict(set)
+    for folder, place in zip(folders, places, strict=True):
+        if "class" in place:
+            below[place["class"]].add(folder[len(roles) :])
+    divided = [name for name, inner in below.items() if len(inner) > 1 and () not in inner]
+    if divided:
+        inner = {folder[-1] for folder in below[divided[0]]}
+        raise UnclearDataError(
+            f"the images of {divided[0]} lie in the further folders {_some(inner)}",
+            {
+                f"::folders={pattern}": f"has the classes {_some(classes)}",
+                f"::folders={pattern}/group": "also keeps each further folder whole",
+                choice("class", "**/class"): f"has classes such as {_some(inner)}",
+                **NO_LABELS,
+            },
+        )
+    whole = sorted(filter(_ALL_IMAGES.fullmatch, classes))
+    trained = {place.get("class") for place in places if place.get("split", "train") == "train"}
+    if whole and len(classes) > 1 and whole[0] in trained:
+        raise UnclearDataError(
+            f"{whole[0]} lies beside {_some(classes - {whole[0]})}, but hardly names a class",
+            {
+                f"::exclude={whole[0]}": "leaves it out",
+                f"::folders={pattern}": "takes it as a class",
+                **NO_LABELS,
+            },
+        )
+    splits = {name.lower(): name for folder in folders for name in folder[: len(roles)]}
+    held_out = [name for name in splits.values() if split_name(name) == "val"]
+    if "split" in roles and "trainval" in splits and held_out:
+        raise UnclearDataError(
+            f"{splits['trainval']} usually holds the images of {held_out[0]} too",
+            {
+                f"::exclude={held_out[0]}": f"trains on {splits['trainval']}",
+                f"::exclude={splits['trainval']}": "uses the other folders",
+                f"::folders={pattern}": "uses both",
+            },
+        )
+
+
+def _some(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:3]) + (", ..." if len(ordered) > 3 else "")
 
 
 def _read_roles(pattern: str) -> list[str]:
@@ -52,25 +175,6 @@ def _read_roles(pattern: str) -> list[str]:
     if roles.count("**") > 1:
         raise InputError(f"folders={pattern} has ** twice; one stands for any number of levels")
     return roles
-
-
-def _warn_if_merged(
-    folders: Sequence[Folder], places: Sequence[dict[str, str]], roles: list[str]
-) -> None:
-    below: defaultdict[str, set[Folder]] = defaultdict(set)
-    for folder, place in zip(folders, places, strict=True):
-        if "class" in place:
-            below[place["class"]].add(folder[len(roles) :])
-    for name, inner in below.items():
-        if len(inner) > 1:
-            pattern = "/".join(roles).replace("class", "**/class")
-            log.warning(
-                "folders below a class, such as %s, are merged into it; to take the deepest "
-                "as the classes, add ::folders=%s",
-                "/".join([name, *max(inner)]),
-                pattern,
-            )
-            return
 
 
 def _place(folder: Folder, roles: Sequence[str]) -> dict[str, str]:
@@ -111,11 +215,6 @@ def _guess_roles(folders: Sequence[Folder]) -> list[str]:
     if level is None and (inner := _lone_data_set(folders)):
         return [*roles, "*", *_guess_roles(inner)]
     if level is not None:
-        splits = {name.lower(): split_name(name) for name in _names(folders, level)}
-        if "trainval" in splits and "val" in splits.values():
-            log.warning(
-                "trainval usually holds the val images, which then train too; move one away"
-            )
         folders = [
             folder[:level] + folder[level + 1 :]
             for folder in folders
@@ -123,7 +222,6 @@ def _guess_roles(folders: Sequence[Folder]) -> list[str]:
         ]
         folders = [folder for folder in folders if folder]
     if _holds_domains(folders):
-        log.info("reading the folders as domain/class; if they are not, add ::folders=class")
         levels = ["domain", "class"]
     else:
         # Archives often unpack as train/train/cat, a level that tells no images apart.

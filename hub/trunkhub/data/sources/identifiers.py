@@ -2,12 +2,9 @@
 
 import functools
 import re
-from dataclasses import replace
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from trunkhub.data.listing import Listing
+from trunkhub.data.listing import IDENTIFIER, Listing
+from trunkhub.data.names import Names
 from trunkhub.data.sources.options import NONE, UnclearDataError
 
 _OBJECTS = (
@@ -38,25 +35,26 @@ def with_groups(listing: Listing, group: str | None) -> Listing:
         UnclearDataError: If an identifier repeats, but it is not clear that it names objects.
     """
     if group == NONE:
-        return replace(listing, groups=None)
-    if _has_values(listing.groups) or not _has_values(listing.labels):
+        return listing.with_columns(group=Names.repeated(None, len(listing.paths)))
+    if listing.column("group").distinct or not listing.labels.distinct:
         return listing
+    # A column that the label determines, such as `species_id`, only names the classes again.
     repeating = {
         heading: values
-        for heading, values in listing.identifiers.items()
-        if _could_group(values, listing.labels)
+        for heading, values in listing.columns_under(IDENTIFIER).items()
+        if values.repeats() and not listing.labels.determines(values)
     }
     if not repeating:
         return listing
     objects = {name: values for name, values in repeating.items() if _names_an_object(name)}
     for heading, values in objects.items():
         # A patient holds whole lesions, so a split that keeps patients whole keeps both.
-        holds_others = all(_determines(other, values) for other in objects.values())
-        if holds_others and _count(values) >= _FEWEST_GROUPS:
+        holds_others = all(other.determines(values) for other in objects.values())
+        if holds_others and len(values.distinct) >= _FEWEST_GROUPS:
             note = f"Images with the same {heading} form a group."
-            return replace(listing, groups=values, notes=(*listing.notes, note))
+            return listing.with_columns(group=values).with_note(note)
     choices = {
-        f"::group={heading}": f"keeps each of its {_count(values):,} values on one side of a split"
+        f"::group={heading}": f"keeps its {len(values.distinct):,} groups whole"
         for heading, values in repeating.items()
     }
     choices[f"::group={NONE}"] = "takes no groups from the columns"
@@ -64,25 +62,3 @@ def with_groups(listing: Listing, group: str | None) -> Listing:
         f"the values of {' and '.join(repeating)} repeat, so several images may show one object",
         choices,
     )
-
-
-def _has_values(column: pa.Array | None) -> bool:
-    return column is not None and column.null_count < len(column)
-
-
-def _count(values: pa.Array) -> int:
-    return pc.count_distinct(values).as_py()
-
-
-def _could_group(values: pa.Array, labels: pa.Array) -> bool:
-    """A column that the label determines, such as `species_id`, only names the classes again."""
-    repeats = 1 < _count(values) < len(values) - values.null_count
-    known = pc.and_(values.is_valid(), labels.is_valid())
-    return repeats and not _determines(labels.filter(known), values.filter(known))
-
-
-def _determines(fine: pa.Array, coarse: pa.Array) -> bool:
-    """Tell whether rows that share a value in `fine` always share one in `coarse`."""
-    pairs = pa.table({"fine": fine, "coarse": coarse}).filter(fine.is_valid())
-    distinct = pairs.group_by(["fine", "coarse"]).aggregate([])
-    return len(distinct) == len(pc.unique(distinct["fine"]))

@@ -3,63 +3,60 @@
 import io
 import re
 import tarfile
-from dataclasses import replace
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from trunkhub.console import log
-from trunkhub.data.listing import Listing, texts
+from trunkhub.data.listing import Listing
+from trunkhub.data.names import Names
 from trunkhub.data.sources.matlab import read_mat
-from trunkhub.data.sources.tables import read_text
+from trunkhub.data.sources.text import read_text
 from trunkhub.errors import InputError, first_line
 
-_VALIDATION_IMAGE = r"(?:^|/)ILSVRC2012_val_(?P<number>[0-9]{8})\.JPEG$"
-_OTHER_DOWNLOAD = r"(?:^|/)(?P<name>ILSVRC2012_img_(?:train_t3|test)[^/]*)"
+_VALIDATION_IMAGE = re.compile(r"(?:^|/)ILSVRC2012_val_([0-9]{8})\.JPEG$")
+_OTHER_DOWNLOAD = re.compile(r"(?:^|/)(ILSVRC2012_img_(?:train_t3|test)[^/]*)")
 _SOLUTION = "LOC_val_solution.csv"
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _DEVKIT_FILES = ("data/meta.mat", "data/ILSVRC2012_validation_ground_truth.txt")
 
 
-def without_other_downloads(paths: pa.Array) -> pa.Array:
+def without_other_downloads(paths: list[str]) -> list[str]:
     """Leave out task 3's dogs and the unlabelled test images, unless they are all that there is.
 
     Both are offered beside the training and validation images, as archives of like names.
     """
-    if not pc.any(pc.match_substring(paths, "ILSVRC2012_img_t")).as_py():
+    matches = (_OTHER_DOWNLOAD.search(path) for path in paths if "ILSVRC2012_img_t" in path)
+    downloads = {match.string: match[1] for match in matches if match}
+    if len(downloads) in (0, len(paths)):
         return paths
-    names = pc.struct_field(pc.extract_regex(paths, _OTHER_DOWNLOAD), 0)
-    if names.null_count in (0, len(names)):
-        return paths
-    found = " and ".join(pc.unique(names.drop_null()).to_pylist())
+    found = " and ".join(dict.fromkeys(downloads.values()))
     log.warning("leaving out %s: ImageNet-1K is its training and validation images alone", found)
-    return paths.filter(pc.is_null(names))
+    return [path for path in paths if path not in downloads]
 
 
 def label_validation(listing: Listing, root: Path) -> Listing:
     """Label ImageNet's validation images, if there are any, from files in or above `root`."""
-    if not pc.any(pc.match_substring(listing.paths, "ILSVRC2012_val_")).as_py():
-        return listing
-    numbers = pc.struct_field(pc.extract_regex(listing.paths, _VALIDATION_IMAGE), 0)
-    labels, splits = (
-        pa.nulls(len(numbers), pa.large_string()) if column is None else column.cast("large_string")
-        for column in (listing.labels, listing.splits)
-    )
-    sorted_already = pc.match_substring_regex(labels, "^n[0-9]{8}$").fill_null(False)
-    flat = pc.and_not(pc.is_valid(numbers), sorted_already)
-    in_folders = listing.labels is not None and len(pc.unique(labels.filter(flat))) > 1
-    if not pc.any(flat).as_py() or in_folders:
+    is_sorted = listing.labels.matching(re.compile("n[0-9]{8}").fullmatch)
+    numbers = {}
+    for row in np.flatnonzero(
+        (np.strings.find(listing.paths, "ILSVRC2012_val_") >= 0) & ~is_sorted
+    ):
+        match = _VALIDATION_IMAGE.search(listing.paths[row])
+        if match:
+            numbers[int(row)] = int(match[1])
+    rows = np.array(list(numbers), np.int64)
+    if not numbers or len(listing.labels.take(rows).distinct) > 1:  # they are in class folders
         return listing
     truth = next(filter(None, map(_read_truth, [root, *root.parents[:4]])), {})
     if not truth:
         message = "ImageNet's validation images have no labels; put %s.tar.gz or %s in %s"
         log.warning(message, _DEVKIT, _SOLUTION, root)
-    found = texts(truth.get(int(number)) for number in numbers.filter(flat).to_pylist())
-    return replace(
-        listing,
-        labels=pc.replace_with_mask(labels, flat, found),
-        splits=pc.if_else(flat, pa.scalar("val", pa.large_string()), splits),
+    every_row = range(len(listing.paths))
+    found = Names.of(truth.get(numbers.get(row, 0)) for row in every_row)
+    is_flat = np.isin(every_row, rows)
+    return listing.with_columns(
+        label=listing.labels.replaced(is_flat, found), split=listing.splits.replaced(is_flat, "val")
     )
 
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from trunkhub.data.listing import Listing, texts
+from trunkhub.data.listing import Listing, as_paths
+from trunkhub.data.names import Names
 from trunkhub.data.sources.arrays import list_cifar10, list_cifar100, list_idx, list_svhn
 from trunkhub.data.sources.matlab import read_mat
 from trunkhub.data.sources.readers import FileReader
 from trunkhub.data.sources.standard_splits import caltech_split, cub_class_sets
-from trunkhub.data.sources.tables import read_text
+from trunkhub.data.sources.text import read_text
 from trunkhub.data.sources.tree import scan, subfolders
 from trunkhub.errors import InputError, first_line
 
@@ -43,8 +44,10 @@ def _attempt(title: str, root: Path, read: Callable[[Path], Listing]) -> Listing
 
 
 def _listing(root: Path, rows: Iterable[Row], order: Iterable[str] = ()) -> Listing:
-    paths, labels, splits = map(texts, zip(*rows, strict=True))
-    return Listing(FileReader(str(root), paths), paths, labels, splits, class_order=tuple(order))
+    names, labels, splits = zip(*rows, strict=True)
+    paths = as_paths(names)
+    columns = {"label": Names.of(labels), "split": Names.of(splits)}
+    return Listing(FileReader(str(root), paths), paths, columns, class_order=tuple(order))
 
 
 def _lines(file: Path) -> list[str]:
@@ -70,7 +73,7 @@ def _cub(root: Path) -> Listing:
 def _tiny_imagenet(root: Path) -> Listing:
     truth = {name: rest.split()[0] for name, rest in _pairs(root / "val/val_annotations.txt")}
     rows: list[Row] = []
-    for path in scan(root).images.to_pylist():
+    for path in scan(root).images:
         split, *below = path.split("/")
         if split in ("train", "val", "test"):
             rows.append((path, below[0] if split == "train" else truth.get(below[-1]), split))
@@ -150,7 +153,7 @@ def _sun(root: Path) -> Listing:
 
 
 def _caltech(root: Path) -> Listing:
-    paths = [path for path in scan(root).images.to_pylist() if "/" in path]
+    paths = [path for path in scan(root).images if "/" in path]
     rows = [(path, path.partition("/")[0], None) for path in paths if "BACKGROUND" not in path]
     return caltech_split(replace(_listing(root, rows), name="caltech101"))
 

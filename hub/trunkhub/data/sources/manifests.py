@@ -1,179 +1,179 @@
 """Manifests: tables with a path and a label for each image, and perhaps split, domain and group."""
 
 import os
-import posixpath
-import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from glob import escape
 from pathlib import Path
 
-import pyarrow as pa
+import numpy as np
+from numpy.typing import NDArray
 
 from trunkhub.console import log
-from trunkhub.data.images import IMAGE_SUFFIXES
-from trunkhub.data.listing import COLUMNS, NO_SPLIT, SPLITS, Listing, split_within, texts
-from trunkhub.data.sources.columns import as_split
-from trunkhub.data.sources.options import SourceOptions
-from trunkhub.data.sources.readers import ListedFileReader, find_file, folded
-from trunkhub.data.sources.tables import read_records
-from trunkhub.data.sources.tree import scan, subfolders
+from trunkhub.data.listing import Listing, as_paths, split_name, split_within
+from trunkhub.data.names import BLANK, Names
+from trunkhub.data.sources.columns import check_columns
+from trunkhub.data.sources.finding import ImageFinder, clean_path
+from trunkhub.data.sources.folders import has_class_folders, leaves_of, list_by_folders
+from trunkhub.data.sources.labels import with_one_label_each
+from trunkhub.data.sources.options import NO_LABELS, NONE, SourceOptions, UnclearDataError
+from trunkhub.data.sources.readers import ListedFileReader
+from trunkhub.data.sources.roles import OTHER, columns_by_role, with_label
+from trunkhub.data.sources.tables import Table, read_tables
 from trunkhub.errors import InputError
 
-Columns = dict[str, list[str | None]]
-
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
-_PROBES = 64
+_ROLES = ("label", "split", "domain", "group")
 
 
-def list_manifests(
-    root: Path,
-    files: Sequence[Path],
-    options: SourceOptions,
-    also: Sequence[str] = (),
-) -> Listing:
-    """Join manifests within `root`. Paths in `also` that none of them lists belong to no split."""
-    joined: Columns = {role: [] for role in COLUMNS}
+def list_manifests(root: Path, files: Sequence[Path], options: SourceOptions) -> Listing:
+    """List tables that the user has named. They alone say what the data is."""
+    finder = ImageFinder(root, options.exclusions)
+    tables = []
     for file in files:
-        count = len(joined["path"])
-        for role, values in _read(root, file, options).items():
-            joined.setdefault(role, [None] * count).extend(values)
-        for values in joined.values():
-            values.extend([None] * (len(joined["path"]) - len(values)))
-    _warn_of_several_labels(files[0], set(filter(None, joined["label"])))
-    if also:
-        listed = set(filter(None, joined["path"]))
-        misspelt = set(map(folded, listed.difference(also)))
-        unlisted = [path for path in also if path not in listed and folded(path) not in misspelt]
-        joined["path"] += unlisted
-        for role in list(joined)[1:]:
-            joined[role] += [NO_SPLIT if role == "split" else None] * len(unlisted)
-    table = pa.table({role: texts(values) for role, values in joined.items()})
-    return Listing.of(ListedFileReader(str(root), table["path"]), table)
+        found = read_tables(file, finder, options)
+        if not found:
+            raise InputError(
+                f"{file}: cannot tell which column has the images, as no file is there"
+            )
+        tables += found
+    check_columns([heading for table in tables for heading in table.headings], options, files[0])
+    listing = _one_below_the_other([list_table(table, finder, options) for table in tables])
+    if options.label == NONE:
+        return listing
+    return with_one_label_each(_labelled(listing, files[0], options), options, files[0])
 
 
-def _warn_of_several_labels(file: Path, labels: set[str]) -> None:
-    for name in sorted(labels):
-        parts = [part for part in re.split(r"\s*[,;|]\s*", name) if part]
-        is_list = len(parts) > 1 and (re.search(r"^\[|[;|]", name) or labels.intersection(parts))
-        if is_list or (len(name.split()) > 1 and set(name.split()) <= labels):
-            message = "%s seems to list several labels in %r; an image has one, so that is a class"
-            log.warning(message, file.name, name)
-            return
+def _labelled(listing: Listing, file: Path, options: SourceOptions) -> Listing:
+    """Without a label column, paths such as `cat/1.jpg` have their labels in their folders."""
+    if listing.labels.distinct and options.folders is None:
+        return with_repeats_joined(listing)
+    paths = listing.paths.tolist()
+    if options.folders is not None:
+        return listing.with_columns(**list_by_folders(listing.reader, paths, options).columns)
+    leaves = leaves_of(paths)
+    in_classes = leaves.given.all() and has_class_folders(paths)
+    in_classes &= not listing.column("domain").distinct
+    # In a table that was asked for, a single further column outweighs the folders.
+    is_rival = in_classes and len(listing.columns_under(OTHER)) > 1
+    listing = with_label(listing, file.name, paths if is_rival else None)
+    if listing.labels.distinct or not in_classes:
+        return with_repeats_joined(listing)
+    log.info("%s has no labels, so each image's folder is its class", file.name)
+    return listing.with_columns(label=leaves)
 
 
-def _read(root: Path, file: Path, options: SourceOptions) -> Columns:
-    columns: Columns = {role: [] for role in COLUMNS[1:]}
-    paths: list[str] = []
-    spellings: dict[str, str] = {}  # a million rows then share one string for each name
-    has_labels = False
-    default = split_within(file.relative_to(root).as_posix())
-    for line, record in read_records(file, options):
-        has_labels |= "label" in record
-        where = f"{file}, line {line}"
-        if not (path := (record.get("path") or "").strip()):
-            raise InputError(f"{where} has no image path; fill it in or remove the row")
-        if re.search("[\n\0]", path + (record.get("label") or "")):
-            raise InputError(f"{where} has a line break or NUL in a value; is a quote left open?")
-        if "://" in path:
-            raise InputError(f"{where} gives a web address; download the images and list the files")
-        paths.append(posixpath.normpath(path.replace("\\", "/")))
-        record["split"] = as_split(record.get("split"), where) or default
-        for role in record.keys() - columns.keys() - {"path"}:
-            columns[role] = [None] * (len(paths) - 1)
-        for role, values in columns.items():
-            name = (record.get(role) or "").strip()
-            values.append(spellings.setdefault(name, name) or None)
-    if not paths:
-        raise InputError(f"{file} lists no images")
-    found: list[str | None] = list(paths)
-    parts: dict[tuple[str | None, bool], list[int]] = {}
-    for row, path in enumerate(paths):
-        parts.setdefault((columns["split"][row], bool(_ABSOLUTE.match(path))), []).append(row)
-    exists = False
-    for (split, _), rows in parts.items():
-        fixed, hits = _find_files(root, file, [paths[row] for row in rows], split)
-        exists |= hits > 0
-        for row, path in zip(rows, fixed, strict=True):
-            found[row] = path
-    if not exists:
+def list_table(table: Table, finder: ImageFinder, options: SourceOptions) -> Listing:
+    """List one table's rows. Where it has no split column, its own path may name its split."""
+    if not table.lines:
+        raise InputError(f"{table.file} lists no images")
+    columns = columns_by_role(table, options)
+    own_split = split_name(table.sheet) or split_within(_name(table, finder.root))
+    columns["split"] = columns["split"].filled(own_split)
+    cells = _image_cells(table)
+    paths = as_paths(cells)
+    is_any_there = False
+    splits = columns["split"]
+    is_absolute = np.array([cell[0] == "/" or cell[1:3] == ":/" for cell in cells])
+    parts = 2 * splits.codes + is_absolute
+    for part in np.unique(parts):
+        rows = np.flatnonzero(parts == part)
+        found = finder.locate([cells[row] for row in rows.tolist()], table.file, splits[rows[0]])
+        if found:
+            paths[rows] = found
+            is_any_there = True
+    if not is_any_there:
         raise InputError(
-            f"the images of {file}, such as {paths[0]}, are not there; "
+            f"the images of {table.file}, such as {cells[0]}, are not there; "
             "give their paths from the manifest's own folder"
         )
-    if not has_labels and not any(columns["domain"]):
-        columns["label"] = _folder_labels(file, paths) or columns["label"]
-    return {"path": found, **columns}
+    if any("\n" in label for label in columns.get("label", splits).distinct):
+        raise InputError(f"{table.file} has a line break in a label; is a quote left open?")
+    listing = Listing(ListedFileReader(str(finder.root), paths), paths, columns)
+    return options.exclusions.applied_to(listing)
 
 
-def _folder_labels(file: Path, paths: list[str]) -> list[str | None] | None:
-    """A bare list of paths such as `cat/1.jpg` has its labels in their folders."""
-    names = [posixpath.basename(posixpath.dirname(path)) for path in paths]
-    if not all(names) or sum(not split_within(name) for name in set(names)) < 2:
-        return None
-    log.info("%s has no labels, so each image's folder is its class", file.name)
-    return list(names)
+def _name(table: Table, root: Path) -> str:
+    return Path(os.path.relpath(table.file, root)).as_posix()
 
 
-def _find_files(
-    root: Path, file: Path, paths: list[str], split: str | None
-) -> tuple[list[str], int]:
-    """Rewrite paths to start at `root`, and count how many of a sample are then found.
+def _image_cells(table: Table) -> list[str]:
+    cells = table.columns[table.image_column]
+    for row, cell in enumerate(cells):
+        if not cell:
+            raise InputError(f"{table.where(row)} has no image path; fill it in or remove the row")
+        if "\n" in cell or "\0" in cell:
+            raise InputError(f"{table.where(row)} has a line break or NUL in its path")
+        if "://" in cell:
+            remedy = "download the images and list the files"
+            raise InputError(f"{table.where(row)} gives a web address; {remedy}")
+    return list(map(clean_path, cells))
 
-    One rule serves all paths: fixing each alone could swap a missing file for a namesake.
+
+def _one_below_the_other(listings: Sequence[Listing]) -> Listing:
+    if len(listings) == 1:
+        return listings[0]
+    paths = np.concatenate([listing.paths for listing in listings])
+    roles = dict.fromkeys(role for listing in listings for role in listing.columns)
+    columns = {role: Names.joined([each.column(role) for each in listings]) for role in roles}
+    reader = listings[0].reader
+    assert isinstance(reader, ListedFileReader)
+    return Listing(ListedFileReader(reader.root, paths), paths, columns)
+
+
+def merged(listings: Sequence[Listing], tables: Sequence[Table], root: Path) -> Listing:
+    """Make one row an image of what several tables say, such as its label and its split.
+
+    Raises:
+        UnclearDataError: If two of them say different things about an image.
     """
-    sample = paths[:: max(1, len(paths) // _PROBES)]
-    named = any(path.lower().endswith(IMAGE_SUFFIXES) for path in sample)
-    best = (0, "", "")
-    most = 0
-    for cut, folder in _starts(root, file, paths, split):
-        for suffix in ("",) if named else ("", ".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif"):
-            tried = (find_file(root, f"{folder}{path[cut:]}{suffix}") for path in sample)
-            if (hits := sum(map(os.path.isfile, tried))) > most:
-                best = (cut, folder, suffix)
-                most = hits
-        if most:
-            break
-    cut, folder, suffix = best
-    fixed = [f"{folder}{path[cut:]}{suffix}" for path in paths]
-    if most < len(sample) and not any("/" in path for path in sample):
-        by_name = _images_by_name(root, file, split)
-        if (hits := sum(folded(path) in by_name for path in sample)) > most:
-            return [by_name.get(folded(a), b) for a, b in zip(paths, fixed, strict=True)], hits
-    return fixed, most
+    listing = _one_below_the_other([with_repeats_joined(each) for each in listings])
+    if len(listings) == 1:
+        return listing
+    images = Names.of(listing.paths.tolist()).codes
+    columns = {}
+    for role, names in listing.columns.items():
+        first_rows = _first_rows(images, names.given)
+        differs = names.given & (names.codes != names.codes[first_rows[images]])
+        if role in _ROLES and differs.any():
+            row = int(differs.argmax())
+            raise _disagreement(listing.paths[row], role, listings, tables, root)
+        columns[role] = names.take(first_rows)
+    return listing.take(_first_rows(images, images >= 0)).with_columns(**columns)
 
 
-def _images_by_name(root: Path, file: Path, split: str | None) -> dict[str, str]:
-    """Index the images beside a table by their names, with and without the extension.
-
-    Where names recur, only the images of the table's own split count, or else of `train`.
-    """
-    home = file.parent.relative_to(root)
-    paths = [(home / path).as_posix() for path in scan(file.parent).images.to_pylist()]
-    for wanted in ([split, None] if split else [*SPLITS, None], [split or "train"]):
-        own = [path for path in paths if split_within(posixpath.dirname(path)) in wanted]
-        names = [folded(posixpath.basename(path)) for path in own]
-        stems = [name.rpartition(".")[0] for name in names]
-        if len(set(stems)) == len(own):
-            return dict(zip([*names, *stems], own * 2, strict=True))
-    return {}
+def _first_rows(images: NDArray[np.int64], usable: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Return each image's first usable row, or BLANK."""
+    first_rows = np.full(images.max(initial=-1) + 1, BLANK)
+    found, places = np.unique(images[usable], return_index=True)
+    first_rows[found] = np.flatnonzero(usable)[places]
+    return first_rows
 
 
-def _starts(
-    root: Path, file: Path, paths: list[str], split: str | None
-) -> Iterator[tuple[int, str]]:
-    """Yield path corrections, likeliest first: characters to cut, and the folder to prepend."""
-    home = file.parent.relative_to(root).as_posix() + "/"
-    home = home.removeprefix("./")
-    if _ABSOLUTE.match(paths[0]):
-        shared = posixpath.commonprefix(paths)
-        if shared.startswith(inside := root.as_posix() + "/"):
-            yield len(inside), ""
-        yield 0, ""
-        # Written on another machine: some tail of the shared folders may lie beside the manifest.
-        yield from ((slash.end(), home) for slash in re.finditer("/", shared))
-        return
-    yield 0, home
-    names = [folder.name for folder in subfolders(file.parent)]
-    own = [name for name in names if split and split_within(name) == split]
-    neutral = [name for name in names if "image" in name.lower() and not split_within(name)]
-    for name in [*own, *neutral, *(names if len(names) == 1 else ()), ".."]:
-        yield 0, f"{home}{name}/"
+def _disagreement(
+    path: str, role: str, listings: Sequence[Listing], tables: Sequence[Table], root: Path
+) -> UnclearDataError:
+    statements = {}
+    for listing, table in zip(listings, tables, strict=True):
+        for row in np.flatnonzero(listing.paths == path).tolist():
+            statements[listing.column(role)[row]] = _name(table, root)
+    statements.pop(None, None)
+    said = " and ".join(f"{value!r} in {name}" for value, name in statements.items())
+    choices = {f"::exclude={escape(name)}": "ignores that table" for name in statements.values()}
+    choices[f"::exclude={escape(path)}"] = "leaves out that image"
+    for table in sorted(tables, key=lambda table: -len(table.lines))[:3]:
+        choices[str(table.file)] = "reads that table alone"
+    return UnclearDataError(f"the {role} of {path} is {said}", choices | NO_LABELS)
+
+
+def with_repeats_joined(listing: Listing) -> Listing:
+    """Give an image that is listed under several labels one row, which lists them all."""
+    paths = listing.paths.tolist()
+    if len(set(paths)) == len(paths) or Names.of(paths).determines(listing.labels):
+        return listing
+    labels_of: defaultdict[str, set[str]] = defaultdict(set)
+    first_rows: dict[str, int] = {}
+    for row, (path, label) in enumerate(zip(paths, listing.labels, strict=True)):
+        first_rows.setdefault(path, row)
+        labels_of[path].update([label] if label else [])
+    labels = Names.of("|".join(sorted(labels_of[path])) for path in first_rows)
+    return listing.take(np.array(list(first_rows.values()))).with_columns(label=labels)

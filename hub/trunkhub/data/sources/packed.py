@@ -1,19 +1,21 @@
 """The packed format: Arrow shards, and one JSON file that lists them and names the classes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
 from trunkhub.data.listing import COLUMNS, Listing
+from trunkhub.data.sources.arrow import listing_of
 from trunkhub.data.sources.readers import SpanReader
 from trunkhub.data.sources.shards import read_shard
+from trunkhub.data.sources.tree import INDEX_FILE
 from trunkhub.errors import InputError
 from trunkhub.formats.versions import check_format, read_json
 from trunkhub.options import describe
 
 FORMAT = 1
-INDEX_FILE = "trunkhub-data.json"
 SCHEMA = pa.schema([*((name, pa.large_string()) for name in COLUMNS), ("image", pa.large_binary())])
 
 
@@ -45,9 +47,8 @@ def list_packed(root: Path) -> Listing:
             raise InputError(f"{root / name} is not the shard that {file.name} lists; pack again")
         tables.append(table)
         spans.append((root / name, offsets))
-    return Listing.of(
-        SpanReader.over(spans),
-        pa.concat_tables(tables),
+    return replace(
+        listing_of(SpanReader.over(spans), pa.concat_tables(tables)),
         class_order=index.classes,
         class_sets=index.class_sets,
         notes=index.notes,

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +14,13 @@ import pyarrow.parquet as pq
 from rich.filesize import decimal
 
 from trunkhub.console import log, progress
-from trunkhub.data.listing import COLUMNS, IDENTIFIER, Listing, Reader, splits_of_files, texts
+from trunkhub.data.listing import COLUMNS, IDENTIFIER, Listing, SourceReader, splits_of_files
+from trunkhub.data.sources.arrow import ColumnReader, listing_of, texts
 from trunkhub.data.sources.cache import derive, derived_path
 from trunkhub.data.sources.columns import (
-    as_identifier,
     as_name,
     as_split,
+    as_text,
     check_columns,
     distinct_names,
     find_columns,
@@ -27,11 +29,13 @@ from trunkhub.data.sources.columns import (
     flagged_split,
     split_of_flags,
 )
-from trunkhub.data.sources.options import SourceOptions
-from trunkhub.data.sources.readers import ColumnReader, SpanReader
+from trunkhub.data.sources.labels import with_one_label_each
+from trunkhub.data.sources.options import NONE, SourceOptions
+from trunkhub.data.sources.readers import SpanReader
 from trunkhub.data.sources.shards import read_shard, write_shard
 from trunkhub.errors import InputError, TrunkhubError, first_line
 from trunkhub.files import make_folder
+from trunkhub.formats.rows import holds_predictions
 
 IN_MEMORY_BYTES = 200 << 20
 _IMAGES = pa.schema([("image", pa.large_binary())])
@@ -41,6 +45,16 @@ def holds_images(file: Path) -> bool:
     """Tell a data set from another table, such as embeddings saved beside the photos."""
     with _opened(file) as parquet:
         return _image_column(parquet.schema_arrow) is not None
+
+
+def plain_columns(file: Path) -> dict[str, list[object]]:
+    """Read a table's columns of single values. trunkhub's own embeddings and answers give none."""
+    with _opened(file) as parquet:
+        schema = parquet.schema_arrow
+        if b"trunkhub" in (schema.metadata or {}) or holds_predictions(file):
+            return {}
+        names = [field.name for field in schema if not pa.types.is_nested(field.type)]
+        return parquet.read(names).to_pydict() if _image_column(schema) is None else {}
 
 
 def list_parquet(root: Path, files: Sequence[Path], options: SourceOptions) -> Listing:
@@ -55,7 +69,10 @@ def list_parquet(root: Path, files: Sequence[Path], options: SourceOptions) -> L
         order.update(dict.fromkeys(classes or ()))
     if not len(joined := pa.concat_tables(tables, promote_options="default")):
         raise InputError(f"the Parquet data in {root} has no rows")
-    return Listing.of(_reader(files), joined, class_order=tuple(order))
+    listing = replace(listing_of(_reader(files), joined), class_order=tuple(order))
+    if order or options.label == NONE:  # a list of classes leaves no doubt about them
+        return listing
+    return with_one_label_each(listing, options, names[0])
 
 
 @contextmanager
@@ -137,7 +154,7 @@ def _as_names(column: pa.ChunkedArray, role: str, names: list[str] | None, file:
 def _as_identifiers(column: pa.Array) -> pa.Array:
     """Any plain value, such as a date, can name a group. An empty one names none."""
     encoded = pc.dictionary_encode(column)
-    names = map(as_identifier, encoded.dictionary.to_pylist())
+    names = map(as_text, encoded.dictionary.to_pylist())
     return texts(names).take(encoded.indices)
 
 
@@ -162,7 +179,7 @@ def _image_batches(file: Path) -> Iterator[pa.RecordBatch]:
         raise InputError(f"{file} names its images but does not hold them; list them in a CSV file")
 
 
-def _reader(files: Sequence[Path]) -> Reader:
+def _reader(files: Sequence[Path]) -> SourceReader:
     """Hold a small set in memory. Parquet cannot be read a row at a time, so pack a large one."""
     shards = {file: derived_path("parquet", file) for file in files}
     missing = [file for file, shard in shards.items() if not shard.exists()]

@@ -3,15 +3,14 @@
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from trunkhub.data.images import check_file_size, read_file
-from trunkhub.data.listing import tidy_name
+from trunkhub.data.listing import Paths, tidy_name
 
 Statuses = Iterator[tuple[str, os.stat_result | None]]
 """Where each image lies, and the status of the file that holds it."""
@@ -20,14 +19,17 @@ Statuses = Iterator[tuple[str, os.stat_result | None]]
 @dataclass(frozen=True)
 class FileReader:
     root: str
-    paths: pa.Array | pa.ChunkedArray
+    paths: Paths
 
     def read(self, row: int) -> bytes:
         # Not pathlib, which interns every part of every path that it sees.
-        path = os.path.join(self.root, self.paths[row].as_py())  # noqa: PTH118
+        path = os.path.join(self.root, self.paths[row])  # noqa: PTH118
         with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
             check_file_size(os.fstat(stream.fileno()).st_size)
             return stream.read()
+
+    def take(self, rows: NDArray[np.int64]) -> "FileReader":
+        return replace(self, paths=self.paths[rows])
 
     @property
     def home(self) -> str:
@@ -35,7 +37,7 @@ class FileReader:
 
     def stat(self, rows: NDArray[np.int64]) -> Statuses:
         for start in range(0, len(rows), 65536):
-            for name in self.paths.take(rows[start : start + 65536]).to_pylist():
+            for name in self.paths[rows[start : start + 65536]].tolist():
                 yield name, _status(os.path.join(self.root, name))  # noqa: PTH118
 
 
@@ -53,7 +55,7 @@ class ListedFileReader(FileReader):
         try:
             return super().read(row)
         except FileNotFoundError:
-            return read_file(find_file(Path(self.root), self.paths[row].as_py()))
+            return read_file(find_file(Path(self.root), self.paths[row]))
 
 
 def find_file(root: Path, name: str) -> Path:
@@ -62,7 +64,7 @@ def find_file(root: Path, name: str) -> Path:
     for part in Path(name).parts:
         try:
             found = [] if (path / part).exists() else _spellings(path).get(folded(part), [])
-        except OSError:
+        except (OSError, ValueError):
             return root / name
         path /= found[0] if len(found) == 1 else part
     return path
@@ -77,7 +79,7 @@ def _spellings(folder: Path) -> dict[str, list[str]]:
 
 
 def folded(name: str) -> str:
-    return tidy_name(name).casefold()
+    return name.strip().lower() if name.isascii() else tidy_name(name).casefold()
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,9 @@ class SpanReader:
             raise OSError(f"its shard {self.files[number]} has been cut short")
         return contents
 
+    def take(self, rows: NDArray[np.int64]) -> "SpanReader":
+        return replace(self, spans=self.spans[rows])
+
     @property
     def home(self) -> str:
         return self.files[0]
@@ -115,14 +120,6 @@ class SpanReader:
 
 
 @dataclass(frozen=True)
-class ColumnReader:
-    contents: pa.ChunkedArray
-
-    def read(self, row: int) -> bytes:
-        return self.contents[row].as_py() or b""
-
-
-@dataclass(frozen=True)
 class PixelReader:
     """Gives each image of an (N, H, W, 3) array as a PPM file, which is a header and the pixels."""
 
@@ -131,3 +128,6 @@ class PixelReader:
     def read(self, row: int) -> bytes:
         _, height, width, _ = self.pixels.shape
         return b"P6 %d %d 255\n" % (width, height) + self.pixels[row].tobytes()
+
+    def take(self, rows: NDArray[np.int64]) -> "PixelReader":
+        return replace(self, pixels=self.pixels[rows])

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from trunkhub.cache import cache_dir, optional_write
 from trunkhub.console import log
-from trunkhub.data.images import IMAGE_SUFFIXES
+from trunkhub.data.images import has_image_suffix
 from trunkhub.data.listing import check_one_set, split_within
 from trunkhub.data.sources.tree import TABLE_SUFFIXES
 from trunkhub.errors import InputError, TrunkhubError, first_line
@@ -100,7 +100,7 @@ def _wanted(names: list[str]) -> list[str]:
         if shards := [name for name in names if name.endswith(suffix)]:
             named = [name for name in shards if split_within(name)]
             return (named or shards) + [name for name in names if name.endswith("classes.txt")]
-    images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+    images = [name for name in names if has_image_suffix(name)]
     return images and images + [name for name in names if name.endswith(TABLE_SUFFIXES)]
 
 

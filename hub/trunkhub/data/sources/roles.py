@@ -1,114 +1,174 @@
-"""What each column of a manifest means, by its heading or else by its values."""
+"""What each column of a table means, by its heading or else by its values."""
 
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Mapping
+
+import numpy as np
 
 from trunkhub.console import log
-from trunkhub.data.listing import NO_SPLIT, split_name
+from trunkhub.data.listing import NO_SPLIT, Listing, split_name
+from trunkhub.data.names import Names
 from trunkhub.data.sources.columns import (
     as_flag,
+    as_split,
     find_columns,
     find_flags,
     find_identifiers,
     is_repeated,
-    split_of_flags,
 )
-from trunkhub.data.sources.options import SourceOptions
+from trunkhub.data.sources.folders import by_folders_choice, leaves_of
+from trunkhub.data.sources.identifiers import is_identifier
+from trunkhub.data.sources.options import NO_LABELS, SourceOptions, UnclearDataError
+from trunkhub.data.sources.tables import Table
 from trunkhub.errors import InputError
 
-Record = dict[str, str | None]
-"""The values of one row by role: path, label, split, domain and group."""
-Row = Sequence[str | None]
+OTHER = "other:"
+"""Starts the name of a column without a role, which may yet turn out to be the label."""
+_NEVER_A_LABEL = re.compile(
+    r"|id|index|no|#|unnamed.*|(.*[ _])?(width|height|size|bytes|url|licen[sc]e|date|time|md5)"
+    r"|caption|text|description|prompt|notes?|comments?|format|channels|embedding",
+    re.IGNORECASE,
+)
+_OF_A_CLASS = re.compile("label|class|categor|species|breed|synset|wnid", re.IGNORECASE)
 
 
-class Roles:
-    """Turns rows into records. `sample` holds some of them."""
-
-    def __init__(
-        self, header: Sequence[str], sample: Iterable[Row], file: Path, options: SourceOptions
-    ) -> None:
-        self._header, self._file = header, file
-        self.columns = columns = find_columns(header, options)
-        for at in columns.values():
-            if is_repeated(header, at):
-                raise InputError(f"{file} has two columns called {header[at]!r}; rename one")
-        others = [at for at, heading in enumerate(header) if heading and at not in columns.values()]
-        rows = list(sample) if others else []
-        self._others = {at: [v for row in rows if row[at:] and (v := row[at])] for at in others}
-        self._identifiers = find_identifiers(header, columns)
-        self._named: int | None = None
-        self._flags: dict[str, int] = {}
-        self._one_hot: list[int] = []
-        self._has_warned = False
-        if "split" not in columns:
-            self._find_split()
-
-    def guess_label(self) -> None:
-        """Without a heading that says so, the label is the only other column, or one-hot ones."""
-        header, others, name = self._header, self._others, self._file.name
-        if "label" in self.columns or not others:
-            return
-        binary = [at for at in others if self._is_binary(at)]
-        if len(others) == 1:
-            self.columns["label"] = at = next(iter(others))
-            log.info("%s: taking the column %r as the label", name, header[at])
-        elif len(binary) == len(others):
-            self._one_hot = binary
-            log.info(
-                "%s: taking %d one-hot columns as the classes; ::label= names a single one",
-                name,
-                len(binary),
-            )
-        else:
-            names = ", ".join(header[at] for at in others)
-            log.warning("%s has no label column; add ::label=COLUMN with one of %s", name, names)
-
-    def __call__(self, row: Row) -> Record:
-        cells = [*row, *[None] * (len(self._header) - len(row))]
-        record = {role: cells[at] for role, at in (self.columns | self._identifiers).items()}
-        if self._named is not None and (value := cells[self._named]):
-            record["split"] = _split_in(value)
-        if self._flags:
-            record["split"] = split_of_flags(
-                {split: cells[at] for split, at in self._flags.items()}
-            )
-        if self._one_hot:
-            marked = [self._header[at] for at in self._one_hot if as_flag(cells[at])]
-            record |= {"label": marked[0]} if len(marked) == 1 else {"split": NO_SPLIT}
-            if len(marked) != 1 and not self._has_warned:
-                self._has_warned = True
-                message = "%s marks %d classes for %s; images without exactly one are in no split"
-                log.warning(message, self._file.name, len(marked), record["path"])
-        return record
-
-    def _find_split(self) -> None:
-        named = [at for at, values in self._others.items() if _are_splits(set(values))]
-        binary = {self._header[at]: at for at in self._others if self._is_binary(at)}
-        values = {heading: self._others[at] for heading, at in binary.items()}
-        flags = find_flags(values, split_name(self._file.parent.name) or self._file.name)
-        if "label" not in self.columns and len(binary) > len(flags):
-            # Among one-hot columns, a bare "train" is a class.
-            flags = {split: heading for split, heading in flags.items() if not split_name(heading)}
-        if named:
-            self._named = named[0]
-        else:
-            self._flags = {split: binary[heading] for split, heading in flags.items()}
-        for at in named[:1] or self._flags.values():
-            del self._others[at]
-            message = "%s: taking the splits from the column %r; ::splits=sampled ignores them"
-            log.info(message, self._file.name, self._header[at])
-
-    def _is_binary(self, at: int) -> bool:
-        return bool(self._others[at]) and None not in map(as_flag, self._others[at])
+def columns_by_role(table: Table, options: SourceOptions) -> dict[str, Names]:
+    """Return every column but that of the images, under its role or else under OTHER."""
+    headings = [
+        "" if place == table.image_column else heading
+        for place, heading in enumerate(table.headings)
+    ]
+    places = find_columns(headings, options)
+    places.pop("path", None)
+    for place in places.values():
+        if is_repeated(headings, place):
+            raise InputError(f"{table.file} has two columns called {headings[place]!r}; rename one")
+    columns = {role: Names.of(table.columns[place]) for role, place in places.items()}
+    others = {}
+    # Columns before the images come last, as they often number the rows.
+    for place in sorted(range(len(headings)), key=lambda place: place < table.image_column):
+        if headings[place] and place not in places.values() and any(table.columns[place]):
+            others[headings[place]] = Names.of(table.columns[place])
+    if "split" in columns:
+        columns["split"] = _stated_splits(columns["split"], table)
+    else:
+        columns["split"] = _take_splits(others, table, has_label="label" in columns)
+    for role, place in find_identifiers(headings, places).items():
+        if headings[place] in others:
+            columns[role] = others[headings[place]]
+    if not table.has_header and len(others) == 1 and options.label is None:
+        columns["label"] = others.popitem()[1]
+    return columns | {OTHER + heading: names for heading, names in others.items()}
 
 
-def _are_splits(values: set[str]) -> bool:
-    splits = set(map(_split_in, values))
-    return len(values) <= 5 and "train" in splits and bool({"val", "test"} & splits)
+def _stated_splits(cells: Names, table: Table) -> Names:
+    def read(cell: str) -> str | None:
+        row = int(cells.matching(cell.__eq__).argmax())
+        return as_split(cell, table.where(row))
+
+    return cells.renamed(read)
+
+
+def _take_splits(others: dict[str, Names], table: Table, *, has_label: bool) -> Names:
+    """Take a column of split names, or 0/1 columns such as `is_train`, out of `others`."""
+    for heading, names in others.items():
+        splits = set(map(_split_in, names.distinct[:6]))
+        if len(names.distinct) <= 5 and "train" in splits and splits & {"val", "test"}:
+            _say_splits(table, heading)
+            return others.pop(heading).renamed(_split_in)
+    binary = {heading: list(names) for heading, names in others.items() if _is_binary(names)}
+    flags = find_flags(binary, split_name(table.file.parent.name) or table.file.name)
+    if not has_label and len(binary) > len(flags):
+        # Among one-hot columns, a bare "train" is a class.
+        flags = {split: heading for split, heading in flags.items() if not split_name(heading)}
+    found = Names.repeated(None, len(table.lines))
+    for split, heading in flags.items():
+        _say_splits(table, heading)
+        found = found.replaced(~found.given & others.pop(heading).matching(as_flag), split)
+    omitted = next((split for split in ("train", "test") if split not in flags), NO_SPLIT)
+    return found.filled(omitted) if flags else found
+
+
+def _say_splits(table: Table, heading: str) -> None:
+    message = "%s: taking the splits from the column %r; ::splits=sampled ignores them"
+    log.info(message, table.file.name, heading)
 
 
 def _split_in(value: str) -> str:
     """Read such values as `Training` and `PublicTest`. Any other is in no split."""
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+", value)
     return next(filter(None, map(split_name, words)), NO_SPLIT) if len(words) < 3 else NO_SPLIT
+
+
+def _is_binary(names: Names) -> bool:
+    return all(as_flag(name) is not None for name in names.distinct)
+
+
+def with_label(listing: Listing, source: object, rival: list[str] | None = None) -> Listing:
+    """Find the label of a table that has no such heading, where only one reading is plausible.
+
+    Args:
+        listing: The table's rows.
+        source: The table's name in messages.
+        rival: The paths of the images, if their folders may be the classes instead.
+
+    Raises:
+        UnclearDataError: If a column may be the label, but need not be.
+    """
+    others = {
+        heading: names
+        for heading, names in listing.columns_under(OTHER).items()
+        if not _NEVER_A_LABEL.fullmatch(heading) and not (rival and is_identifier(heading))
+    }
+    if listing.labels.distinct or not others:
+        return listing
+    if len(others) > 1 and all(map(_is_binary, others.values())):
+        log.info("%s: taking %d columns of 0 and 1 as the classes", source, len(others))
+        return _with_one_hot_labels(listing, others)
+    heading = _plain_label(others, has_rival=bool(rival))
+    if heading is not None:
+        log.info("%s: taking the column %r as the label; ::label= names another", source, heading)
+        return listing.with_columns(label=others[heading])
+    possible = {
+        heading: names
+        for heading, names in others.items()
+        if names.repeats() or (len(others) == 1 and len(names.distinct) > 1)
+    }
+    leaves = leaves_of(listing.paths.tolist())
+    repeats_folders = any(
+        _OF_A_CLASS.search(heading) and leaves.given.all() and is_one_to_one(names, leaves)
+        for heading, names in possible.items()
+    )
+    if not possible or (rival and repeats_folders):
+        return listing
+    choices = {f"::label={heading}": _in_brief(names) for heading, names in possible.items()}
+    choices |= by_folders_choice(rival) if rival else {}
+    raise UnclearDataError(f"no column of {source} is called label", choices | NO_LABELS)
+
+
+def _plain_label(others: Mapping[str, Names], *, has_rival: bool) -> str | None:
+    """Return the only other column, or without a header the first of a list's class numbers."""
+    if not all(map(str.isdecimal, others)):
+        return next(iter(others)) if len(others) == 1 and not has_rival else None
+    varying = [heading for heading, names in others.items() if names.repeats()] or [*others][:1]
+    are_numbers = all(name.isdecimal() for heading in varying for name in others[heading].distinct)
+    return varying[0] if len(varying) == 1 or are_numbers else None
+
+
+def _with_one_hot_labels(listing: Listing, columns: Mapping[str, Names]) -> Listing:
+    marks = np.stack([names.matching(as_flag) for names in columns.values()], axis=1)  # (N, K)
+    combinations, rows = np.unique(marks, axis=0, return_inverse=True)
+    headings = np.array(list(columns))
+    labels = Names.of("|".join(headings[marked]) for marked in combinations).take(rows.ravel())
+    return listing.with_columns(
+        label=labels, split=listing.splits.replaced(~labels.given, NO_SPLIT)
+    )
+
+
+def is_one_to_one(one: Names, other: Names) -> bool:
+    return one.determines(other) and other.determines(one)
+
+
+def _in_brief(names: Names) -> str:
+    some = ", ".join(names.distinct[:3]) + (", ..." if len(names.distinct) > 3 else "")
+    return f"has {len(names.distinct):,} classes: {some:.80}"

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-import pyarrow.compute as pc
 
-from trunkhub.data.listing import NO_SPLIT, SPLITS, Listing, texts
+from trunkhub.data.listing import NO_SPLIT, SPLITS, Listing
+from trunkhub.data.names import Names
 from trunkhub.data.splits import places_within, rank_paths
 from trunkhub.errors import InputError
 
@@ -32,22 +32,20 @@ def as_clothes(listing: Listing) -> Listing:
     numbers = tuple(map(str, range(len(_CLOTHES))))
     if listing.class_order != numbers:
         return listing
-    labels = texts(_CLOTHES).take(pc.index_in(listing.labels, texts(numbers)))
-    return replace(listing, labels=labels, class_order=_CLOTHES)
+    labels = listing.labels.renamed(lambda number: _CLOTHES[int(number)])
+    return replace(listing.with_columns(label=labels), class_order=_CLOTHES)
 
 
 def caltech_split(listing: Listing) -> Listing:
     """Train on 30 images a class and test on the rest, unless the source has a test split."""
-    stated = set() if listing.splits is None else set(listing.splits.unique().to_pylist())
-    if listing.labels is None or stated & {"val", "test"}:
+    if not listing.labels.distinct or {"val", "test"} & set(listing.splits.distinct):
         return listing
-    classes = pc.dictionary_encode(listing.labels).indices.fill_null(-1).to_numpy()
-    places = places_within(classes, rank_paths(listing.paths.to_pylist(), "caltech"))
-    splits = texts(np.where(places < _CALTECH_TRAINING, "train", "test").tolist())
+    places = places_within(listing.labels.codes, rank_paths(listing.paths.tolist(), "caltech"))
+    splits = Names.of(np.where(places < _CALTECH_TRAINING, "train", "test").tolist())
     note = (
         f"{_CALTECH_TRAINING} seeded images a class are the train split, the rest the test split."
     )
-    return replace(listing, splits=splits, notes=(*listing.notes, note))
+    return listing.with_columns(split=splits).with_note(note)
 
 
 def cub_class_sets(listing: Listing) -> Listing:
@@ -87,15 +85,12 @@ def in_sorted_order(listing: Listing) -> Listing:
 
 
 def _classes(listing: Listing) -> list[str]:
-    if listing.labels is None:
-        return []
-    return sorted(listing.labels.unique().drop_null().to_pylist())
+    return sorted(listing.labels.distinct)
 
 
 def _split_by_class(listing: Listing) -> Listing:
-    assert listing.labels is not None
     parts = zip(SPLITS, listing.class_sets.values(), strict=True)
     split_of = {name: split for split, names in parts for name in names}
-    splits = texts(split_of.get(label, NO_SPLIT) for label in listing.labels.to_pylist())
+    splits = listing.labels.renamed(split_of.get).filled(NO_SPLIT)
     note = "The train, val and test splits are all images of the base, val and novel classes."
-    return replace(listing, splits=splits, notes=(*listing.notes, note))
+    return listing.with_columns(split=splits).with_note(note)

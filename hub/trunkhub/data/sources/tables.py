@@ -1,227 +1,241 @@
-"""Reading CSV, TSV and JSON Lines files as people and spreadsheets save them."""
+"""Reading a table that lists images into columns of text, however it was saved."""
 
-import codecs
 import csv
 import io
 import itertools
-import json
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
-from trunkhub.console import log
-from trunkhub.data.images import IMAGE_SUFFIXES
-from trunkhub.data.listing import split_name
-from trunkhub.data.sources.columns import as_name, check_columns, find_columns
-from trunkhub.data.sources.options import SourceOptions
-from trunkhub.data.sources.roles import Record, Roles
-from trunkhub.errors import InputError, first_line
+from trunkhub.data.images import has_image_suffix
+from trunkhub.data.sources.cells import Row, json_rows, parquet_rows, sheet_rows
+from trunkhub.data.sources.columns import find_columns, names_images
+from trunkhub.data.sources.finding import ImageFinder, clean_path
+from trunkhub.data.sources.options import SourceOptions, UnclearDataError
+from trunkhub.data.sources.text import read_text
+from trunkhub.data.sources.tree import SHEET_SUFFIXES, stem_of
+from trunkhub.errors import InputError
 
-_SEPARATORS = ",\t;| "
-_HEADER_WITHIN = 50
-_SAMPLED_ROWS = 1000
-_MOST_OPEN_QUOTES = 20
-_END = "\uffff"  # follows the last row, and lands in a cell if a quote is open
-# Code fences and comments. One that could be a row or a header of several columns stays.
-_REMARK = re.compile(r"^(```\w*|(#|//) [^,;|\t\n]*)$", re.MULTILINE)
+_ALIGNED = "  "
+_SEPARATORS = (",", "\t", ";", "|", _ALIGNED, " ")
+_TOP_ROWS = 100
+# Code fences, rules and comments. A line that could be a row or a header of several columns stays.
+_REMARK = re.compile(r"^(```\w*|[-=|: ]{3,}|(#|//) [^,;|\t\n]*)$", re.MULTILINE)
 
 
-def read_records(file: Path, options: SourceOptions) -> Iterator[tuple[int, Record]]:
-    """Yield the line number and record of each row that is not empty. Values stay text."""
-    text = _REMARK.sub("", read_text(file, options.encoding))
-    if re.match(r"\s*(\[\s*)?\{", text):
-        return _json_records(text, file, options)
-    return _separated_records(text, file, options)
+@dataclass(frozen=True)
+class Table:
+    file: Path
+    sheet: str
+    """The name of a workbook's sheet; otherwise empty."""
+    headings: list[str]
+    """The header, or the numbers from 1 if there is none."""
+    has_header: bool
+    image_column: int
+    columns: list[list[str]]
+    lines: list[int]
+    """Each row's line in the file."""
+
+    def where(self, row: int) -> str:
+        return f"{self.file}, line {self.lines[row]}"
 
 
-def read_text(file: Path, encoding: str | None = None) -> str:
-    """Read a file in Unicode or Windows-1252 (Excel's default), and normalise its line endings."""
-    from bs4 import UnicodeDammit  # slow to import, and most sources have no text file
+@dataclass(frozen=True)
+class _Layout:
+    """One way to divide a file into cells, and the columns that then name images."""
 
-    try:
-        contents = file.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {first_line(error)}") from error
-    # UnicodeDammit knows UTF-16 only by its byte-order mark; json names it without one too.
-    # Latin-1 accepts any bytes, so chardet is never asked, whether it is installed or not.
-    encodings = [encoding or json.detect_encoding(contents), "windows-1252", "latin-1"]
-    decoded = UnicodeDammit(contents or b"\n", user_encodings=encodings)  # it warns of empty input
-    text = decoded.unicode_markup or ""
-    used = codecs.lookup(decoded.original_encoding or "utf-8").name
-    if encoding and used != codecs.lookup(encoding).name:
-        raise InputError(f"{file} is not in {encoding}; change or drop ::encoding=")
-    if "\0" in text or (used == "iso8859-1" and not encoding):
-        raise InputError(f"{file} is not Unicode text; save it as CSV in UTF-8, or add ::encoding=")
-    if used == "cp1252" and not encoding:
-        message = "%s is not Unicode, and is read as Windows-1252; for another, add ::encoding=NAME"
-        log.warning(message, file.name)
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    way: str
+    top: list[Row]
+    is_image: Callable[[str], bool]
+    images: Counter[int]
+    """How many different images each column names within `top`."""
+
+    def rank(self) -> tuple[int, bool]:
+        """More images are better, and then rows that all divide into the same several cells."""
+        widths = {len(cells) for _, cells in self.top if any(map(self.is_image, cells))}
+        return max(self.images.values()), len(widths) == 1 and min(widths) > 1
 
 
-def _json_records(text: str, file: Path, options: SourceOptions) -> Iterator[tuple[int, Record]]:
-    roles: dict[tuple[str, ...], Roles] = {}
-    sample = itertools.islice(_objects(text, file), 0, None, _sampling_step(text))
-    objects = [row for _, row in sample]
-    for line, row in _objects(text, file):
-        if (keys := tuple(row)) not in roles:
-            alike = (_as_texts(other) for other in objects if tuple(other) == keys)
-            roles[keys] = Roles(keys, alike, file, options)
-        texts = _as_texts(row)
-        for at in roles[keys].columns.values():
-            texts[at] = as_name(row[keys[at]], f"{file}, line {line}")
-        if row:
-            yield line, roles[keys](texts)
-    check_columns([key for keys in roles for key in keys], options, file)
+def read_tables(file: Path, finder: ImageFinder, options: SourceOptions) -> list[Table]:
+    """Return the table in a file, or one for each sheet, if it lists images."""
+    suffix = file.suffix.lower()
+    if suffix in SHEET_SUFFIXES:
+        sheets = sheet_rows(file)
+    elif suffix == ".parquet":
+        sheets = {"": parquet_rows(file)}
+    else:
+        text = _REMARK.sub("", read_text(file, options.encoding))
+        if not re.match(r"\s*(\[\s*)?\{", text):
+            return _read_separated(text, file, finder, options)
+        sheets = {"": json_rows(text, file, options)}
+    tables = []
+    for sheet, rows in sheets.items():
+        layout = _find_layout({"": rows[:_TOP_ROWS]}, file, finder, options)
+        if layout:
+            tables.append(_table(file, sheet, rows, layout, finder, options))
+    return tables
 
 
-def _as_texts(row: dict[str, Any]) -> list[str | None]:
-    return [None if value is None else str(value) for value in row.values()]
+def _read_separated(
+    text: str, file: Path, finder: ImageFinder, options: SourceOptions
+) -> list[Table]:
+    top = "\n".join(text[:100_000].split("\n")[:_TOP_ROWS])
+    ways = {way: list(_separated_rows(top, way, file, strict=False)) for way in _SEPARATORS}
+    layout = _find_layout(ways, file, finder, options)
+    if layout is None:
+        return []
+    image_rows = sum(any(map(layout.is_image, cells)) for _, cells in layout.top)
+    if file.suffix.lower() == ".txt" and 2 * image_rows < len(layout.top):
+        has_headings = any(any(map(names_images, cells)) for _, cells in layout.top[:3])
+        if layout.way == " " or not has_headings:
+            return []  # prose that mentions an image
+    rows = _separated_rows(text, layout.way, file, strict=True)
+    if '"' in text:
+        rows = _without_swallowed_rows(rows, layout, file)
+    return [_table(file, "", rows, layout, finder, options)]
 
 
-def _objects(text: str, file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Read objects one after another, whether as lines or as one array."""
-    decoder = json.JSONDecoder()
-    between = re.compile(r"[\s,\[\]]*")
+def _separated_rows(text: str, separator: str, file: Path, *, strict: bool) -> Iterator[Row]:
+    if separator.isspace() and separator != "\t":
+        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text)
+    if separator == _ALIGNED:
+        text = re.sub(r"[ \t]{2,}", "\t", text)
+        separator = "\t"
+    lines = io.StringIO(text)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
-    start = 0
-    end = 0
-    while (gap := between.match(text, end)) and gap.end() < len(text):
-        line = line + text.count("\n", start, gap.end())
-        start = gap.end()
-        where = f"{file}, line {line}"
-        try:
-            row, end = decoder.raw_decode(text, start)
-        except ValueError as error:
-            raise InputError(f"{where} is not valid JSON: {first_line(error)}") from error
-        if not isinstance(row, dict):
-            raise InputError(f'{where} should be an object such as {{"path": ..., "label": ...}}')
-        yield line, row
+    try:
+        for cells in reader:
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped):
+                yield line, stripped
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{file}, line {line} cannot be read ({error}); is a quote left open?"
+        ) from error
 
 
-def _separated_records(
-    text: str, file: Path, options: SourceOptions
-) -> Iterator[tuple[int, Record]]:
-    separator, first, header = _find_header(text, file, options)
-    check_columns(header, options, file)
-    text = _without_open_quotes(text, separator, len(header), file)
-    rows = partial(_data_rows, text, separator, header, first, file)
-    sample = itertools.islice(rows(), 0, None, _sampling_step(text))
-    roles = Roles(header, (cells for _, cells in sample), file, options)
-    roles.guess_label()
-    for line, cells in rows():
-        yield line, roles(cells)
-
-
-def _sampling_step(text: str) -> int:
-    return text.count("\n") // _SAMPLED_ROWS + 1
-
-
-def _data_rows(
-    text: str, separator: str, header: list[str], first: int, file: Path
-) -> Iterator[tuple[int, list[str]]]:
-    for line, cells in _rows(text, separator, file):
-        if line < first or not any(cells) or cells == header:
-            continue
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"{file}, line {line} has {len(cells)} values for {len(header)} columns; "
-                f"put quotes around a value that holds {separator!r}"
-            )
+def _without_swallowed_rows(rows: Iterable[Row], layout: _Layout, file: Path) -> Iterator[Row]:
+    """Two stray quotes are valid CSV, but make one cell of all the rows between them."""
+    for line, cells in rows:
+        for cell in cells:
+            if "\n" in cell:
+                below = re.split(f"[\n{layout.way}]", cell.partition("\n")[2])
+                if any(layout.is_image(text.strip()) for text in below):
+                    raise InputError(f"{file}, line {line} holds other rows; is a quote left open?")
         yield line, cells
 
 
-def _without_open_quotes(text: str, separator: str, width: int, file: Path) -> str:
-    """Drop each quote that would swallow the rows below it."""
-    for _ in range(_MOST_OPEN_QUOTES):
-        if '"' not in text or not (line := _open_quote(text, separator, width, file)):
-            return text
-        log.warning("%s, line %d has a quote left open, which is ignored", file.name, line)
-        lines = text.split("\n")
-        lines[line - 1] = "".join(lines[line - 1].rsplit('"', 1))
-        text = "\n".join(lines)
-    raise InputError(f"{file} has many quotes left open, such as on line {line}; remove them")
+def _find_layout(
+    ways: dict[str, list[Row]], file: Path, finder: ImageFinder, options: SourceOptions
+) -> _Layout | None:
+    """Choose the way of dividing the top rows under which a column names the most images.
 
+    Files that exist are the best sign. The last two signs find a table whose first files are
+    missing, so that it is not passed over.
+    """
 
-def _open_quote(text: str, separator: str, width: int, file: Path) -> int | None:
-    end = 0
-    try:
-        for line, cells in _rows(f"{text}\n{_END}", separator, file):
-            if line > end + 1 and any(_holds_rows(cell, separator, width) for cell in cells):
-                return end + 1
-            end = line
-    except InputError:  # the cell has outgrown the reader's limit
-        return end + 1 if '"' in text.split("\n")[end] else None
+    def is_heading(cell: str) -> bool:
+        return cell == options.image or names_images(cell)
+
+    for sign in (partial(finder.is_path, table=file), finder.is_name, has_image_suffix, is_heading):
+        is_image = cache(sign)
+        layouts = []
+        for way, top in ways.items():
+            # Far below the top, or between spaces, "image" is only a word.
+            searched = top if sign is not is_heading else top[: 0 if way.startswith(" ") else 1]
+            cells = {(at, cell) for _, row in searched for at, cell in enumerate(row) if cell}
+            images = Counter(at for at, cell in sorted(cells) if is_image(cell))
+            if images:
+                layouts.append(_Layout(way, top, is_image, images))
+        if layouts:
+            return max(layouts, key=_Layout.rank)
     return None
 
 
-def _holds_rows(cell: str, separator: str, width: int) -> bool:
-    """Tell a note of several lines from rows that a stray quote has swallowed."""
-    later = [line.split(separator) for line in cell.split("\n")[1:]]
-    names_images = any(row[1:] and any(map(_names_an_image, row)) for row in later)
-    is_regular = len(later) > 2 and len(later[0]) > 1 and len({len(row) for row in later}) == 1
-    is_table = width > 2 and {len(row) for row in later} == {width} and f"{separator} " not in cell
-    return cell.endswith(_END) or names_images or is_regular or is_table
+def _table(
+    file: Path,
+    sheet: str,
+    rows: Iterable[Row],
+    layout: _Layout,
+    finder: ImageFinder,
+    options: SourceOptions,
+) -> Table:
+    header_line, header = _find_header(layout, options)
+    top = [cells for line, cells in layout.top if line > header_line]
+    headings = header or [str(place + 1) for place in range(len(top[0]))]
+    image_column = _find_image_column(file, headings, top, layout, finder, options)
+    width = len(headings)
+    columns: list[list[str]] = [[] for _ in headings]
+    lines = []
+    for line, cells in rows:
+        if line <= header_line or cells == header:
+            continue
+        if len(cells) > width and any(cells[width:]):
+            raise InputError(
+                f"{file}, line {line} has {len(cells)} values for {width} columns; "
+                "put quotes around a value that holds the separator"
+            )
+        lines.append(line)
+        for column, cell in zip(
+            columns, itertools.chain(cells, itertools.repeat("")), strict=False
+        ):
+            column.append(cell)
+    return Table(file, sheet, headings, bool(header), image_column, columns, lines)
 
 
-def _rows(text: str, separator: str, file: Path) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
-    except csv.Error as error:
-        where = f"{file}, line {reader.line_num}"
-        raise InputError(f"{where} cannot be read: {error}; is a quote left open?") from error
+def _find_header(layout: _Layout, options: SourceOptions) -> tuple[int, list[str]]:
+    """Return the header's line and cells, or else the last line of any title and no cells."""
+    ((column, _),) = layout.images.most_common(1)
+
+    def is_data(row: Row) -> bool:
+        cell = "".join(row[1][column : column + 1])
+        is_heading = cell == options.image or names_images(cell)
+        return not is_heading and (layout.is_image(cell) or has_image_suffix(cell))
+
+    above = list(itertools.takewhile(lambda row: not is_data(row), layout.top))
+    if not above:
+        return 0, []
+    known = max(above, key=lambda row: (len(find_columns(row[1], options)), row[0]))
+    if find_columns(known[1], options) or len(above) == len(layout.top):
+        return known
+    line, cells = above[-1]
+    is_title = 2 * sum(map(bool, cells)) <= sum(map(bool, layout.top[len(above)][1]))
+    return line, [] if is_title else cells
 
 
-def _find_header(text: str, file: Path, options: SourceOptions) -> tuple[str, int, list[str]]:
-    """Return the separator, the first line of data and the headings, passing over any title."""
-    head = "\n".join(text[:100_000].split("\n")[:_HEADER_WITHIN])
-    candidates = []
-    for separator in _SEPARATORS:
-        rows = [row for row in _rows(head, separator, file) if any(row[1])]
-        for (line, cells), following in itertools.zip_longest(rows, rows[1:]):
-            if any(map(_names_an_image, cells)):  # the data begins
-                if line == rows[0][0] and (
-                    len(cells) <= 2 or separator != " " or cells[-1].isdigit()
-                ):
-                    score = (separator != " ", min(2, len(cells)), 0)
-                    candidates.append((score, separator, line, _headings(cells, options.label)))
-                break
-            roles = find_columns(cells, options)
-            below = [*map(_names_an_image, following[1] if following else [])][: len(cells)]
-            if any(below) and not ("path" in roles and below[roles["path"] :][:1] == [True]):
-                # Whatever its heading, the column of file names is the path.
-                at = below.index(True)
-                cells = ["path" if place == at else cell for place, cell in enumerate(cells)]
-                roles = find_columns(cells, options)
-            if "path" in roles:
-                score = (separator != " ", len(roles), sum(map(bool, cells)))
-                candidates.append((score, separator, line + 1, cells))
-    if not candidates:
-        raise InputError(
-            f"{file}: cannot tell which column has the images; add the line path,label"
-        )
-    # A space is the separator only where nothing else finds a label.
-    best = max(candidates, key=lambda found: (min(found[0][1], 2), *found[0], found[2]))
-    _, separator, first, header = best
-    if not best[0][2] and len(header) > 2 and "label" in header and not options.label:
-        message = "%s has no header, so the label is its column %d; ::label=NUMBER names another"
-        log.info(message, file.name, header.index("label") + 1)
-    return separator, first, header
+def _find_image_column(
+    file: Path,
+    headings: list[str],
+    top: list[list[str]],
+    layout: _Layout,
+    finder: ImageFinder,
+    options: SourceOptions,
+) -> int:
+    """Of the columns whose files exist, a heading such as `path` or else an extension decides."""
 
+    def cells_of(place: int) -> list[str]:
+        return [cells[place] for cells in top if place < len(cells) and cells[place]]
 
-def _headings(cells: list[str], label: str | None) -> list[str]:
-    """Head the columns of a list without a header: by their numbers, but for the path and label."""
-    header = [str(place + 1) for place in range(len(cells))]
-    header[path := [*map(_names_an_image, cells)].index(True)] = "path"
-    others = [at for at, cell in enumerate(cells) if at != path and not split_name(cell)]
-    others.sort(key=lambda at: at < path)  # a column before the path is often a row number
-    if others and label not in header:
-        header[others[0]] = "label"
-    return header
-
-
-def _names_an_image(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_SUFFIXES)
+    headed = find_columns(headings, options).get("path")
+    most = max(layout.images.values())
+    places = sorted(place for place, count in layout.images.items() if 2 * count > most)
+    if headed is not None:
+        if options.image or places == [headed]:
+            return headed
+        is_telling = names_images(headings[headed])  # unlike `id`, which may count the rows
+        if is_telling and (headed in places or any(map(finder.is_name, cells_of(headed)))):
+            return headed
+    places = [place for place in places if any(map(has_image_suffix, cells_of(place)))] or places
+    if headed in places:
+        return headed
+    if places[-1] >= len(headings):
+        raise InputError(f"the header of {file} has fewer columns than its rows; complete it")
+    if len({tuple(stem_of(clean_path(cell)) for cell in cells_of(at)) for at in places}) > 1:
+        choices = {f"::image={headings[at]}": f"reads {cells_of(at)[0]} first" for at in places}
+        raise UnclearDataError(f"several columns of {file} name images", choices)
+    return places[0]

@@ -11,32 +11,34 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from trunkhub.console import progress
-from trunkhub.data.images import IMAGE_SUFFIXES
-from trunkhub.data.listing import COLUMNS, Listing, splits_of_files, texts
+from trunkhub.data.images import has_image_suffix
+from trunkhub.data.listing import COLUMNS, Listing, Paths, as_paths, splits_of_files
+from trunkhub.data.names import Names
+from trunkhub.data.sources.arrow import listing_of
 from trunkhub.data.sources.cache import derive, derived_path
 from trunkhub.data.sources.columns import (
-    as_identifier,
     as_name,
     as_split,
+    as_text,
     distinct_names,
     find_columns,
     find_identifiers,
 )
 from trunkhub.data.sources.folders import list_by_folders
-from trunkhub.data.sources.options import NONE, SourceOptions
+from trunkhub.data.sources.masks import find_masks, note_on
+from trunkhub.data.sources.options import NO_LABELS, NONE, SourceOptions, UnclearDataError
 from trunkhub.data.sources.readers import SpanReader
-from trunkhub.data.sources.tables import read_text
-from trunkhub.data.sources.tree import is_hidden
+from trunkhub.data.sources.text import read_text
+from trunkhub.data.sources.tree import TABLE_SUFFIXES, is_hidden
 from trunkhub.errors import InputError, first_line
 from trunkhub.imagenet_names import imagenet_classes
 
 _NUMBERING = re.compile(r"([-_]of|[-_/]?[0-9])+$")
 _CUT_SHORT = "it is cut short"
 _DAMAGED = "it is damaged, or not a plain tar file (unpack a compressed one first)"
+_INDEX_VERSION = 2
 _INDEX = pa.schema(
     [
         *((name, pa.large_string()) for name in COLUMNS),
@@ -51,50 +53,71 @@ def list_tars(root: Path, files: Sequence[Path], options: SourceOptions) -> List
     tables = []
     with progress("Indexing shards", len(files)) as advance:
         for file in files:
-            index = derived_path("tar", file, repr((options.label, options.group)))
+            index = derived_path("tar", file, repr((_INDEX_VERSION, options.label, options.group)))
             derive(index, partial(_write_index, file, options))
             with pa.OSFile(str(index)) as source:
                 tables.append(pa.ipc.open_file(source).read_all())
             advance()
-    if not len(joined := pa.concat_tables(tables, promote_options="default")):
-        raise InputError(f"{files[0]} holds no images")
+    joined = pa.concat_tables(tables, promote_options="default")
     spans = [np.stack([table["offset"], table["length"]], axis=1) for table in tables]
     reader = SpanReader.over(list(zip(files, spans, strict=True)))
-    shard = np.repeat(np.arange(len(files)), [len(table) for table in tables])
-    listing = Listing.of(reader, joined)
-    # Keys may repeat from shard to shard, and a shard's name may be its images' class or split.
-    stems = [name[: -len(".tar")] for name in names]
-    paths = _within(texts(stems).take(shard), listing.paths)
-    labelled = joined["label"].null_count < len(joined)
+    shards = Names.of(names).take(np.repeat(np.arange(len(files)), [*map(len, tables)]))
+    listing = listing_of(reader, joined.drop_columns(["offset", "length"]))
+    listing = options.exclusions.applied_to(listing.with_columns(shard=shards))
+    listing = _photos_of(listing, options)
+    if not len(listing.paths):
+        raise InputError(f"{files[0]} holds no images")
     for role, key in (("label", options.label), ("group", options.group)):
-        if key not in (None, NONE) and joined[role].null_count == len(joined):
+        if key not in (None, NONE) and not listing.column(role).distinct:
             raise InputError(f"no sample of {files[0]} has {key!r} in its JSON file")
-    if options.folders or not labelled:
-        by_folders = _by_folders(listing, stems, shard, options.folders)
-        groups = listing.groups if by_folders.groups is None else by_folders.groups
-        return replace(by_folders, paths=paths, groups=groups, identifiers=listing.identifiers)
-    splits = pc.coalesce(listing.splits, texts(splits_of_files(names)).take(shard))
-    return _named(replace(listing, paths=paths, splits=splits), root, files[0])
+    # Keys may repeat from shard to shard, and a shard's name may be its images' class or split.
+    stems = listing.column("shard").renamed(lambda name: name[: -len(".tar")])
+    if options.label != NONE and (options.folders or not listing.labels.distinct):
+        listing = listing.with_columns(**_by_folders(listing, stems, options))
+    else:
+        split_of = dict(zip(names, splits_of_files(names), strict=True))
+        splits = listing.splits.filled(listing.column("shard").renamed(split_of.get))
+        listing = _named(listing.with_columns(split=splits), root, files[0])
+    return replace(listing, paths=_within(stems, listing.paths))
 
 
-def _within(folders: pa.Array, names: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(folders, names, pa.scalar("/", pa.large_string()))
+def _photos_of(listing: Listing, options: SourceOptions) -> Listing:
+    """Leave out the masks, and stop at a table that may hold the labels."""
+    paths = listing.paths.tolist()
+    tables = {row for row, path in enumerate(paths) if path.lower().endswith(TABLE_SUFFIXES)}
+    is_settled = listing.labels.distinct or options.folders or options.label == NONE
+    if tables and not is_settled:
+        table = paths[min(tables)]
+        raise UnclearDataError(
+            f"{listing.column('shard')[min(tables)]} holds {table}; to use that table, unpack it",
+            {f"::exclude=*{Path(table).suffix}": "takes the classes from the folders", **NO_LABELS},
+        )
+    if tables:
+        listing = listing.take(np.setdiff1d(np.arange(len(paths)), list(tables)))
+        paths = listing.paths.tolist()
+    masks = find_masks(paths, lambda path: listing.reader.read(paths.index(path)), options)
+    if not masks:
+        return listing
+    return listing.take(np.setdiff1d(np.arange(len(paths)), list(masks))).with_note(note_on(masks))
 
 
-def _by_folders(
-    listing: Listing, stems: list[str], shard: NDArray[np.int64], folders: str | None
-) -> Listing:
-    """Label images by the folders in their shards, and by what the shards' names say."""
-    reader = listing.reader
-    inner = listing.paths
-    if folders:
-        return list_by_folders(reader, inner, folders)
-    if all(re.search(r"([-_]|(^|/)0)[0-9]+$", stem) for stem in stems):
-        # A shard's number is neither a class nor a domain.
-        if not pc.any(pc.match_substring(inner, "/")).as_py():
-            return Listing(reader, inner, None)
-        stems = [_NUMBERING.sub("", stem) or "shard" for stem in stems]
-    return list_by_folders(reader, _within(texts(stems).take(shard), inner))
+def _within(folders: Names, names: Paths) -> Paths:
+    prefixes = as_paths([f"{folder}/" for folder in folders.distinct])
+    return np.strings.add(prefixes[folders.codes], names)
+
+
+def _by_folders(listing: Listing, stems: Names, options: SourceOptions) -> dict[str, Names]:
+    """Return the columns that the folders in the shards give, and the shards' names."""
+    paths = listing.paths
+    if options.folders is None:
+        if all(re.search(r"([-_]|(^|/)0)[0-9]+$", stem) for stem in stems.distinct):
+            # A shard's number is neither a class nor a domain.
+            if not any("/" in path for path in paths):
+                return {"label": listing.labels}
+            stems = stems.renamed(lambda stem: _NUMBERING.sub("", stem) or "shard")
+        paths = _within(stems, paths)
+    by_folders = list_by_folders(listing.reader, paths.tolist(), options)
+    return {"label": by_folders.labels, **by_folders.columns}
 
 
 def _named(listing: Listing, root: Path, first: Path) -> Listing:
@@ -105,12 +128,10 @@ def _named(listing: Listing, root: Path, first: Path) -> Listing:
         classes = imagenet_classes()
     else:
         return listing
-    encoded = pc.dictionary_encode(listing.labels)
-    numbers = encoded.dictionary.to_pylist()
-    if not all(number.isdecimal() for number in numbers):
+    if not all(number.isdecimal() for number in listing.labels.distinct):
         return listing
-    named = texts(as_name(int(number), root, classes) for number in numbers)
-    return replace(listing, labels=named.take(encoded.indices), class_order=tuple(classes))
+    labels = listing.labels.renamed(lambda number: as_name(int(number), root, classes))
+    return replace(listing.with_columns(label=labels), class_order=tuple(classes))
 
 
 def _write_index(file: Path, options: SourceOptions, target: Path) -> None:
@@ -133,16 +154,18 @@ def _index(
         if any(map(is_hidden, name.split("/"))):
             continue
         repeated = files.get(name, (offset, length)) != (offset, length)
-        if repeated and name.lower().endswith(IMAGE_SUFFIXES):
+        if repeated and has_image_suffix(name):
             raise ValueError(f"it holds {name} twice; give each image its own name, or unpack it")
         files[name] = offset, length
     rows = []
     for name, (offset, length) in files.items():
         if name.endswith(".tar") and not prefix:
             yield from _index(stream, offset, offset + length, f"{name[:-4]}/", options)
-        elif name.lower().endswith(IMAGE_SUFFIXES):
+        elif has_image_suffix(name):
             facts = _facts(stream, files, name, options)
             rows.append({**facts, "path": prefix + name, "offset": offset, "length": length})
+        elif name.lower().endswith(TABLE_SUFFIXES):
+            rows.append({"path": prefix + name, "offset": offset, "length": length})
     identifiers = sorted(set().union(*rows).difference(_INDEX.names))
     schema = pa.schema([*_INDEX, *((name, pa.large_string()) for name in identifiers)])
     yield pa.Table.from_pylist(rows, schema)
@@ -200,7 +223,7 @@ def _facts(
             if role in ("label", "split", "domain"):
                 facts[role] = as_name(values[place], image)
             elif role != "path":
-                facts[role] = as_identifier(values[place])
+                facts[role] = as_text(values[place])
         facts["split"] = as_split(facts.get("split"), image)
     if options.label is None and (text := read(".cls")):
         facts["label"] = text.decode().strip()

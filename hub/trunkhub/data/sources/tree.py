@@ -1,49 +1,71 @@
-"""One walk through a folder, which finds its images and the files that may list or hold others."""
+"""One walk through a folder, which finds its images and every other file beside them."""
 
 import os
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
-import pyarrow as pa
-from pyarrow.parquet import read_schema
-
-from trunkhub.console import log
-from trunkhub.data.images import IMAGE_SUFFIXES, has_image_signature
-from trunkhub.data.listing import texts
+from trunkhub.data.images import has_image_suffix, is_image_file
+from trunkhub.data.names import Names
+from trunkhub.data.sources.options import Exclusions
 from trunkhub.errors import InputError, first_line
-from trunkhub.formats.rows import SUFFIXES, holds_predictions
+from trunkhub.text import check_utf8
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-_CONTAINERS = (".parquet", ".tar", *TABLE_SUFFIXES)
-_SIDECARS = (".txt", ".xml", ".json", ".cls", ".mat", ".npy", ".md")
+INDEX_FILE = "trunkhub-data.json"
+"""Marks the folder of a pack."""
+SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", *SHEET_SUFFIXES)
+MAYBE_TABLE_SUFFIXES = (".txt", ".json", ".parquet")
+_NEVER_IMAGES = (*TABLE_SUFFIXES, *MAYBE_TABLE_SUFFIXES, ".tar", ".xml", ".cls", ".mat", ".npy")
 _OUTPUT_FOLDERS = (
     ("run.json", "recipe.yaml"),
     ("fit.json", ".lock"),
     ("config.json", "model.safetensors"),
     ("summary.json", "table.md"),
-    ("trunkhub-data.json",),
+    (INDEX_FILE,),
     ("gallery.sqlite",),
 )
-_UNSUPPORTED = (".svg", ".jxl", ".exr", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf")
 
 
 @dataclass(frozen=True)
 class Tree:
-    images: pa.Array
-    """Relative paths, sorted within each folder."""
-    containers: list[Path]
-    """Parquet files, tar files and manifests."""
+    """What a folder holds, as paths from `root` that are sorted within each folder."""
 
-    def ending(self, *suffixes: str) -> list[Path]:
-        return [file for file in self.containers if file.suffix.lower() in suffixes]
+    root: Path
+    images: list[str]
+    others: list[str]
+    """Every file that is no image."""
+    excluded: list[str]
+    """The files that `::exclude` matches."""
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [path for path in self.others if path.lower().endswith(suffixes)]
+
+    def is_sidecar(self, path: str) -> bool:
+        """Tell a file such as `7.txt`, which is about the image `7.jpg` alone."""
+        name = stem_of(path)
+        return name in self._stems or stem_of(name) in self._stems  # or `7.jpg.txt`
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        return set(map(stem_of, self.images))
+
+
+def stem_of(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def folders_of(paths: list[str]) -> Names:
+    """Return each path's folder, which is blank at the top."""
+    return Names.of(path.rpartition("/")[0] for path in paths)
 
 
 def is_hidden(name: str) -> bool:
     """Tell the files and folders that systems and tools leave among images."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "__pycache__")
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir", "__pycache__")
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -58,59 +80,42 @@ def _is_output(folder: os.DirEntry[str]) -> bool:
     return any(all(map(os.path.isfile, paths)) for paths in marks)
 
 
-def _is_output_table(path: Path) -> bool:
-    with suppress(OSError, pa.ArrowException):
-        if path.suffix.lower() == ".parquet" and b"trunkhub" in (read_schema(path).metadata or {}):
-            return True
-        return path.suffix.lower() in SUFFIXES and holds_predictions(path)
-    return False
-
-
-def _is_split_list(name: str) -> bool:
-    return (
-        re.fullmatch(r"(train|val|valid|validation|test)_?(list|files|images)?\.txt", name)
-        is not None
-    )
-
-
-def scan(root: Path) -> Tree:
-    chunks = [texts([])]
-    containers = []
-    unsupported = []
+def scan(root: Path, exclusions: Exclusions | None = None) -> Tree:
+    tree = Tree(root, [], [], [])
     for prefix, files in _walk(root, "", frozenset()):
-        images = []
         for file in files:
-            name = file.name.lower()
-            if name.endswith(IMAGE_SUFFIXES):
-                images.append(prefix + file.name)
-            elif name.endswith(_CONTAINERS) or _is_split_list(name):
-                if not _is_output_table(Path(file)):
-                    containers.append(Path(file))
-            elif name.endswith(_UNSUPPORTED):
-                unsupported.append(prefix + file.name)
-            elif not name.endswith(_SIDECARS) and _starts_as_image(file):
-                images.append(prefix + file.name)
-        try:
-            chunks.append(texts(images))
-        except UnicodeEncodeError as error:
-            name = error.object
-            raise InputError(f"the name of {name!r} in {root} is not UTF-8; rename it") from None
-    if unsupported:
-        message = "left out %d images in formats that cannot be read, such as %s; convert them"
-        log.warning(message, len(unsupported), unsupported[0])
-    return Tree(pa.concat_arrays(chunks), containers)
+            path = prefix + file.name
+            if exclusions and exclusions.matches(path):
+                tree.excluded.append(path)
+            elif has_image_suffix(path) or _is_image_by_contents(file):
+                if not path.isascii():
+                    check_utf8(path)
+                tree.images.append(path)
+            elif file.is_file():  # reading a pipe would wait for ever
+                tree.others.append(path)
+    return tree
+
+
+def _is_image_by_contents(file: os.DirEntry[str]) -> bool:
+    if file.name.lower().endswith(_NEVER_IMAGES) or not file.is_file():
+        return False
+    return is_image_file(Path(file))
 
 
 def _walk(
     folder: Path, prefix: str, ancestors: frozenset[Path]
 ) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
     """Yield each folder's relative path and files, following links but not their cycles."""
-    if (real := folder.resolve()) in ancestors:
+    real = folder.resolve()
+    if real in ancestors:
         return
-    entries = _entries(folder)
-    yield prefix, [entry for entry in entries if not entry.is_dir()]
-    for entry in entries:
-        if entry.is_dir() and not _is_output(entry):
+    files: list[os.DirEntry[str]] = []
+    folders: list[os.DirEntry[str]] = []
+    for entry in _entries(folder):
+        (folders if entry.is_dir() else files).append(entry)
+    yield prefix, files
+    for entry in folders:
+        if not _is_output(entry):
             yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
 
 
@@ -120,14 +125,4 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
             shown = [entry for entry in entries if not is_hidden(entry.name)]
     except OSError as error:
         raise InputError(f"cannot list {folder}: {first_line(error)}") from error
-    return sorted(shown, key=lambda entry: entry.name)
-
-
-def _starts_as_image(file: os.DirEntry[str]) -> bool:
-    if not file.is_file():  # reading a pipe would wait for ever
-        return False
-    try:
-        with Path(file).open("rb") as stream:
-            return has_image_signature(stream.read(16))
-    except OSError:
-        return False
+    return sorted(shown, key=attrgetter("name"))
