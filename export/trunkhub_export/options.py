@@ -49,8 +49,11 @@ class ExportOptions(TypedDict, total=False):
     calibration_size: Annotated[int, Keyword(128)]
     """How many images calibrate int8."""
     min_cosine: Annotated[float | None, Keyword(None)]
-    """The least mean cosine with the eager model: by default 0.9999, 0.999 with `fp16` or
+    """The least mean cosine with the eager model: by default 0.9999, 0.999 with `fp16`, 0.998 with
     `preprocess`, and 0.98 with `int8`."""
+    min_agreement: Annotated[float | None, Keyword(None, metavar="PERCENT")]
+    """The least percentage of images that keep their best class: by default 97 with `int8`, and 90
+    with `fp16` or `preprocess`."""
     head: Annotated[bool, Keyword(True)]
     """Store the classifier in the metadata, for `eval classify` and `eval openset`."""
     device: Annotated[Device, Keyword("auto")]

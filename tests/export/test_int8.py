@@ -1,6 +1,7 @@
 """Quantisation: each step against its own definition, and the whole against timm and min-max."""
 
 import copy
+import json
 from collections import Counter
 from types import SimpleNamespace
 from unittest.mock import MagicMock
@@ -18,7 +19,7 @@ from onnxruntime.quantization import QuantType, quantize_static
 import trunkhub
 from tests.export.reference import PREPROCESSING, assert_close, in_timm
 from trunkhub_export import ExportError, export, load_extractor
-from trunkhub_export.exporting import onnx_graph
+from trunkhub_export.exporting import onnx_graph, parity
 from trunkhub_export.exporting.parity import Comparison
 from trunkhub_export.extractors.providers import open_session
 from trunkhub_export.extractors.similarity import cosines
@@ -77,6 +78,45 @@ def test_a_floor_out_of_reach_is_refused(resnet, clothes, tmp_path):
     with pytest.raises(ExportError, match=r"mean cosine is 0\.99.*lower --min-cosine"):
         export(resnet, tmp_path / "x.onnx", int8=True, data=clothes, min_cosine=0.99999999)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def agreements(monkeypatch):
+    """Set what percentage of images each check in turn finds to keep their class."""
+    found = []
+
+    def measure(*arguments, measure=parity.measure):
+        return measure(*arguments) | {"top1_agreement": found.pop(0)}
+
+    monkeypatch.setattr(parity, "measure", measure)
+    return found
+
+
+@pytest.mark.usefixtures("traced_already")
+def test_changed_answers_are_repaired_with_float_layers(resnet, clothes, tmp_path, agreements):
+    agreements += [90, 100]
+    result = export(resnet, tmp_path / "x.onnx", int8=True, data=clothes)
+    assert 0 < result.settings["float_layers"] < result.settings["int8_layers"]
+
+
+@pytest.mark.usefixtures("traced_already")
+def test_changed_answers_that_stay_are_refused(resnet, clothes, tmp_path, agreements):
+    agreements += [90, 90]
+    with pytest.raises(ExportError, match=r"90\.0% keep their best class.*--min-agreement"):
+        export(resnet, tmp_path / "x.onnx", int8=True, data=clothes)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_int8_goes_with_scores_a_sidecar_and_preprocessing(resnet, clothes, unseen, tmp_path):
+    file = tmp_path / "x.onnx"
+    export(resnet, file, int8=True, scores=True, sidecar=True, preprocess=True, data=clothes)
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    pixels = np.stack([trunkhub.load_image(photo) for photo in unseen])
+    embeddings, scores = session.run(["embeddings", "scores"], {"pixels": pixels})
+    assert_close(scores, load_extractor(resnet).head.scores(embeddings))  # the head stays in float
+    assert np.mean(scores.argmax(axis=1) == in_timm(resnet, unseen).argmax(axis=1)) > 0.95
+    assert json.loads(file.with_suffix(".json").read_text())["input"] == "uint8 NHWC"
 
 
 def test_too_few_images_are_refused(resnet, photos, tmp_path):
@@ -255,7 +295,13 @@ def test_only_the_sensitive_layers_stay_in_float():
 def test_other_families_quantise(models, clothes, unseen, tmp_path, family):
     file = tmp_path / "int8.onnx"
     result = export(
-        models(family), file, int8=True, preprocess=family == "vit", data=clothes, min_cosine=0.9
+        models(family),
+        file,
+        int8=True,
+        preprocess=family == "vit",
+        data=clothes,
+        min_cosine=0.9,
+        min_agreement=0,
     )
     onnx.checker.check_model(file, full_check=True)
     expected = in_timm(models(family), unseen, num_classes=0)

@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from sklearn.metrics.pairwise import paired_cosine_distances
@@ -121,6 +122,7 @@ def test_only_the_same_export_replaces_a_file(model_folder, resnet, tmp_path):
         ("--out x.onnx --stage 1", "--returns maps"),
         ("--out x.onnx --returns maps --stage 9", "stages 0 to 4"),
         ("--out x.onnx --min-cosine nan", "between 0 and 1"),
+        ("--out x.onnx --min-agreement 101", "is a percentage"),
         ("--out x.onnx --calibration-size 0", "at least 4"),
         ("--out x.onnx --data ./nowhere", "nowhere"),
         ("--out model/config.json/x.onnx", "a file is in its way"),
@@ -139,10 +141,49 @@ def test_an_export_cannot_be_exported(onnx_file, tmp_path):
         export(onnx_file, tmp_path / "again.pt")
 
 
-def test_a_lowered_floor_is_the_only_limit_and_a_raised_one_is_not():
+def count_faults(options, count=128, min_cosine=None, min_agreement=None, **metrics):
+    perfect = {"cosine_mean": 1, "cosine_min": 1, "relative_error": 0, "neighbour_agreement": 100}
+    return len(limits_for(options, count, min_cosine, min_agreement).faults(perfect | metrics))
+
+
+@pytest.mark.parametrize(("floor", "faults"), [(None, 2), (0.9, 0), (0.999999, 3)])
+def test_a_lowered_floor_waives_other_limits_and_a_raised_one_does_not(floor, faults):
     metrics = {"cosine_mean": 0.99999, "relative_error": 0.5, "neighbour_agreement": 10.0}
-    counts = [len(limits_for(GraphOptions(), f).faults(metrics)) for f in (None, 0.9, 0.999999)]
-    assert counts == [2, 0, 3]
+    assert count_faults(GraphOptions(), min_cosine=floor, **metrics) == faults
+
+
+@pytest.mark.parametrize(
+    ("case", "faults"),
+    [
+        ({"relative_error": 0.064, "cosine_mean": 0.9992, "top1_agreement": 100 * 31 / 32}, 0),
+        ({"top1_agreement": 100 * 28 / 32}, 1),
+        ({"cosine_mean": 0.99}, 1),
+        ({"cosine_min": 0.9}, 1),
+    ],
+)
+def test_preprocessing_is_judged_by_cosine_and_best_class(case, faults):
+    assert count_faults(GraphOptions(preprocess=True), 32, **case) == faults
+
+
+@pytest.mark.parametrize(
+    ("case", "faults"),
+    [
+        ({"top1_agreement": 100 * 151 / 161}, 1),
+        ({"top1_agreement": 100 * 151 / 161, "min_cosine": 0.5}, 1),
+        ({"top1_agreement": 100 * 151 / 161, "min_agreement": 90}, 0),
+        ({"top1_agreement": 100 * 125 / 128}, 0),
+        ({"top1_agreement": 100 * 11 / 12, "count": 12}, 0),
+        ({"top1_agreement": None}, 0),
+        ({"cosine_min": 0.85}, 1),
+    ],
+)
+def test_int8_may_change_few_answers(case, faults):
+    assert count_faults(GraphOptions(precision="int8"), **case) == faults
+
+
+def test_an_export_has_the_lowest_ir_version_of_its_opset(onnx_file):
+    model = onnx.load(onnx_file)
+    assert (model.opset_import[0].version, model.ir_version) == (20, 9)
 
 
 def test_the_metrics_agree_with_scikit_learn():

@@ -73,7 +73,13 @@ def test_an_engine_follows_its_files_weights_and_precision(
     load_extractor(file, tensorrt=True)
     flags = [(record.options[-1]["trt_fp16_enable"], record.options[-1]["trt_int8_enable"])]
     for precision in ("fp16", "int8"):
-        options = {precision: True, "min_cosine": 0.5, "overwrite": True, "device": "cpu"}
+        options = {
+            precision: True,
+            "min_cosine": 0.5,
+            "min_agreement": 0,
+            "overwrite": True,
+            "device": "cpu",
+        }
         export(other, file, data=clothes, **options)
         expected = load_extractor(file, device="cpu")(photos)
         assert_close(load_extractor(file, tensorrt=True)(photos), expected)

@@ -51,6 +51,8 @@ def with_preprocessing(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProt
 
 
 def save(model: onnx.ModelProto, path: Path, metadata: Mapping[str, str]) -> None:
+    # The exporter writes its newest IR version, which older runtimes refuse for no other reason.
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     onnx.helper.set_model_props(model, dict(metadata))
     onnx.save(model, path, format="protobuf")
 

@@ -1,7 +1,7 @@
 """Comparing a reloaded export with the eager model, on real images."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby, repeat
 from typing import Any
 
@@ -35,6 +35,10 @@ class Limits:
     """The largest error, as a fraction of the largest value that the eager model gave."""
     neighbours: float = 0
     """The least percentage of images that keep their nearest neighbour."""
+    agreement: float = 0
+    """The least percentage of images that keep their best class."""
+    worst_cosine: float = -1
+    """The least cosine of any image."""
 
     def faults(self, metrics: dict[str, float | None]) -> list[str]:
         """Word each limit that `metrics` break."""
@@ -46,24 +50,42 @@ class Limits:
             faults.append(f"the mean cosine is {cosine:.6f}, below {self.cosine}")
         if error > self.relative_error:
             faults.append(f"the largest relative error is {error:.2g}, above {self.relative_error}")
-        if (kept := metrics["neighbour_agreement"]) is not None and kept < self.neighbours:
+        worst = metrics.get("cosine_min")
+        if worst is not None and worst < self.worst_cosine:
+            faults.append(f"one image has a cosine of {worst:.3f}, below {self.worst_cosine}")
+        kept = metrics["neighbour_agreement"]
+        if kept is not None and kept < self.neighbours:
             faults.append(f"{kept:.0f}% of nearest neighbours agree, below {self.neighbours:.0f}%")
+        kept = metrics.get("top1_agreement")
+        if kept is not None and kept < self.agreement - 1e-9:
+            faults.append(f"{kept:.1f}% keep their best class, below {self.agreement:.1f}%")
         return faults
 
 
-def limits_for(options: GraphOptions, min_cosine: float | None) -> Limits:
-    """Return the limits for a kind of export. A floor that is lowered becomes the only one."""
+def limits_for(
+    options: GraphOptions, count: int, min_cosine: float | None, min_agreement: float | None
+) -> Limits:
+    """Return the limits for a kind of export that is checked on `count` images.
+
+    A cosine that is lowered waives all other limits but that on the best class.
+    """
     if options.precision == "int8":
-        usual = Limits(0.98, neighbours=50)
-    elif options.precision == "fp16" or options.preprocess:
-        usual = Limits(0.999, 0.05, 75)
+        limits = Limits(0.98, neighbours=50, agreement=97, worst_cosine=0.9)
+    elif options.preprocess:
+        # The graph's resizing differs from Pillow's by a grey level here and there. One feature
+        # of a whitened embedding can then be far off while no answer changes, so it has no limit.
+        limits = Limits(0.998, neighbours=75, agreement=90, worst_cosine=0.98)
+    elif options.precision == "fp16":
+        limits = Limits(0.999, relative_error=0.05, neighbours=75, agreement=90)
     else:
-        usual = Limits(0.9999, 0.001, 90)
-    if min_cosine is None:
-        return usual
-    if min_cosine < usual.cosine:
-        return Limits(min_cosine)
-    return Limits(min_cosine, usual.relative_error, usual.neighbours)
+        limits = Limits(0.9999, relative_error=0.001, neighbours=90)
+
+    if min_agreement is None:
+        # However few the images are, one of them may be a near tie between two classes.
+        min_agreement = min(limits.agreement, 100 * (count - 1) / count)
+    if min_cosine is not None and min_cosine < limits.cosine:
+        return Limits(min_cosine, agreement=min_agreement)
+    return replace(limits, cosine=min_cosine or limits.cosine, agreement=min_agreement)
 
 
 def measure(
@@ -71,7 +93,7 @@ def measure(
 ) -> dict[str, float | None]:
     """Run both on `images`, and return the metrics of a parity result."""
     module = graph.module.to(device)
-    comparison = Comparison(_classifier(graph))
+    comparison = Comparison(_classifier(graph), with_scores=graph.info.options.scores)
     with progress("Checking the export", len(images)) as advance:
         for expected_input, given_input, is_new in _test_batches(graph, images):
             expected = forward(module, expected_input, device)
@@ -81,8 +103,9 @@ def measure(
 
 
 def _classifier(graph: Graph) -> Callable[[Floats], Floats] | None:
-    """Return what turns the first output into logits, if anything does."""
-    return np.asarray if graph.info.options.returns == "logits" else graph.head
+    """Return what turns the last output into values that are highest for the best class."""
+    options = graph.info.options
+    return np.asarray if options.scores or options.returns == "logits" else graph.head
 
 
 def _test_batches(graph: Graph, images: ImageSet) -> Iterator[tuple[Floats, NDArray[Any], bool]]:
@@ -118,8 +141,12 @@ def _inputs(graph: Graph, batch: Sequence[Image.Image]) -> tuple[Floats, NDArray
 class Comparison:
     """Gathers the differences between eager and exported outputs, batch by batch."""
 
-    def __init__(self, classifier: Callable[[Floats], Floats] | None = None) -> None:
+    def __init__(
+        self, classifier: Callable[[Floats], Floats] | None = None, *, with_scores: bool = False
+    ) -> None:
         self._classifier = classifier
+        # Scores are judged by the class that they choose, and not by their direction.
+        self._compared = slice(1 if with_scores else None)
         self._same_class: list[bool] = []
         self._cosines: list[NDArray[np.float64]] = []
         self._errors: list[list[float]] = []
@@ -131,14 +158,17 @@ class Comparison:
         for wanted, got in zip(expected, given, strict=True):
             if wanted.shape != got.shape:
                 raise ValueError(f"it returned the shape {got.shape} in place of {wanted.shape}")
+        expected_features = expected[self._compared]
+        given_features = given[self._compared]
         with np.errstate(invalid="ignore"):
-            self._cosines.append(np.min(list(map(cosines, expected, given)), axis=0))
+            each_output = list(map(cosines, expected_features, given_features))
+            self._cosines.append(np.min(each_output, axis=0))
             self._errors.append([np.abs(a - b).max() for a, b in zip(expected, given, strict=True)])
         self._peaks.append([np.abs(output).max() for output in expected])
         if is_new:
-            self._vectors.append((_pooled(expected[-1]), _pooled(given[-1])))
-        if is_new and self._classifier is not None and np.isfinite(given[0]).all():
-            wanted, got = (self._classifier(side[0]).argmax(axis=1) for side in (expected, given))
+            self._vectors.append((_pooled(expected_features[-1]), _pooled(given_features[-1])))
+        if is_new and self._classifier is not None and np.isfinite(given[-1]).all():
+            wanted, got = (self._classifier(side[-1]).argmax(axis=1) for side in (expected, given))
             self._same_class += (wanted == got).tolist()
 
     def metrics(self) -> dict[str, float | None]:

@@ -33,7 +33,6 @@ from trunkhub_export.metadata import (
 from trunkhub_export.options import ExportOptions, Format, Returns
 
 PROTOCOL_VERSION = 1
-_WORRYING_COSINE = 0.9
 
 
 def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> Result:
@@ -65,11 +64,12 @@ def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> 
         guard(path)
         if options["sidecar"]:
             check_sidecar(path)
-    limits = parity.limits_for(graph_options, options["min_cosine"])
+    limits = parity.limits_for(
+        graph_options, len(samples.check), options["min_cosine"], options["min_agreement"]
+    )
     log.info("Exporting %s to %s", ref.name, path)
     with atomic_write(path, guard) as tmp:
-        graph = write(graph, tmp, samples.calibration, limits.cosine)
-        result = _prove(graph, tmp, dataset, samples, limits, options["device"])
+        graph, result = _write_and_prove(graph, tmp, dataset, samples, limits, options["device"])
     if options["sidecar"]:
         write_sidecar(path, graph.info, graph.head)
     result.settings["file"] = path.name
@@ -103,12 +103,12 @@ def _check_options(path: Path, options: ExportOptions) -> GraphOptions:
         raise InputError("--stage chooses feature maps; add '--returns maps'")
     if options["scores"] and returns in ("logits", "maps"):
         raise InputError(f"--scores come beside embeddings; drop '--returns {returns}'")
-    if options["scores"] and options["int8"]:
-        raise InputError("--int8 quantises the embeddings alone; drop --scores")
     if options["calibration_size"] < FEWEST_FOR_INT8 // 2:
         raise InputError(f"--calibration-size must be at least {FEWEST_FOR_INT8 // 2}")
     if not 0 <= (options["min_cosine"] or 0) <= 1:
         raise InputError(f"--min-cosine must lie between 0 and 1, not {options['min_cosine']}")
+    if not 0 <= (options["min_agreement"] or 0) <= 100:
+        raise InputError(f"--min-agreement is a percentage, not {options['min_agreement']}")
     if options["int8"] and options["data"] is None:
         raise InputError("--int8 calibrates on images like those it will see; give them as --data")
     resolve_device(options["device"])
@@ -131,6 +131,26 @@ def _holds(info: ExportInfo, path: Path) -> bool:
     return all(getattr(old, field) == getattr(info, field) for field in same)
 
 
+def _write_and_prove(
+    graph: Graph,
+    tmp: Path,
+    dataset: Dataset,
+    samples: Samples,
+    limits: parity.Limits,
+    device: Device,
+) -> tuple[Graph, Result]:
+    """An int8 file that fails its check is tried once more, with all the float layers allowed."""
+    written = write(graph, tmp, samples.calibration, limits.cosine)
+    try:
+        return written, _prove(written, tmp, dataset, samples, limits, device)
+    except ExportError:
+        if samples.calibration is None:
+            raise
+    log.info("The int8 file fails its check; trying again with more layers in float")
+    written = write(graph, tmp, samples.calibration, floor=1.0)
+    return written, _prove(written, tmp, dataset, samples, limits, device)
+
+
 def _prove(
     graph: Graph,
     tmp: Path,
@@ -148,16 +168,18 @@ def _prove(
         faults = [first_line(error)]
     if faults:
         remedy = "try another format"
-        if options.precision != "float32":
-            remedy = f"drop --{options.precision}, or accept the loss with a lower --min-cosine"
-        elif options.dynamic_size or options.preprocess:
-            remedy = "drop --preprocess" if options.preprocess else "drop --dynamic-size"
+        if options.precision != "float32" or options.preprocess:
+            lossy = "preprocess" if options.precision == "float32" else options.precision
+            remedy = (
+                f"drop --{lossy}, check on your own images with --data, or accept the loss with "
+                "a lower --min-cosine or --min-agreement"
+            )
+        elif options.dynamic_size:
+            remedy = "drop --dynamic-size"
         raise ExportError(
             f"the export of {info.model} differs from the model on {dataset.name}, so no file was "
             f"written: {', and '.join(faults)}; {remedy}"
         )
-    if (worst := metrics["cosine_min"] or 0) < _WORRYING_COSINE:
-        log.warning("the worst image keeps a cosine of only %.3f with the eager model", worst)
     used = {name: images for name, images in vars(samples).items() if images is not None}
     return Result(
         protocol="parity",

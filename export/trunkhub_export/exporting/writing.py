@@ -45,7 +45,8 @@ def _write_onnx(
         if graph.info.options.precision == "fp16":
             model = onnx_graph.to_fp16(model)
     if calibration is not None:
-        done = quantise(model, CalibrationBatches(calibration, graph.info.preprocessing), floor)
+        batches = CalibrationBatches(calibration, graph.info.preprocessing)
+        done = quantise(model, batches, floor, with_scores=graph.info.options.scores)
         model = done.model
         record = Quantisation(
             hash=hashlib.sha256(model.SerializeToString()).hexdigest(),

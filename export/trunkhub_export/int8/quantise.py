@@ -44,24 +44,28 @@ class Quantised:
     float_layers: int
 
 
-def quantise(model: onnx.ModelProto, batches: CalibrationBatches, floor: float) -> Quantised:
+def quantise(
+    model: onnx.ModelProto, batches: CalibrationBatches, floor: float, *, with_scores: bool = False
+) -> Quantised:
     """Quantise `model`, which is consumed, aiming at a mean cosine of `floor` with it.
 
     Only calibration images are seen here. Whether the floor is reached is for the check to say.
+    `with_scores` says that only the first output holds features.
     """
     layers, count = worth_quantising(model.graph), len(find_layers(model.graph))
     if not layers:
         raise InputError("this model has no layer that int8 can speed up; drop --int8")
     rounded, grids = _calibrate(model, layers, batches)
     batches_to_check = list(islice(batches, _CHECK_BATCHES))
-    expected = _outputs(model, batches_to_check)
+    expected = _outputs(model, batches_to_check)[: 1 if with_scores else None]
 
     def build(chosen: Sequence[Layer]) -> onnx.ModelProto:
         return write_qdq(model, {layer: rounded[layer] for layer in chosen}, grids)
 
     def error(chosen: Sequence[Layer]) -> float:
         found = _outputs(build(chosen), batches_to_check)
-        return 1 - float(np.min(list(map(cosines, expected, found)), axis=0).mean())
+        each_output = list(map(cosines, expected, found[: len(expected)]))
+        return 1 - float(np.min(each_output, axis=0).mean())
 
     allowed, aim = (_MARGIN * (1 - cosine) for cosine in (floor, max(floor, _AIM)))
     chosen = _robust_layers(layers, _segments(layers), error, allowed, aim)
