@@ -192,6 +192,36 @@ def test_openais_clip_by_timms_name_equals_timms_quickgelu_twin():
     assert torch.equal(ours(pixels), twin(pixels))
 
 
+@pytest.fixture
+def copy_of_openais_clip(tmp_path):
+    """A small model in the folder that timm's Hub repository has, and its embedding of noise."""
+    small = {"embed_dim": 16, "depth": 1, "num_heads": 2}
+    twin = timm.create_model("vit_base_patch32_clip_quickgelu_224.openai", **small).eval()
+    twin.pretrained_cfg["architecture"] = "vit_base_patch32_clip_224"
+    with torch.no_grad():
+        twin.blocks[0].mlp.fc1.weight *= 50  # so that the activation shows
+        timm.models._hub.save_for_hf(twin, tmp_path, model_args=small, safe_serialization=True)
+        pixels = torch.randn(1, 3, 224, 224)
+        return small, pixels.numpy(), twin(pixels).numpy()
+
+
+def test_a_local_copy_of_timms_clip_runs_as_openais(copy_of_openais_clip, tmp_path):
+    _, pixels, expected = copy_of_openais_clip
+    np.testing.assert_allclose(load_extractor(tmp_path).run(pixels), expected, atol=1e-6)
+
+
+def test_timms_clip_weights_import_as_openais(copy_of_openais_clip, tmp_path):
+    small, pixels, expected = copy_of_openais_clip
+    folder = trunkhub.import_checkpoint(
+        tmp_path / "model.safetensors",
+        tmp_path / "ours",
+        arch="vit_base_patch32_clip_224.openai",
+        model_args=small,
+        head=True,
+    )
+    np.testing.assert_allclose(load_extractor(folder).run(pixels), expected, atol=1e-6)
+
+
 def test_a_pair_of_encoders_may_leave_out_default_settings(tmp_path):
     config = {"model_type": "siglip", "vision_config": {"model_type": "siglip_vision_model"}}
     (tmp_path / "config.json").write_text(json.dumps(config))

@@ -26,7 +26,7 @@ from trunkhub.importing.described import described_folder, import_described
 from trunkhub.importing.downloads import download_checkpoint
 from trunkhub.importing.matching import find_backbone, method_name, read_backbone
 from trunkhub.importing.preprocessing import choose_preprocessing
-from trunkhub.models.authors import authors_args
+from trunkhub.models.authors import authors_args, projection_width
 from trunkhub.models.config import portable_args, timm_config
 from trunkhub.models.features import has_projection, mark_projection, preprocessing_of
 from trunkhub.models.resizing import args_at_size, fit_image_size, traits_of
@@ -183,16 +183,19 @@ def _load(
     """Load the backbone, with `head` its classifier too. Return its prefix and count of classes."""
     named = model.pretrained_cfg.get("classifier") or ()
     classifiers = [named] if isinstance(named, str) else list(named)
+    stock = model.pretrained_cfg
+    tags_projection = projection_width(f"{stock['architecture']}.{stock.get('tag')}")
 
-    def load(saved: Mapping[str, Saved], projects: bool) -> tuple[str, int | None]:
+    def load(saved: Mapping[str, Saved], names_projection: bool) -> tuple[str, int | None]:
         backbone = find_backbone(saved, model, method=method, prefix=prefix, where=str(path))
         weight = backbone.get(key := f"{next(iter(classifiers), 'head')}.weight")
         classes = weight.shape[0] if weight is not None and len(weight.shape) > 1 else None
         if head and classes is None:
             raise InputError(f"{path} has no classifier at {backbone.name(key)}; drop --head")
-        if head or (projects and classes):
+        projects = classes and (names_projection or classes == tags_projection)
+        if head or projects:
             model.reset_classifier(classes)
-        if projects and classes:
+        if projects:
             mark_projection(model)
             classes = None
         model.load_state_dict(
@@ -204,14 +207,14 @@ def _load(
         return backbone.prefix, classes
 
     with open_checkpoint(path) as saved, torch.no_grad():
-        projects = any(key.endswith(_PROJECTIONS) for key in saved)
+        names_projection = any(key.endswith(_PROJECTIONS) for key in saved)
         try:
-            return load(saved, projects)
+            return load(saved, names_projection)
         except InputError:
             if not (renamed := converted(saved, model)):
                 raise
         log.info("Converting the checkpoint's layout to timm's")
-        return load(renamed, projects)
+        return load(renamed, names_projection)
 
 
 def _tag(path: Path) -> str:

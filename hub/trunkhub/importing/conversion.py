@@ -45,7 +45,7 @@ def _from_transformers(saved: Mapping[str, Saved], wanted: Set[str]) -> dict[str
     tensors = {key: tensor.read() for key, tensor in saved.items()}
     states = []
     for family in RENAMES:
-        with suppress(KeyError):  # another family's tensors
+        with suppress(LookupError, RuntimeError):  # another family's tensors
             states.append(to_timm_state(tensors, family))
     best = max(states, key=lambda state: len(wanted & state.keys()), default={})
     if 2 * len(wanted & best.keys()) <= len(wanted) or best.keys() == tensors.keys():

@@ -1,24 +1,44 @@
 """Where timm runs published weights otherwise than their authors do, and how to follow them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from trunkhub.models.resolver import ModelRef
 
+_ROUND = 128
+"""The width of every projection in timm is a multiple of this, and no count of its labels is."""
 
-def authors_settings(ref: ModelRef) -> dict[str, Any]:
-    """Return the entries that a config needs besides timm's own: `model_args` and `projection`.
 
-    Only timm's own weights get any. A model that somebody tuned from them keeps their tag, but it
-    was trained as timm runs it.
+def authors_settings(ref: ModelRef, config: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Return the entries to lay over a model's `config`, if it has one: `model_args`, `projection`.
+
+    Only timm's own weights get any. A classifier that somebody tuned from them keeps their tag, but
+    it was trained as timm runs it.
     """
-    if ref.kind == "timm":
-        name = ref.location
-    elif ref.kind == "hub" and ref.location.startswith("timm/"):
-        name = ref.location.removeprefix("timm/").partition("@")[0]
-    else:
+    config = config or {}
+    name = _timms_name(ref, config)
+    if name is None:
         return {}
-    settings = {"model_args": authors_args(name), "projection": _ends_in_projection(name)}
-    return {key: value for key, value in settings.items() if value}
+    settings: dict[str, Any] = {}
+    if model_args := authors_args(name):
+        settings["model_args"] = model_args | (config.get("model_args") or {})
+    if projection_width(name):
+        settings["projection"] = True
+    return settings
+
+
+def _timms_name(ref: ModelRef, config: Mapping[str, Any]) -> str | None:
+    if ref.kind == "timm":
+        return ref.location
+    if ref.kind == "hub" and ref.location.startswith("timm/"):
+        return ref.location.removeprefix("timm/").partition("@")[0]
+    # A copy elsewhere shows by its tag, and by a head as wide as that tag's projection.
+    tag = config.get("pretrained_cfg", {}).get("tag")
+    outputs = config.get("num_classes")
+    if not (tag and outputs and outputs % _ROUND == 0) or config.get("trunkhub"):
+        return None
+    name = f"{config['architecture']}.{tag}"
+    return name if outputs == projection_width(name) else None
 
 
 def authors_args(name: str) -> dict[str, Any]:
@@ -32,10 +52,10 @@ def authors_args(name: str) -> dict[str, Any]:
     return {}
 
 
-def _ends_in_projection(name: str) -> bool:
-    """timm keeps CLIP's projection as a classifier. No set of its labels has so round a size."""
-    outputs = getattr(_pretrained_cfg(name), "num_classes", 0)
-    return outputs > 0 and outputs % 128 == 0
+def projection_width(name: str) -> int:
+    """Return the width of a projection, such as CLIP's, that timm keeps as a classifier, or 0."""
+    outputs: int = getattr(_pretrained_cfg(name), "num_classes", 0)
+    return outputs if outputs % _ROUND == 0 else 0
 
 
 def _pretrained_cfg(name: str) -> Any:

@@ -100,17 +100,15 @@ def load_pretrained(ref: ModelRef, **kwargs: Any) -> nn.Module:
 
 
 def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
-    is_bare_architecture = ref.kind == "timm" and not pretrained and "." not in ref.location
-    settings = {} if is_bare_architecture else authors_settings(ref)
-    for key, value in settings.get("model_args", {}).items():
-        if kwargs.get(key) is None:
-            kwargs[key] = value
-
+    keeps_head = kwargs.get("num_classes") is None and not kwargs.get("features_only")
     if ref.kind in ("timm", "export"):
-        model = _create_by_name(ref, pretrained, kwargs)
+        is_bare_architecture = not pretrained and "." not in ref.location
+        settings = {} if is_bare_architecture else authors_settings(ref)
+        model = _create_by_name(ref, pretrained, _with_model_args(kwargs, settings))
     else:
         stored = fetch(ref, weights=pretrained, cache_dir=kwargs.get("cache_dir"))
         settings = stored.config
+        kwargs = _with_model_args(kwargs, authors_settings(ref, stored.config))
         model = _load(stored, kwargs) if pretrained else _build(stored, False, kwargs)
         if stored.hub_id and not stored.is_converted:
             config: Any = model.pretrained_cfg
@@ -119,10 +117,15 @@ def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
         if pixel_range := stored.config.get("pixel_range"):
             vars(model)["pixel_range"] = pixel_range  # timm's `pretrained_cfg` has no place for it
 
-    keeps_head = kwargs.get("num_classes") is None and not kwargs.get("features_only")
     if settings.get("projection") and keeps_head:
         mark_projection(model)
     return model
+
+
+def _with_model_args(kwargs: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The caller's arguments win, and None means that none was given, as in timm."""
+    model_args = settings.get("model_args", {})
+    return kwargs | {key: value for key, value in model_args.items() if kwargs.get(key) is None}
 
 
 def _create_by_name(ref: ModelRef, pretrained: bool, kwargs: dict[str, Any]) -> nn.Module:

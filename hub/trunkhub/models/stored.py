@@ -102,7 +102,8 @@ def fetch(ref: ModelRef, *, weights: bool, cache_dir: PathLike | None = None) ->
         folder = converted_folder(ref, source, config, find, hub_id)
         # The catalog's hash is that of the source, and was checked in converting.
         return replace(fetch(ModelRef("folder", ref.name, str(folder)), weights=True), label=label)
-    config = authors_settings(ref) | read_config(folder, label)
+    config = read_config(folder, label)
+    config |= authors_settings(ref, config)
     provenance = provenance_of(config, label)
     if provenance and config.get("pretrained_cfg", {}).get("custom_load"):
         raise InputError(f"{CONFIG} of {label} sets custom_load, which bypasses checks; remove it")

@@ -91,7 +91,8 @@ def push(
     chosen = check_license(license)
     ref = resolve_model(model)
     evidence = gather(local_copy(ref)[0], ref.name, cached=False)
-    evidence = replace(evidence, config=authors_settings(ref) | evidence.config)
+    config = evidence.config | authors_settings(ref, evidence.config)
+    evidence = replace(evidence, config=config)
     name = published_name(evidence.config["architecture"], repo)
     catalog_file = None if catalog is None else output_file(catalog, ".yaml", ".yml")
     if catalog_file:
