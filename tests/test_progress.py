@@ -33,15 +33,15 @@ def test_without_a_terminal_a_line_comes_even_during_one_long_step(monkeypatch, 
 
 
 def test_a_terminal_gets_one_display_for_nested_bars(monkeypatch, capsys):
-    monkeypatch.setattr(console._console, "_force_terminal", True)
-    monkeypatch.setattr(console._console, "is_interactive", True)
+    monkeypatch.setattr(console._console(), "_force_terminal", True)
+    monkeypatch.setattr(console._console(), "is_interactive", True)
     monkeypatch.setenv("TERM", "xterm")
     with console.progress("Training", 10), console.progress("Validating", 3) as advance:
         advance()
-        console._bars.refresh()
+        console._bars().refresh()
     shown = capsys.readouterr().err
     assert all(words in shown for words in ("Training", "Validating", "1/3"))
-    assert not console._bars.tasks
+    assert not console._bars().tasks
 
 
 def test_a_notebook_gets_a_bar_whose_text_stays_text(monkeypatch):

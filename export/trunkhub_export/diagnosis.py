@@ -3,18 +3,26 @@
 import platform
 import shutil
 from importlib import import_module
+from pathlib import Path
 
 from trunkhub.cache import cache_dir
 from trunkhub.errors import first_line
 from trunkhub.formats.results import Record
 from trunkhub.hardware import count_gpus, describe_gpus, usable_cores
-from trunkhub_export.installation import installed_version, runtime_clash
+from trunkhub_export.installation import (
+    distribution_clash,
+    installed_version,
+    is_runtime_alone,
+    runtime_clash,
+)
 
 FORMAT = 1
 _DISTRIBUTIONS = (
-    *("trunkhub", "torch", "torchvision", "timm", "huggingface-hub", "onnx", "onnxscript"),
-    *("onnxruntime", "onnxruntime-gpu", "openvino", "numpy", "pillow", "pyarrow"),
+    *("trunkhub", "trunkhub-runtime", "torch", "torchvision", "timm", "huggingface-hub", "onnx"),
+    *("onnxscript", "onnxruntime", "onnxruntime-gpu", "openvino", "numpy", "pillow", "pyarrow"),
 )
+_PROBE = Path(__file__).with_name("probe.onnx")
+"""One node, y = Conv(x, [[1, 2], [3, 4]]). The runtime has no library that could write it."""
 
 
 class DoctorReport(Record):
@@ -44,13 +52,14 @@ def doctor() -> DoctorReport:
         The versions, devices and providers that were found, and any problems.
     """
     found = {name: version for name in _DISTRIBUTIONS if (version := installed_version(name))}
-    problems = [clash] if (clash := runtime_clash()) else []
+    problems = [clash for clash in (distribution_clash(), runtime_clash()) if clash]
     devices = [f"cpu: {usable_cores()} cores, {platform.machine()}"]
     providers = {}
-    if _imports("torch", problems):
+    if not is_runtime_alone() and _imports("torch", problems):
         devices += _torch_gpus(problems)
         _imports("timm", problems)
-    if _imports("onnxruntime", problems) and _imports("onnx", problems):
+        _imports("onnx", problems)
+    if _imports("onnxruntime", problems):
         providers = _try_providers(problems)
     if shutil.which("nvidia-smi") and not count_gpus():
         devices.append("no GPU is visible, though NVIDIA's tools are: see CUDA_VISIBLE_DEVICES")
@@ -87,7 +96,8 @@ def _try_providers(problems: list[str]) -> dict[str, str]:
     from trunkhub_export.extractors.providers import CPU, CUDA, TENSORRT
 
     outcomes = {provider: _try(provider) for provider in (CPU, CUDA, TENSORRT)}
-    for provider in (CPU, CUDA) if count_gpus() else (CPU,):
+    is_for_cpu = is_runtime_alone() and not installed_version("onnxruntime-gpu")
+    for provider in (CPU, CUDA) if count_gpus() and not is_for_cpu else (CPU,):
         if outcomes[provider] != "works":
             problems.append(
                 f"ONNX Runtime cannot use {provider}: {outcomes[provider]}; "
@@ -99,17 +109,11 @@ def _try_providers(problems: list[str]) -> dict[str, str]:
 def _try(provider: str) -> str:
     """Run a convolution, which needs cuDNN on a GPU."""
     import numpy as np
-    import onnx.parser
 
     from trunkhub_export.extractors.providers import open_provider
 
-    graph = onnx.parser.parse_model("""
-        <ir_version: 10, opset_import: ["": 20]>
-        probe (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y)
-        <float[1, 1, 2, 2] w = {1, 2, 3, 4}> { y = Conv(x, w) }
-    """)
     try:
-        session = open_provider(graph.SerializeToString(), provider)
+        session = open_provider(_PROBE.read_bytes(), provider)
         answer = session.run(None, {"x": np.ones((1, 1, 2, 2), np.float32)})[0].item()
     except Exception as error:
         return first_line(error)

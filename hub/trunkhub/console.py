@@ -1,5 +1,6 @@
 """Progress bars and log lines. Both go to standard error, which leaves the output for results."""
 
+import functools
 import html
 import logging
 import sys
@@ -7,24 +8,24 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from typing import Any, Protocol
-
-from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    Task,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from typing import TYPE_CHECKING, Any, Protocol
 
 from trunkhub.text import escaped
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress, Task
 
 SECONDS_BETWEEN_LINES = 20.0
 
 log = logging.getLogger("trunkhub")
-_console = Console(stderr=True, highlight=False, markup=False, emoji=False, force_jupyter=False)
+
+
+@functools.cache
+def _console() -> "Console":
+    from rich.console import Console  # slow to import, and a quick command prints no log
+
+    return Console(stderr=True, highlight=False, markup=False, emoji=False, force_jupyter=False)
 
 
 class _ConsoleHandler(logging.Handler):
@@ -32,7 +33,7 @@ class _ConsoleHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        _console.print(prefix + escaped(record.getMessage()), soft_wrap=True)
+        _console().print(prefix + escaped(record.getMessage()), soft_wrap=True)
 
 
 def show_logs(level: int = logging.INFO) -> None:
@@ -72,18 +73,22 @@ class Advance(Protocol):
     def __call__(self, count: int = 1, note: str | None = None) -> None: ...
 
 
-_bars = Progress(
-    TextColumn("{task.description}", markup=False),
-    BarColumn(),
-    MofNCompleteColumn(),
-    TimeRemainingColumn(),
-    TextColumn("{task.fields[note]}", markup=False),
-    console=_console,
-    transient=True,
-    redirect_stdout=False,
-    refresh_per_second=4,
-    speed_estimate_period=600,
-)
+@functools.cache
+def _bars() -> "Progress":
+    from rich import progress
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+        console=_console(),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        speed_estimate_period=600,
+    )
 
 
 @contextmanager
@@ -92,24 +97,25 @@ def progress(label: str, total: int, *, done: int = 0, show: bool = True) -> Ite
 
     A terminal or a notebook gets a bar. Anything else gets a line of the log now and then.
     """
-    task = _bars.add_task(
+    bars = _bars()
+    task = bars.add_task(
         label, total=total, completed=done, note="", visible=show and not log.disabled
     )
-    state = next(each for each in _bars.tasks if each.id == task)
+    state = next(each for each in bars.tasks if each.id == task)
 
     def advance(count: int = 1, note: str | None = None) -> None:
-        _bars.update(task, advance=count, note=state.fields["note"] if note is None else note)
+        bars.update(task, advance=count, note=state.fields["note"] if note is None else note)
 
     with ExitStack() as stack:
-        stack.callback(_bars.remove_task, task)
+        stack.callback(bars.remove_task, task)
         if show and not log.disabled:
             stack.enter_context(logs_shown())
             if _in_notebook():
                 _repeat(stack, _notebook_bar(stack, state), 0.5)
-            elif not _console.is_terminal:
+            elif not _console().is_terminal:
                 _repeat(stack, lambda: log.info("%s", _in_words(state)), SECONDS_BETWEEN_LINES)
-            elif not _bars.live.is_started:  # an inner bar joins the outer one
-                stack.enter_context(_bars)
+            elif not bars.live.is_started:  # an inner bar joins the outer one
+                stack.enter_context(bars)
         yield advance
 
 
@@ -127,7 +133,7 @@ def _repeat(stack: ExitStack, action: Callable[[], None], seconds: float) -> Non
     stack.callback(finished.set)
 
 
-def _in_words(task: Task) -> str:
+def _in_words(task: "Task") -> str:
     left = "" if task.time_remaining is None else f", {timedelta(seconds=task.time_remaining)} left"
     count = f"{task.completed:.0f}/{task.total:.0f}"
     return f"{task.description}: {count}{left}  {task.fields['note']}".strip()
@@ -138,7 +144,7 @@ def _in_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
-def _notebook_bar(stack: ExitStack, task: Task) -> Callable[[], None]:
+def _notebook_bar(stack: ExitStack, task: "Task") -> Callable[[], None]:
     """Return the call that redraws a bar in the cell's output. It needs no widgets."""
     ipython: Any = sys.modules["IPython"]
     handle = ipython.display.display({"text/html": ""}, raw=True, display_id=True)

@@ -1,5 +1,8 @@
-"""The installed version of the distribution."""
+"""The installed version, of the whole product or else of the runtime."""
 
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
-__version__ = version("trunkhub")
+try:
+    __version__ = version("trunkhub")
+except PackageNotFoundError:
+    __version__ = version("trunkhub-runtime")

@@ -66,8 +66,9 @@ def test_doctor_reports_what_really_works(cli):
     assert (found["providers"]["CUDAExecutionProvider"] == "works") == torch.cuda.is_available()
 
 
-def test_doctor_diagnoses_both_runtime_packages(cli, tmp_path, monkeypatch):
-    for name in ("onnxruntime", "onnxruntime-gpu"):
+@pytest.mark.parametrize("pair", ["onnxruntime onnxruntime-gpu", "trunkhub trunkhub-runtime"])
+def test_doctor_diagnoses_packages_that_overwrite_each_other(pair, cli, tmp_path, monkeypatch):
+    for name in pair.split():
         if installation.installed_version(name) is None:
             record = tmp_path / f"{name.replace('-', '_')}-1.0.dist-info"
             record.mkdir()
@@ -75,7 +76,7 @@ def test_doctor_diagnoses_both_runtime_packages(cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     outcome = cli("doctor")
     assert outcome.code == 1
-    assert "pip uninstall onnxruntime onnxruntime-gpu" in outcome.out
+    assert f"pip uninstall {pair}" in outcome.out
 
 
 @without_gpu

@@ -1,6 +1,7 @@
 """`embed`: any DATA through any MODEL into one file."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 
 from trunkhub.console import log
@@ -67,6 +68,8 @@ def embed(
         The file's path.
     """
     path = output_file(out, ".parquet", ".npy")
+    if path.suffix.lower() == ".parquet":
+        import_module("pyarrow")  # so that the runtime says what it lacks before the work
     for option, value in (("--batch-size", batch_size), ("--nproc", nproc)):
         if value is not None and value < 1:
             raise InputError(f"{option} must be at least 1, not {value}")

@@ -1,27 +1,28 @@
 """The files that `embed` leaves: Parquet, or `.npy` with a table of its rows beside it."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from trunkhub.data.dataset import UNLABELLED, ImageSet, first_fingerprint
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.files import OVERWRITE, atomic_write, replacing_only
 from trunkhub.formats.model_folder import sha256_of
 from trunkhub.formats.results import DataRecord, Record
+from trunkhub.formats.versions import read_json
 from trunkhub.version import __version__
-from trunkhub_export.arrays import Floats, Ints
+from trunkhub_export.arrays import Ints
 from trunkhub_export.extractors.cache import Block
 
 FORMAT = 1
-KEY = b"trunkhub"
+KEY = "trunkhub"
 
-_ARRAY_KEY = b"trunkhub.array_sha256"
+_ARRAY_KEY = "trunkhub.array_sha256"
 
 
 class EmbeddingsInfo(Record):
@@ -46,60 +47,96 @@ class EmbeddingsInfo(Record):
 
 
 def table_of(out: Path) -> Path:
-    """Return the Parquet file that names the rows of `out`."""
-    return out.with_suffix(".rows.parquet") if out.suffix.lower() == ".npy" else out
+    """Return the file that names the rows of `out`. Where Arrow is missing, it is JSON."""
+    if out.suffix.lower() != ".npy":
+        return out
+    return out.with_suffix(".rows.parquet" if find_spec("pyarrow") else ".rows.json")
 
 
 def refuse_to_replace(out: Path, info: EmbeddingsInfo, images: ImageSet) -> None:
     """Let a repeated job replace its own files, and nothing else."""
 
     def is_ours(path: Path) -> bool:
-        table = pq.read_metadata(table_of(out))
-        old = EmbeddingsInfo.model_validate_json(table.metadata[KEY])
+        old, array_hash, count = _read_table(table_of(out))
         wanted = info.identity()
         if (old.config_hash is None and info.config_hash) or old.data.fingerprint != wanted["data"]:
             wanted |= {"config_hash": None, "data": first_fingerprint(images=images)}  # as in 0.1
         if old.identity() != wanted or path == table_of(out):
             return old.identity() == wanted
-        if stored := table.metadata.get(_ARRAY_KEY):
-            return stored.decode() == sha256_of(path)
-        return np.load(path, mmap_mode="r").shape == (table.num_rows, old.num_features)
+        if array_hash:
+            return array_hash == sha256_of(path)
+        return np.load(path, mmap_mode="r").shape == (count, old.num_features)
 
     for file in (out, table_of(out)):
         replacing_only("these embeddings", is_ours, OVERWRITE)(file)
+
+
+def _read_table(table: Path) -> tuple[EmbeddingsInfo, str, int]:
+    """Return a table's record, the hash of its array if it has one, and its number of rows."""
+    if table.suffix == ".json":
+        record = read_json(table)
+        return EmbeddingsInfo.model_validate(record[KEY]), record[_ARRAY_KEY], len(record["path"])
+    import pyarrow.parquet as pq
+
+    found = pq.read_metadata(table)
+    info = EmbeddingsInfo.model_validate_json(found.metadata[KEY.encode()])
+    return info, found.metadata.get(_ARRAY_KEY.encode(), b"").decode(), found.num_rows
 
 
 def write_embeddings(
     out: Path, info: EmbeddingsInfo, images: ImageSet, blocks: Iterable[Block], count: int
 ) -> None:
     """Write `count` rows, one block at a time."""
-    fields = [("path", pa.string()), ("label", pa.string())]
-    if table_of(out) == out:
-        fields.append(("embedding", pa.list_(pa.float32(), info.num_features)))
-    schema = pa.schema(fields, metadata={KEY: info.model_dump_json()})
     with ExitStack() as files:
         table = files.enter_context(atomic_write(table_of(out)))
+        array = None
         if table_of(out) != out:
             array = files.enter_context(atomic_write(out))
             blocks = _also_to_npy(array, blocks, (count, info.num_features))
-        # Dictionaries and statistics of floats cost time and save nothing.
-        options = {"use_dictionary": ["label"], "write_statistics": ["path", "label"]}
-        with pq.ParquetWriter(table, schema, **options) as writer:
-            for rows, features in blocks:
-                if len(rows):
-                    writer.write_table(_table(schema, images, rows, features))
-            if table_of(out) != out:
-                writer.add_key_value_metadata({_ARRAY_KEY: sha256_of(array)})
+        if array and table.suffix == ".json":
+            _write_json(table, info, images, blocks, array)
+        else:
+            _write_parquet(table, info, images, blocks, array)
 
 
-def _table(schema: pa.Schema, images: ImageSet, rows: Ints, features: Floats) -> Any:
+def _write_parquet(
+    table: Path, info: EmbeddingsInfo, images: ImageSet, blocks: Iterable[Block], array: Path | None
+) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    fields = [("path", pa.string()), ("label", pa.string())]
+    if array is None:
+        fields.append(("embedding", pa.list_(pa.float32(), info.num_features)))
+    schema = pa.schema(fields, metadata={KEY: info.model_dump_json()})
+    # Dictionaries and statistics of floats cost time and save nothing.
+    options = {"use_dictionary": ["label"], "write_statistics": ["path", "label"]}
+    with pq.ParquetWriter(table, schema, **options) as writer:
+        for rows, features in blocks:
+            if len(rows):
+                embeddings = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
+                columns = {**_names_of(images, rows), "embedding": embeddings}
+                writer.write_table(
+                    pa.table([columns[name] for name in schema.names], schema=schema)
+                )
+        if array:
+            writer.add_key_value_metadata({_ARRAY_KEY: sha256_of(array)})
+
+
+def _write_json(
+    table: Path, info: EmbeddingsInfo, images: ImageSet, blocks: Iterable[Block], array: Path
+) -> None:
+    rows = np.concatenate([rows for rows, _ in blocks])  # which also writes the array
+    record = {KEY: info.model_dump(mode="json"), _ARRAY_KEY: sha256_of(array)}
+    table.write_text(json.dumps(record | _names_of(images, rows)), encoding="utf-8")
+
+
+def _names_of(images: ImageSet, rows: Ints) -> dict[str, Any]:
     labels = images.labels[rows]
-    columns = {
+    return {
         "path": [images.path(row) for row in rows],
         "label": [None if label == UNLABELLED else images.classes[label] for label in labels],
-        "embedding": pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1]),
     }
-    return pa.table([columns[name] for name in schema.names], schema=schema)
 
 
 def _also_to_npy(path: Path, blocks: Iterable[Block], shape: tuple[int, int]) -> Iterator[Block]:

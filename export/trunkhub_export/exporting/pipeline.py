@@ -22,6 +22,7 @@ from trunkhub_export.exporting.graphs import Graph, build_graph
 from trunkhub_export.exporting.samples import FEWEST_FOR_INT8, Samples, choose_samples
 from trunkhub_export.exporting.sidecar import check_sidecar, write_sidecar
 from trunkhub_export.exporting.writing import write
+from trunkhub_export.extractors.classes import class_names, imagenet_ids
 from trunkhub_export.extractors.loading import open_export
 from trunkhub_export.metadata import (
     SUFFIXES,
@@ -55,6 +56,7 @@ def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> 
     graph = build_graph(
         ref, graph_options, options["head"], options["image_size"], options["crop_mode"]
     )
+    graph = _with_imagenet_names(graph)
     if samples.calibration is not None:
         calibration = dataset.record(calibration=samples.calibration)
         graph = replace(graph, info=graph.info.model_copy(update={"calibration": calibration}))
@@ -76,6 +78,16 @@ def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> 
     store_result(result, ref.folder)
     keep_for_exports(ref.folder, graph.info.weights_hash)
     return result
+
+
+def _with_imagenet_names(graph: Graph) -> Graph:
+    """Store ImageNet's classes in words, as the runtime has no timm to look them up."""
+    head = graph.head
+    ids = imagenet_ids(len(head.weight)) if head else None
+    if head is None or ids is None or head.classes not in (None, tuple(ids)):
+        return graph
+    info = graph.info.model_copy(update={"classes": tuple(class_names(head))})
+    return replace(graph, info=info)
 
 
 def _export_path(out: PathLike, format: Format | None) -> Path:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
-from filelock import FileLock
 
 from trunkhub.cache import cache_folder
 from trunkhub.console import log
@@ -45,6 +44,8 @@ def open_engine(
             except Exception as error:  # a graph that it takes in parts needs a profile for each
                 log.info("TensorRT will find the shapes as they come (%s)", first_line(error))
         return start(options)
+
+    from filelock import FileLock  # slow to import, and every ONNX file is opened through here
 
     with FileLock(folder / "building.lock"):  # one process builds, and the others then load
         try:

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from trunkhub.errors import InputError, first_line
@@ -137,6 +136,8 @@ class Entry(Options):
 
 def read_entries(path: Path) -> list[Entry]:
     """Read a catalog file. Folders stay as they were written."""
+    import yaml  # which the runtime does without
+
     try:
         content = yaml.safe_load(path.read_bytes())
     except (OSError, ValueError, yaml.YAMLError) as error:  # ValueError: an impossible date
@@ -164,6 +165,8 @@ def plain(entry: Entry) -> dict[str, Any]:
 
 def dump_entries(entries: list[Entry]) -> str:
     """Return the text of a catalog file."""
+    import yaml
+
     content = {"format": FORMAT, "models": [plain(entry) for entry in entries]}
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=100)
 

@@ -25,7 +25,8 @@ FORMAT = 1
 class Record(BaseModel):
     """Part of a stored file. Keys that a later version added are kept, not refused."""
 
-    model_config = ConfigDict(extra="allow", frozen=True, use_attribute_docstrings=True)
+    # Reading the fields' docstrings would slow the start of every command.
+    model_config = ConfigDict(extra="allow", frozen=True)
 
 
 class DataRecord(Record):
