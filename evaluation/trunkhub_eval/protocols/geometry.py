@@ -71,7 +71,9 @@ def _head_collapse(evaluator: Evaluator, scored: Features) -> dict[str, float]:
     head = evaluator.extractor.head
     if head and head.scoring != "cosine":  # class means are no classifier layer
         classes, means = measure.class_means(scored.values, scored.labels)
-        outputs = match_head(head, evaluator.dataset.classes).outputs[classes]
+        outputs = match_head(
+            head, evaluator.dataset.classes, evaluator.dataset.listed_classes
+        ).outputs[classes]
         if (outputs != UNKNOWN).all():
             if len(set(outputs)) < len(head.weight):
                 evaluator.note("NC3 and NC4 need images of all the head's classes.")

@@ -83,7 +83,9 @@ def _finish(
     evaluator: Evaluator, settings: dict[str, Any], scores: Scores, used: dict[str, ImageSet]
 ) -> Result:
     if head := evaluator.extractor.head:
-        outputs = match_head(head, evaluator.dataset.classes).outputs
+        outputs = match_head(
+            head, evaluator.dataset.classes, evaluator.dataset.listed_classes
+        ).outputs
         scores.details["in_domain"] = bool((outputs != UNKNOWN).all())
     return evaluator.finish("linear", settings, scores, **used)
 

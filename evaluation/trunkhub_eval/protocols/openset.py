@@ -61,7 +61,7 @@ def openset(
         examples = evaluator.features(_examples(evaluator, known))
         head = nearest_mean_head(examples.values, examples.labels, evaluator.dataset.classes)
         used["train"] = examples.images
-    matched = match_head(head, evaluator.dataset.classes)
+    matched = match_head(head, evaluator.dataset.classes, evaluator.dataset.listed_classes)
     rule = scoring or head.scoring
     _check_both_kinds(evaluator, matched.outputs[evaluator.scored.labels])
     scored = evaluator.features(evaluator.scored)

@@ -7,7 +7,7 @@ import numpy as np
 
 from trunkhub import InputError
 from trunkhub.imagenet_names import WORDNET_ID, agree_in_order, describe, find_places
-from trunkhub.timm_files import timm_info_file
+from trunkhub.timm_files import has_timm, timm_info_file
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.head import Head
@@ -38,26 +38,34 @@ def logits_in_blocks(head: Head, features: Floats) -> Iterator[tuple[slice, Floa
         yield part, head(features[part])
 
 
-def require_head(extractor: Extractor, classes: Sequence[str], protocol: str) -> MatchedHead:
+def require_head(
+    extractor: Extractor, classes: Sequence[str], protocol: str, listed: Sequence[str] = ()
+) -> MatchedHead:
     if extractor.head is None:
         raise InputError(
             f"{extractor.name} has no classifier, which {protocol} needs; "
             "the linear and knn protocols work on features alone"
         )
-    return match_head(extractor.head, classes)
+    return match_head(extractor.head, classes, listed)
 
 
-def match_head(head: Head, classes: Sequence[str]) -> MatchedHead:
+def match_head(head: Head, classes: Sequence[str], listed: Sequence[str] = ()) -> MatchedHead:
     """Match by name. An ImageNet head also knows WordNet ids and ImageNet's descriptions.
 
     Classes called 0 to K - 1 are the outputs of that number, unless the head has its own names.
+    `listed` is all that the source names, with or without images: its order tells the cranes apart.
     """
     numbers = [str(index) for index in range(len(head.weight))]
     imagenet = imagenet_classes(head)
     if (imagenet or not head.classes) and set(classes) == set(numbers):
         outputs = [int(name) for name in classes]
     elif imagenet:
-        outputs = [UNKNOWN if at is None else at for at in find_places(classes, imagenet)]
+        if set(classes) <= set(listed) and agree_in_order(listed, imagenet):
+            by_name = dict(zip(listed, find_places(listed, imagenet), strict=True))
+            found = [by_name[name] for name in classes]
+        else:
+            found = find_places(classes, imagenet)
+        outputs = [UNKNOWN if at is None else at for at in found]
     else:
         places = {name: index for index, name in enumerate(head.classes or ())}
         outputs = [places.get(name, UNKNOWN) for name in classes]
@@ -66,6 +74,8 @@ def match_head(head: Head, classes: Sequence[str]) -> MatchedHead:
 
 def class_names(head: Head) -> Sequence[str]:
     """Name each output for people: ImageNet's in words, and nameless ones by their number."""
+    if head.classes and not all(map(WORDNET_ID.fullmatch, head.classes)) and not has_timm():
+        return head.classes  # the runtime; exports carry ImageNet's names in words
     if imagenet := imagenet_classes(head):
         return [description.split(",")[0] for _, description in imagenet]
     return head.classes or [str(index) for index in range(len(head.weight))]

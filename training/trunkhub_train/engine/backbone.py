@@ -53,7 +53,7 @@ def build_backbone(
     recipe: Recipe,
     classes: tuple[str, ...],
     stages: int,
-    images: ImageSet,
+    images: ImageSet | None = None,
 ) -> Backbone:
     """Create the model and run it once, to report a bad argument before training starts."""
     given: Any = recipe.image_size or recipe.model_args.get("img_size")
@@ -74,7 +74,9 @@ def build_backbone(
             # MetaFormers classify with an MLP unless told otherwise, and our head is linear.
             linear = {"model_args": recipe.model_args | {"use_mlp_head": False}}
             return build_backbone(recipe.model_copy(update=linear), classes, stages, images)
-        preprocessing = images.with_range(_preprocessing(model, recipe))
+        preprocessing = _preprocessing(model, recipe)
+        if images is not None:
+            preprocessing = images.with_range(preprocessing)
         output = _probe_outputs(model, preprocessing.input_size, stages)
     except InputError:
         raise

@@ -50,7 +50,7 @@ class SupDCL(Method):
         super().__init__(options, context)
         settings = options.model_dump(include=set(SupDCL.Options.model_fields) - {"name"})
         self.loss = SupDCLLoss(context.num_features, context.num_classes, **settings)
-        self.register_load_state_dict_pre_hook(_move_heads_into_loss)
+        self.register_load_state_dict_pre_hook(_move_heads_into_loss)  # type: ignore[no-untyped-call]
 
     def forward(self, batch: Batch) -> LossDict:
         first, second = batch.views
