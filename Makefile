@@ -6,7 +6,7 @@ PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist worksteal
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test test-all test-standin test-minimum lint docs format gpu gpu-bundle cards
+.PHONY: install demo test test-all test-standin test-deploy test-minimum lint docs format gpu gpu-bundle cards
 
 install: $(INSTALLED)
 
@@ -27,6 +27,10 @@ test-all: install
 
 test-standin: install
 	$(BIN)/pytest $(PARALLEL) --standin $(ARGS)
+
+# These install the runtime, an old ONNX Runtime and the JavaScript examples, so they need a network.
+test-deploy: install
+	$(BIN)/pytest tests/deploy $(ARGS)
 
 # An environment of its own, with the lowest version of each library that pyproject.toml allows.
 MINIMUM ?= .venv-minimum

@@ -42,9 +42,11 @@ nav:
       - Protocols: evaluation-protocols.md
       - Report: report.md
   - Deploying:
+      - Installing, and a container: install.md
       - Export: export.md
       - Extractors and devices: export-runtime.md
       - Without trunkhub: export-standalone.md
+      - Node and the browser: javascript.md
       - Embedding images: embed.md
   - Models:
       - Loading: models.md
