@@ -153,13 +153,17 @@ def test_imagenet_in_words_is_matched_in_any_spelling_and_order():
 def test_imagenet_in_words_scores_as_by_wordnet_id(make_model, tmp_path):
     model, labels = make_model([], num_classes=1000), [0, 134, 517, 517, 638, 639]
     results = []
-    for form, names in enumerate([imagenet_words(), timm.data.ImageNetInfo().label_names()]):
+    on_the_hub = imagenet_words()
+    on_the_hub[517] = "crane2"  # as ILSVRC/imagenet-1k spells it
+    forms = [imagenet_words(), on_the_hub, timm.data.ImageNetInfo().label_names()]
+    for form, names in enumerate(forms):
         file = parquet([f"{n}.png" for n in range(6)], {"label": names}, label=labels)
         data = write(tmp_path / str(form), {"test-00000.parquet": file})
         results.append(ev.classify(model, data))
-        matched = match_head(load_extractor(model).head, open_data(data).classes)
+        dataset = open_data(data)
+        matched = match_head(load_extractor(model).head, dataset.classes, dataset.listed_classes)
         assert matched.outputs.tolist() == sorted(set(labels))
-    assert results[0].metrics == results[1].metrics
+    assert results[0].metrics == results[1].metrics == results[2].metrics
 
 
 def test_only_an_imagenet_model_scores_all_of_a_folder_without_splits(

@@ -46,7 +46,9 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
         options["split"] = "all" if _is_imagenet_model(model) and _lacks_splits(data) else "test"
     evaluator = Evaluator(model, data, uses_train=False, **options)
     classes = evaluator.dataset.classes
-    matched = require_head(evaluator.extractor, classes, "classify")
+    matched = require_head(
+        evaluator.extractor, classes, "classify", evaluator.dataset.listed_classes
+    )
     if strangers := [
         c for c in np.unique(evaluator.scored.labels) if matched.outputs[c] == UNKNOWN
     ]:
