@@ -23,7 +23,7 @@ BACKBONES = ("timm/mobilenetv3_large_100.ra_in1k", "facebook/dinov2-small", "fac
 
 
 def export_int8(run: Path, data: Dataset) -> tuple[Path, str]:
-    """Return the file and its name in the table. One that `export` refuses is forced, and marked."""
+    """Return the file and its name in the table. A refused one is forced, and marked."""
     accepted = run.with_name(f"{run.name}-int8.onnx")
     forced = run.with_name(f"{run.name}-int8-forced.onnx")
     if not accepted.exists() and not forced.exists():

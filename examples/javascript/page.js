@@ -13,19 +13,11 @@ async function decode(file) {
   const bitmap = await createImageBitmap(file, { colorSpaceConversion: "none" });
   const { width, height } = bitmap;
   const context = new OffscreenCanvas(width, height).getContext("2d");
-  context.fillStyle = "white";
+  context.fillStyle = "white"; // a canvas keeps half-transparent colours only roughly
   context.fillRect(0, 0, width, height);
   context.drawImage(bitmap, 0, 0);
   bitmap.close();
-
-  const rgba = context.getImageData(0, 0, width, height).data;
-  const rgb = new Uint8Array(3 * width * height);
-  for (let pixel = 0; pixel < width * height; pixel++) {
-    rgb[3 * pixel] = rgba[4 * pixel];
-    rgb[3 * pixel + 1] = rgba[4 * pixel + 1];
-    rgb[3 * pixel + 2] = rgba[4 * pixel + 2];
-  }
-  return { rgb, width, height };
+  return { rgba: context.getImageData(0, 0, width, height).data, width, height };
 }
 
 async function show(file, session, sidecar) {

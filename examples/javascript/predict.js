@@ -8,14 +8,14 @@ import sharp from "sharp";
 import { classify } from "./classify.js";
 
 async function decode(path) {
-  // As trunkhub does: upright, on white, and with the stored values whatever the colour profile.
+  // As trunkhub does: upright, and with the stored values whatever the colour profile.
   const { data, info } = await sharp(path, { ignoreIcc: true })
     .rotate()
-    .flatten({ background: "white" })
     .toColourspace("srgb")
+    .ensureAlpha()
     .raw()
     .toBuffer({ resolveWithObject: true });
-  return { rgb: data, width: info.width, height: info.height };
+  return { rgba: data, width: info.width, height: info.height };
 }
 
 const [model, ...photos] = process.argv.slice(2);

@@ -29,8 +29,9 @@ def explain_missing(module: str) -> str:
     """Say what to install for a module that the runtime does without."""
     library = module.partition(".")[0]
     return _SMALL_ADDITIONS.get(library) or (
-        f"this needs {library}, and {RUNTIME} works only with ONNX files and galleries; name one, "
-        f"such as a run's model/exports/model.onnx, or for the whole product {INSTALL_THE_WHOLE}"
+        f"{RUNTIME} works only with ONNX files and galleries, and this needs {library}; check "
+        "that MODEL is the path of one, such as a run's model/exports/model.onnx, or for the "
+        f"whole product {INSTALL_THE_WHOLE}"
     )
 
 

@@ -125,19 +125,21 @@ def test_bad_input(fitted, queries, cli, tmp_path):
         assert (done.code, done.out, message in done.err) == (2, "", True)
 
 
-def test_onnx_and_galleries_import_no_torch(fitted, gallery, wardrobe):
+def test_onnx_files_and_galleries_need_nothing_that_the_runtime_lacks(plain_onnx, pets, photos):
+    """A quick stand-in for `make test-deploy`."""
     code = """
-import sys, trunkhub_serve as s
+import sys
+absent = "torch timm onnx pyarrow yaml scipy sklearn cv2 matplotlib huggingface_hub"
+sys.modules.update(dict.fromkeys([*absent.split(), "trunkhub_train", "trunkhub_eval"]))
+import trunkhub_export, trunkhub_serve as s, trunkhub_serve.service.app
 onnx, gallery, data = sys.argv[1:]
 s.add_to_gallery(gallery, data)
-assert s.predict(onnx, data) and s.predict(gallery, data) and s.search(gallery, data)
+assert s.predict(onnx, data) and s.search(gallery, data, html=gallery + ".html")
+s.predict(gallery, data, out=gallery + ".csv")
 s.build_gallery(onnx, gallery, gallery + "2")
-import trunkhub_serve.service.app
-assert "torch" not in sys.modules
+trunkhub_export.embed(onnx, data, gallery + ".npy")
 """
-    subprocess.run(
-        [sys.executable, "-c", code, fitted.onnx, gallery, wardrobe / "test"], check=True
-    )
+    subprocess.run([sys.executable, "-c", code, plain_onnx, pets, photos], check=True)
 
 
 @pytest.mark.parametrize("scoring", ["cosine", "max_softmax", "max_sigmoid", "reciprocal"])

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from trunkhub.catalog.entries import Entry, Score, read_entries
+from trunkhub.catalog.folders import describe_folder
 from trunkhub.catalog.namespaces import namespace_entries
 from trunkhub.formats.model_folder import CONFIG
 from trunkhub.formats.versions import read_json
@@ -42,8 +43,6 @@ def built_in_entries() -> tuple[Entry, ...]:
         )
         for entry in _file_entries(_BUILT_IN)
     ]
-    from trunkhub.catalog.folders import describe_folder  # the runtime cannot import the cards
-
     return (*listed, *map(describe_folder, folders))
 
 

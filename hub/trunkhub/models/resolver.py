@@ -2,12 +2,12 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from trunkhub.catalog.entries import HUB_PATTERN, SOURCE, Entry
-from trunkhub.catalog.sources import load_catalog
 from trunkhub.errors import InputError, suggest
 from trunkhub.files import PathLike
 from trunkhub.formats.model_folder import (
@@ -102,6 +102,13 @@ def resolve_model(model: PathLike, *, needs_weights: bool = True) -> ModelRef:
         raise
 
 
+def _catalog(*, refresh: bool = False) -> Mapping[str, Entry]:
+    """Only names need the catalog. A path does not, and the runtime cannot read it."""
+    from trunkhub.catalog.sources import load_catalog
+
+    return load_catalog(refresh=refresh)
+
+
 def check_timm_name(name: str) -> None:
     """Refuse an `architecture` or `architecture.tag` that neither timm nor trunkhub has."""
     import timm
@@ -115,9 +122,7 @@ def check_timm_name(name: str) -> None:
     configs = timm.models.get_arch_pretrained_cfgs(architecture) if tag else {}
     stock = [tagged for tagged, config in configs.items() if config.source != SOURCE]
     if tag and name not in stock:
-        ours = [
-            entry.name for entry in load_catalog().values() if entry.architecture == architecture
-        ]
+        ours = [entry.name for entry in _catalog().values() if entry.architecture == architecture]
         remedy = suggest(
             name, [*ours, *stock], f"'trunkhub list --all {architecture}' has its tags"
         )
@@ -131,13 +136,13 @@ def _names_a_repository(text: str) -> bool:
         return False
     if not Path(text).parent.exists():
         return True
-    is_listed = any(entry.repo == text for entry in load_catalog().values())
+    is_listed = any(entry.repo == text for entry in _catalog().values())
     return is_listed and _model_folder(Path(text)) is None
 
 
 def _from_repository(name: str) -> ModelRef:
     """Without a revision, a repository that the catalog pins means the pinned commit."""
-    for entry in load_catalog().values():
+    for entry in _catalog().values():
         if entry.repo == name:
             ref = _from_name(entry.name, needs_weights=True)
             return ref if entry.is_timms else replace(ref, name=name)
@@ -149,13 +154,13 @@ def _from_repository(name: str) -> ModelRef:
 
 
 def _from_name(name: str, needs_weights: bool) -> ModelRef:
-    entry = load_catalog().get(name) if "." in name else None
+    entry = _catalog().get(name) if "." in name else None
     if entry is None:
         try:
             check_timm_name(name)
             return ModelRef("timm", name, name)
         except InputError:
-            if "." not in name or (entry := load_catalog(refresh=True).get(name)) is None:
+            if "." not in name or (entry := _catalog(refresh=True).get(name)) is None:
                 raise
     if entry.weights is None:
         if needs_weights:
