@@ -133,6 +133,8 @@ REFUSED = {
     ),
     "a.xlsx": (FOLDERS, {"a.xlsx": "no workbook"}),
     "are not there": (FOLDERS, {"a.csv": NAMES.replace("p0", "q0").replace("p1", "q1")}),
+    "labels.mat cannot be read": (FOLDERS, {"labels.mat": b"MATLAB"}),
+    "a.txt names these images": (FOLDERS, {"a.txt": NAMES.replace("cat", "кот").encode("cp1251")}),
     "YOLO": (FOLDERS, {"labels/p00.txt": "0 0.5 0.5 0.9 0.9\n"}),
     "COCO": (FOLDERS, {"annotations/instances.json": COCO}),
     "VOC": (FOLDERS, {"Annotations/p00.xml": "<annotation><object/></annotation>"}),
@@ -168,6 +170,26 @@ def test_masks_are_not_photos(photos, masks, packed, tmp_path):
         files = {str(file.relative_to(data)): file.read_bytes() for file in data.rglob("*.*")}
         data = write(tmp_path, {"a.tar": tar(files)}) / "a.tar"
     assert labels_of(data) == TRUTH
+
+
+def test_classes_that_start_like_a_domain_are_not_taken_for_domains(tmp_path):
+    assert remedies(lay_out(tmp_path, "product_{label}/side{half}/{stem}.png"), "recur under")
+
+
+def test_patients_are_not_the_classes_of_a_table_that_lacks_labels(tmp_path):
+    lay_out(tmp_path, "{stem}.png", {"a.csv": lines("path,patient", "{stem}.png,{pair}")})
+    assert f"{tmp_path}::label=patient" in remedies(tmp_path)
+
+
+def test_a_list_of_class_names_is_not_about_numbered_images(tmp_path):
+    write(tmp_path, [f"{CLASSES[number % 3]}/{number}.png" for number in range(9)])
+    write(tmp_path, {"classes.csv": "id,name\n0,fox\n1,cat\n2,dog\n"})
+    assert labels_of(tmp_path) == {str(number): CLASSES[number % 3] for number in range(9)}
+
+
+def test_a_folder_may_hold_a_table_alone(tmp_path):
+    lay_out(tmp_path, FOLDERS, {"mine/a.csv": lines("path", "../{label}/{stem}.png")})
+    assert labels_of(tmp_path / "mine") == TRUTH
 
 
 def test_photos_of_masks_are_a_class(tmp_path):

@@ -93,6 +93,10 @@ def test_two_columns_need_no_header(root, text):
     assert contents_of(opened(root, text)) == {"train": {"1.png": "a", "2.png": "b"}}
 
 
+def test_a_quote_that_guards_against_a_formula_is_no_part_of_a_name(root):
+    assert opened(root, "path,label\nimg/1.png,'-ve\nimg/2.png,'90s").classes == ("'90s", "-ve")
+
+
 def test_a_list_of_paths_alone_is_unlabelled(root):
     dataset = opened(root, "image path\nimg/é 3.png\nimg/1.png\n")
     assert contents_of(dataset) == {"train": {"é 3.png": None, "1.png": None}}

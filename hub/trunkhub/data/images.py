@@ -32,7 +32,7 @@ _UNDECODABLE = {
     **dict.fromkeys((".raf", ".rw2", ".pef", ".srw"), "camera RAW"),
     **{".svg": "SVG", ".jxl": "JPEG XL", ".exr": "OpenEXR", ".fits": "FITS"},
 }
-_EVERY_SUFFIX = (*IMAGE_SUFFIXES, *_UNDECODABLE)
+EVERY_IMAGE_SUFFIX = (*IMAGE_SUFFIXES, *_UNDECODABLE)
 _CONVERT = "{} files cannot be decoded; convert them to PNG or JPEG, or drop them with ::exclude="
 _DICOM_START = 128
 # Named, because Pillow would otherwise hand PostScript to an outside interpreter.
@@ -180,7 +180,7 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 def has_image_suffix(name: str) -> bool:
     """Tell an image by its name, be it one that has to be converted before it can be read."""
-    return name.lower().endswith(_EVERY_SUFFIX)
+    return name.lower().endswith(EVERY_IMAGE_SUFFIX)
 
 
 def is_image_file(path: Path) -> bool:

@@ -9,8 +9,9 @@ from trunkhub.data.sources.tree import Tree, stem_of
 
 _START_BYTES = 1 << 20
 _PROBES = 20
+_OPAQUE = (".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".db", ".sqlite", ".numbers", ".zip")
 _CROP = "crop each box into the folder of its class, or write a CSV file of path,label"
-_TABLE = "write a CSV file of path,label from them"
+_TABLE = "write a CSV file of path,label"
 # A file's extension, a sign in its contents, its kind, and what makes data for a classifier of it.
 _KINDS = (
     (".txt", r"\A\s*\d+( +-?\d*\.?\d+(e-?\d+)?){4,}", "YOLO boxes, which data.yaml names", _CROP),
@@ -29,10 +30,10 @@ def refuse_annotations(tree: Tree, tables: set[str]) -> None:
     Raises:
         UnclearDataError: If there is one.
     """
-    for suffix in (".txt", ".xml", ".json", ".cls", ".yaml"):
+    for suffix in (".txt", ".xml", ".json", ".cls", ".yaml", *_OPAQUE):
         paths = [path for path in tree.ending(suffix) if path not in tables]
         sidecars = [path for path in paths if tree.is_sidecar(path)]
-        others = [path for path in paths if not tree.is_sidecar(path) and suffix != ".txt"]
+        others = [path for path in paths if not tree.is_sidecar(path)]
         for path in [*_some(sidecars), *_some(others)]:
             found = _describe(tree, path, suffix)
             if found:
@@ -45,12 +46,16 @@ def _some(paths: list[str]) -> list[str]:
 
 
 def _describe(tree: Tree, path: str, suffix: str) -> str | None:
+    if suffix in _OPAQUE:
+        is_named_so = re.search("label|annot|truth", stem_of(path), re.IGNORECASE)
+        return f"{path} cannot be read. If it has labels, {_TABLE}" if is_named_so else None
     try:
         with (tree.root / path).open("rb") as stream:
             start = stream.read(_START_BYTES).decode(errors="ignore")  # the signs are ASCII
     except OSError:
         return None
-    named = {stem_of(text) for text in re.findall(r"[\w .()-]+", start) if has_image_suffix(text)}
+    words = [*re.findall(r"[\w.()-]+", start), *re.findall(r"[\w .()-]+", start)]
+    named = set(filter(has_image_suffix, words))
     is_about_images = tree.is_sidecar(path) or any(map(tree.is_sidecar, named))
     for own_suffix, sign, kind, remedy in _KINDS:
         # COCO's list of images may follow its boxes, past the part that was read.

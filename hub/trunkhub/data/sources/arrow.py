@@ -31,10 +31,12 @@ def listing_of(reader: SourceReader, table: pa.Table) -> Listing:
 
 
 def _names(column: pa.ChunkedArray) -> Names:
+    if column.null_count == len(column):
+        return Names.repeated(None, len(column))
     encoded = pc.dictionary_encode(column.combine_chunks())
-    return Names.of(encoded.dictionary.to_pylist()).take(
-        encoded.indices.fill_null(BLANK).to_numpy()
-    )
+    codes = encoded.indices.fill_null(BLANK).to_numpy().astype(np.int64)
+    names = Names(codes, tuple(encoded.dictionary.to_pylist()))
+    return names.renamed(str) if "" in names.distinct else names
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,18 +43,23 @@ def _rows(values: Iterable[Sequence[object]]) -> list[Row]:
 
 def json_rows(text: str, file: Path, options: SourceOptions) -> list[Row]:
     """Read objects as the rows of a table whose header is their keys. Nested values stay out."""
-    objects = [(line, row) for line, row in _objects(text, file) if row]
-    keys = list(dict.fromkeys(key for _, row in objects for key in row))
-    used = {keys[place] for place in find_columns(keys, options).values()}
+    keys: list[str] = []  # grows with the rows, which are padded later
+    known: set[str] = set()
+    used: set[str] = set()
     rows = [(0, keys)]
-    for line, row in objects:
+    for line, row in _objects(text, file):
+        if not known.issuperset(row):
+            keys += [key for key in row if key not in known]
+            known.update(row)
+            used = {keys[place] for place in find_columns(keys, options).values()}
         cells = []
         for key in keys:
             value = row.get(key)
             if isinstance(value, list | dict):
                 value = _several(value, f"{file}, line {line}") if key in used else None
-            cells.append(as_text(value))
-        rows.append((line, cells))
+            cells.append(sys.intern(as_text(value)))  # a million rows share each class's name
+        if row:
+            rows.append((line, cells))
     return rows
 
 

@@ -88,7 +88,8 @@ def list_folder(root: Path, options: SourceOptions) -> Listing:
     if shards:
         check_one_set(shards, root)
         return _list_shards(root, shards, options)
-    return label_validation(list_tree(tree, options), root)
+    listing = list_tree(tree, options)
+    return label_validation(listing, root) if "ILSVRC2012_val_" in "".join(tree.images) else listing
 
 
 def _shards_of(tree: Tree) -> list[str]:

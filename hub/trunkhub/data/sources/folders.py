@@ -25,10 +25,10 @@ Folder = tuple[str, ...]
 _ROLES = ("split", "domain", "class", "group", "*", "**")
 _PLACEHOLDERS = ("images", "unknown")
 _ALL_IMAGES = re.compile(r"(jpeg)?images|imgs?", re.IGNORECASE)
-# Words in the domains of PACS, VLCS, Office, Office-Home, DomainNet and Terra Incognita.
+# Words in the domains of PACS, VLCS, Office, Office-Home and DomainNet.
 _DOMAIN = re.compile(
     r"(art|cartoon|photo|sketch|clipart|painting|real|product|infograph|quickdraw|amazon|dslr"
-    r"|webcam|caltech|labelme|pascal|sun|voc|location|domain)s?([^a-z].*)?",
+    r"|webcam|caltech|labelme|pascal|sun|voc|domain)s?([^a-z].*)?",
     re.IGNORECASE,
 )
 
@@ -111,7 +111,9 @@ def _check_one_reading(folders: Sequence[Folder], roles: list[str], options: Sou
         return f"::folders={pattern.replace(old, new)}"
 
     domains = sorted({place["domain"] for place in places if "domain" in place})
-    are_known = 2 * sum(bool(_DOMAIN.fullmatch(name)) for name in domains) > len(domains)
+    # Different words, because `product_a` and `product_b` are classes.
+    words = {match[1].lower() for match in map(_DOMAIN.fullmatch, domains) if match}
+    are_known = 2 * len(words) > len(domains) or "domain" in words
     if domains and not are_known and not options.has_domains:
         swapped = "/".join({"domain": "class", "class": "*"}.get(role, role) for role in roles)
         raise UnclearDataError(

@@ -20,10 +20,11 @@ _FEWEST_GROUPS = 5  # fewer values are more likely kinds of things than single t
 def is_identifier(heading: str) -> bool:
     """Tell a heading that names an object, or that ends in the word ID."""
     ends_in_id = re.search(r"[\s_.-](?i:u?id)$|[a-z](U?ID|Id)$", heading.strip())
-    return _names_an_object(heading) or ends_in_id is not None
+    return names_an_object(heading) or ends_in_id is not None
 
 
-def _names_an_object(heading: str) -> bool:
+def names_an_object(heading: str) -> bool:
+    """Tell a heading such as `patient` or `Lesion ID`."""
     letters = re.sub(r"[\W_]", "", heading.casefold())
     return re.fullmatch(f"({'|'.join(_OBJECTS)}){_NUMBERED}?", letters) is not None
 
@@ -46,7 +47,7 @@ def with_groups(listing: Listing, group: str | None) -> Listing:
     }
     if not repeating:
         return listing
-    objects = {name: values for name, values in repeating.items() if _names_an_object(name)}
+    objects = {name: values for name, values in repeating.items() if names_an_object(name)}
     for heading, values in objects.items():
         # A patient holds whole lesions, so a split that keeps patients whole keeps both.
         holds_others = all(other.determines(values) for other in objects.values())

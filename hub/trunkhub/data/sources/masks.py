@@ -18,7 +18,7 @@ from trunkhub.data.sources.tree import stem_of
 _WORD = r"(?:masks?|seg|segs|segmentations?|gt|ground[ _-]?truths?|labels?|annotations?|trimaps?)"
 _FOLDER = re.compile(rf"(?:.*[ _-])?{_WORD}(?:[ _-].*|class|object)?", re.IGNORECASE)
 _ENDING = re.compile(rf"([ _.-]{_WORD})(?:[ _-]?[0-9]+)?$", re.IGNORECASE)
-_HINTS = ("mask", "seg", "gt", "truth", "label", "annot", "trimap")
+_HINTS = (b"mask", b"seg", b"gt", b"truth", b"label", b"annot", b"trimap")
 _PROBES = 8
 
 
@@ -67,10 +67,13 @@ def note_on(masks: set[int]) -> str:
 
 
 def _suspects(paths: list[str]) -> Iterator[_Suspects]:
-    every_path = "\n".join(paths).lower()  # spares most sets the loops below
     by_folder = defaultdict(list)
     by_ending = defaultdict(list)
-    if any(hint in every_path for hint in _HINTS):
+    # These two tests spare most sets the loops below. Digits only slow the search.
+    letters = "\n".join(paths).encode().translate(None, b"0123456789").lower()
+    has_hints = any(hint in letters for hint in _HINTS)
+    has_png_among_others = 0 < letters.count(b".png") < len(paths)
+    if has_hints:
         marks: dict[str, str] = {}
         for row, path in enumerate(paths):
             folder = path.rpartition("/")[0]
@@ -87,7 +90,7 @@ def _suspects(paths: list[str]) -> Iterator[_Suspects]:
     for name, rows in by_folder.items():
         if len(rows) < len(paths):  # or it only wraps the data, as `seg_data` would
             yield _Suspects(rows, escape(name), is_plain=False)
-    if 0 < every_path.count(".png") < len(paths):
+    if has_png_among_others:
         yield from _png_twins(paths)
 
 

@@ -21,20 +21,28 @@ from trunkhub.data.sources.columns import check_columns
 from trunkhub.data.sources.finding import ImageFinder
 from trunkhub.data.sources.folders import has_class_folders, leaves_of, list_by_folders
 from trunkhub.data.sources.labels import with_one_label_each
-from trunkhub.data.sources.manifests import list_table, merged
+from trunkhub.data.sources.manifests import list_manifests, list_table, merged
 from trunkhub.data.sources.masks import find_masks, note_on
 from trunkhub.data.sources.options import NO_LABELS, NONE, SourceOptions, UnclearDataError
 from trunkhub.data.sources.readers import FileReader, ListedFileReader, folded
 from trunkhub.data.sources.roles import is_one_to_one, with_label
 from trunkhub.data.sources.tables import Table, read_tables
-from trunkhub.data.sources.tree import MAYBE_TABLE_SUFFIXES, TABLE_SUFFIXES, Tree, folders_of
+from trunkhub.data.sources.tree import (
+    MAYBE_TABLE_SUFFIXES,
+    TABLE_SUFFIXES,
+    Tree,
+    folders_of,
+    stem_of,
+)
 from trunkhub.errors import InputError
 
 Rows = NDArray[np.int64]
 """Each image's row in the tables, or BLANK."""
 
 _NO_TRUTH = re.compile(r"submission[^/]*$|(^|/)LOC_[^/]*$", re.IGNORECASE)  # as Kaggle names them
-_NAMED_AS_A_LIST = re.compile("label|list|annot|truth|train|val|test", re.IGNORECASE)
+_NAMED_AS_A_LIST = re.compile(
+    "(labels?|list|annotations?|metadata|train|val|test)(_?(list|files|images))?", re.IGNORECASE
+)
 
 
 def list_tree(tree: Tree, options: SourceOptions) -> Listing:
@@ -53,9 +61,11 @@ def _list_photos(tree: Tree, options: SourceOptions) -> Listing:
         return photos
     tables, listings = _find_tables(tree, options)
     names = [table.file.relative_to(tree.root).as_posix() for table in tables]
-    if not tables:
-        if not tree.images:
+    if not tree.images:
+        if not tables:
             raise InputError(f"{tree.root} holds no images, manifests, Parquet files or tar shards")
+        return list_manifests(tree.root, [*dict.fromkeys(table.file for table in tables)], options)
+    if not tables:
         options.refuse_columns(tree.root)
         return _by_folders(photos, tree, names, options)
     check_columns([heading for table in tables for heading in table.headings], options, names[0])
@@ -85,33 +95,36 @@ def _by_folders(photos: Listing, tree: Tree, tables: list[str], options: SourceO
 def _find_tables(tree: Tree, options: SourceOptions) -> tuple[list[Table], list[Listing]]:
     """Read every table that lists images, wherever it lies."""
     finder = ImageFinder(tree.root, options.exclusions, tree)
-    paths = tree.ending(*TABLE_SUFFIXES, *MAYBE_TABLE_SUFFIXES)
-    if len(paths) > 2:  # fewer are read sooner than a million images are indexed
-        paths = [path for path in paths if not tree.is_sidecar(path) or split_within(path[-12:])]
-    paths = [path for path in paths if not _NO_TRUTH.search(path) and not _is_output(tree, path)]
-    if any(split_name(path.rpartition("/")[2].partition(".")[0]) == "val" for path in paths):
-        paths = [path for path in paths if "trainval." not in path]  # which repeats two lists
     tables = []
     listings = []
-    # The first table that lists an image gives its place in the order.
-    for path in sorted(paths, key=lambda path: (path.endswith(".txt"), not split_within(path))):
+    for path in _possible_tables(tree):
+        # A text file may be a licence, and JSON may be annotations, which are named later.
+        is_table = path.lower().endswith(TABLE_SUFFIXES)
         try:
             found = read_tables(tree.root / path, finder, options)
-            found = [table for table in found if not _is_legend(table, len(tree.images))]
+            found = [table for table in found if not _matches_by_chance(table, len(tree.images))]
+            is_table |= any(len(table.lines) > 1 for table in found)
             listings += [list_table(table, finder, options) for table in found]
             tables += found
         except InputError as error:
-            name = path.rpartition("/")[2]
-            if name.lower().endswith(TABLE_SUFFIXES) or _is_a_list(name):
+            if is_table or (path.endswith(".txt") and _NAMED_AS_A_LIST.fullmatch(stem_of(path))):
                 choices = error.choices if isinstance(error, UnclearDataError) else {}
                 choices[f"::exclude={escape(path)}"] = "ignores that file"
                 raise UnclearDataError(str(error), choices) from error
     return tables, listings
 
 
-def _is_a_list(name: str) -> bool:
-    """A text file may be a licence, and a JSON file annotations, which are named elsewhere."""
-    return not name.lower().endswith(".json") and _NAMED_AS_A_LIST.search(name) is not None
+def _possible_tables(tree: Tree) -> list[str]:
+    """Return the files to try. The first table that lists an image gives its place in the order."""
+    paths = [
+        path
+        for path in tree.ending(*TABLE_SUFFIXES, *MAYBE_TABLE_SUFFIXES)
+        if _NAMED_AS_A_LIST.fullmatch(stem_of(path)) or not tree.is_sidecar(path)
+    ]
+    paths = [path for path in paths if not _NO_TRUTH.search(path) and not _is_output(tree, path)]
+    if any(split_name(stem_of(path)) == "val" for path in paths):
+        paths = [path for path in paths if stem_of(path) != "trainval"]  # which repeats two lists
+    return sorted(paths, key=lambda path: (path.endswith(".txt"), not split_within(path)))
 
 
 def _is_output(tree: Tree, path: str) -> bool:
@@ -126,12 +139,14 @@ def _is_output(tree: Tree, path: str) -> bool:
         return False
 
 
-def _is_legend(table: Table, image_count: int) -> bool:
-    """Tell a table such as `0,cat`, whose numbers only happen to be the names of a few images."""
-    are_numbers = all(map(str.isdecimal, table.columns[table.image_column]))
-    if not are_numbers or len(table.columns) < 2 or 2 * len(table.lines) >= image_count:
+def _matches_by_chance(table: Table, image_count: int) -> bool:
+    """Tell a table such as `0,cat`, whose class numbers happen to be the names of a few images."""
+    numbers = table.columns[table.image_column]
+    if len(table.columns) < 2 or not all(map(str.isdecimal, numbers)):
         return False
-    return all(len(set(column)) == len(column) for column in table.columns)
+    names_classes = all(len(set(column)) == len(column) for column in table.columns)
+    lists_boxes = len(set(numbers)) < len(numbers) and not table.has_header
+    return (names_classes or lists_boxes) and 2 * len(set(numbers)) < image_count
 
 
 def _rows_in(listed: Listing, images: list[str]) -> Rows:

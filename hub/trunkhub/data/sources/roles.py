@@ -17,7 +17,7 @@ from trunkhub.data.sources.columns import (
     is_repeated,
 )
 from trunkhub.data.sources.folders import by_folders_choice, leaves_of
-from trunkhub.data.sources.identifiers import is_identifier
+from trunkhub.data.sources.identifiers import is_identifier, names_an_object
 from trunkhub.data.sources.options import NO_LABELS, SourceOptions, UnclearDataError
 from trunkhub.data.sources.tables import Table
 from trunkhub.errors import InputError
@@ -120,7 +120,7 @@ def with_label(listing: Listing, source: object, rival: list[str] | None = None)
         for heading, names in listing.columns_under(OTHER).items()
         if not _NEVER_A_LABEL.fullmatch(heading) and not (rival and is_identifier(heading))
     }
-    if listing.labels.distinct or not others:
+    if "label" in listing.columns or not others:
         return listing
     if len(others) > 1 and all(map(_is_binary, others.values())):
         log.info("%s: taking %d columns of 0 and 1 as the classes", source, len(others))
@@ -149,7 +149,9 @@ def with_label(listing: Listing, source: object, rival: list[str] | None = None)
 def _plain_label(others: Mapping[str, Names], *, has_rival: bool) -> str | None:
     """Return the only other column, or without a header the first of a list's class numbers."""
     if not all(map(str.isdecimal, others)):
-        return next(iter(others)) if len(others) == 1 and not has_rival else None
+        heading = next(iter(others))
+        is_alone = len(others) == 1 and not has_rival
+        return heading if is_alone and not names_an_object(heading) else None
     varying = [heading for heading, names in others.items() if names.repeats()] or [*others][:1]
     are_numbers = all(name.isdecimal() for heading in varying for name in others[heading].distinct)
     return varying[0] if len(varying) == 1 or are_numbers else None

@@ -21,6 +21,7 @@ from trunkhub.errors import InputError
 
 _ALIGNED = "  "
 _SEPARATORS = (",", "\t", ";", "|", _ALIGNED, " ")
+_FORMULA_GUARD = re.compile("^'(?=[=+@-])")  # keeps a spreadsheet from computing the cell
 _TOP_ROWS = 100
 # Code fences, rules and comments. A line that could be a row or a header of several columns stays.
 _REMARK = re.compile(r"^(```\w*|[-=|: ]{3,}|(#|//) [^,;|\t\n]*)$", re.MULTILINE)
@@ -104,12 +105,15 @@ def _separated_rows(text: str, separator: str, file: Path, *, strict: bool) -> I
     if separator == _ALIGNED:
         text = re.sub(r"[ \t]{2,}", "\t", text)
         separator = "\t"
+    has_guards = re.search("'[=+@-]", text) is not None
     lines = io.StringIO(text)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:
             stripped = [cell.strip() for cell in cells]
+            if has_guards:
+                stripped = [_FORMULA_GUARD.sub("", cell) for cell in stripped]
             if any(stripped):
                 yield line, stripped
             line = reader.line_num + 1

@@ -7,7 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
-from trunkhub.data.images import has_image_suffix, is_image_file
+from trunkhub.data.images import EVERY_IMAGE_SUFFIX, is_image_file
 from trunkhub.data.names import Names
 from trunkhub.data.sources.options import Exclusions
 from trunkhub.errors import InputError, first_line
@@ -83,17 +83,27 @@ def _is_output(folder: os.DirEntry[str]) -> bool:
 def scan(root: Path, exclusions: Exclusions | None = None) -> Tree:
     tree = Tree(root, [], [], [])
     for prefix, files in _walk(root, "", frozenset()):
-        for file in files:
-            path = prefix + file.name
-            if exclusions and exclusions.matches(path):
-                tree.excluded.append(path)
-            elif has_image_suffix(path) or _is_image_by_contents(file):
-                if not path.isascii():
-                    check_utf8(path)
-                tree.images.append(path)
+        images = []
+        for file in _not_excluded(prefix, files, exclusions, tree) if exclusions else files:
+            if file.name.lower().endswith(EVERY_IMAGE_SUFFIX) or _is_image_by_contents(file):
+                images.append(prefix + file.name)
             elif file.is_file():  # reading a pipe would wait for ever
-                tree.others.append(path)
+                tree.others.append(prefix + file.name)
+        if not "".join(images).isascii():
+            for path in images:
+                check_utf8(path)
+        tree.images.extend(images)
     return tree
+
+
+def _not_excluded(
+    prefix: str, files: list[os.DirEntry[str]], exclusions: Exclusions, tree: Tree
+) -> Iterator[os.DirEntry[str]]:
+    for file in files:
+        if exclusions.matches(prefix + file.name):
+            tree.excluded.append(prefix + file.name)
+        else:
+            yield file
 
 
 def _is_image_by_contents(file: os.DirEntry[str]) -> bool:
