@@ -112,7 +112,7 @@ def fitted(wardrobe, tmp_path_factory):
     from trunkhub_train import fit
 
     root = tmp_path_factory.mktemp("fitted")
-    start = write_toy_model(root / "start")
+    start = write_toy_transformer(root / "start")
     trunkhub.write_card(start, license="mit")
     return fit(wardrobe, root / "run", init=start, time=0, favour="known")
 
@@ -155,6 +155,30 @@ def write_toy_model(folder):
     )
     write_model(folder, state, config, provenance)
     return folder
+
+
+def write_toy_transformer(folder):
+    """A small untrained ViT for 32 px images, without a head."""
+    import timm
+    import torch
+
+    from trunkhub.models.config import timm_config
+    from trunkhub.models.features import preprocessing_of
+    from trunkhub.models.saving import save_model
+
+    torch.manual_seed(0)
+    model_args = {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 3, "num_heads": 2}
+    model = timm.create_model("vit_tiny_patch16_224", num_classes=0, **model_args)
+    torch.nn.init.normal_(model.cls_token)  # as distinct from the patches as a trained one is
+    whole = {"input_size": (3, 32, 32), "crop_pct": 1.0}
+    config = timm_config(
+        model,
+        architecture="vit_tiny_patch16_224",
+        model_args=model_args,
+        preprocessing=preprocessing_of(model).model_copy(update=whole),
+        label_names=None,
+    )
+    return save_model(model, folder, config, name="vit_tiny_patch16_224.toy")
 
 
 @dataclass

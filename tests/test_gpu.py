@@ -7,6 +7,7 @@ import torch
 
 import trunkhub
 import trunkhub_eval
+from tests.conftest import write_toy_transformer
 from tests.export.reference import assert_close, in_timm
 from tests.training.toys import FAULTY, final_state, make_trainer, toy
 from trunkhub.distributed import DistributedContext
@@ -16,7 +17,7 @@ from trunkhub_eval.protocols import transfer
 from trunkhub_export import load_extractor
 from trunkhub_train import fit, train
 from trunkhub_train.engine.batches import load
-from trunkhub_train.fitting import adapters, budget
+from trunkhub_train.fitting import budget
 
 pytestmark = pytest.mark.gpu
 EPISODE = {"ways": 3, "queries": 3, "episodes": 1}
@@ -92,12 +93,12 @@ def test_a_protocol_scores_as_on_the_cpu(name, model_folder, clothes, monkeypatc
         assert found[key] == (value and pytest.approx(value, rel=0.05, abs=0.01)), key
 
 
-def test_fit_fine_tunes_and_exports_what_timm_computes(
-    model_folder, wardrobe, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(budget.FineTuner, "_size_both", lambda *_: {"image_size": 32, "epochs": 2})
-    monkeypatch.setattr(adapters, "_STEPS", 5)
-    result = fit(wardrobe, tmp_path / "run", init=model_folder, favour="known")
-    assert any(candidate.name.startswith("fine-tuned") for candidate in result.candidates)
+def test_fit_fine_tunes_and_exports_what_timm_computes(wardrobe, tmp_path, monkeypatch):
+    short = budget.Budget(trial_steps=2, final_steps=2, views=2)
+    monkeypatch.setattr(budget, "plan_budget", lambda *_: short)
+    start = write_toy_transformer(tmp_path / "start")
+    result = fit(wardrobe, tmp_path / "run", init=start, favour="known")
+    tuned = any("fine-tuned" in candidate.name for candidate in result.candidates)
+    assert tuned or "Fine-tuning did not help" in result.advice
     photos = sorted(wardrobe.glob("test/*/*.png"))
     assert_close(load_extractor(result.onnx)(photos), in_timm(result.model, photos), 1e-3)

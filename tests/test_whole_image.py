@@ -13,6 +13,7 @@ import trunkhub_eval as ev
 from tests.data.making import difference, encoded, scene, write
 from trunkhub import InputError, load_image, open_data
 from trunkhub_export import embed, export, load_extractor
+from trunkhub_serve import Gallery, build_gallery
 from trunkhub_train import fit, train
 
 QUICK = {"epochs": 8, "workers": 0, "validation.hold_out": 0}
@@ -67,14 +68,31 @@ def test_a_pixel_range_travels_with_the_model(thermal, tmp_path):
         np.testing.assert_allclose(rows[:1], wanted, atol=1e-4)
 
 
-def test_a_crop_that_drops_most_is_warned_of_and_can_be_avoided(tall, model_folder, caplog):
-    whole = [
-        ev.knn(model_folder, tall, k=1, **options).metrics["top1"]
-        for options in ({"crop_mode": "squash"}, {"crop_mode": "border"}, {"image_size": (96, 24)})
-    ]
-    assert (whole, "centre crop drops" in caplog.text) == ([100] * 3, False)
-    assert ev.knn(model_folder, tall, k=1).metrics["top1"] < 70
+@pytest.mark.parametrize(
+    "options", [{}, {"crop_mode": "border"}, {"image_size": (96, 24)}], ids=str
+)
+def test_eval_sees_the_whole_of_tall_images(options, tall, model_folder):
+    assert ev.knn(model_folder, f"{tall}::group=none", k=1, **options).metrics["top1"] == 100
+
+
+def test_a_crop_that_is_asked_for_is_kept_with_a_warning(tall, model_folder, caplog):
+    assert ev.knn(model_folder, tall, k=1, crop_mode="center").metrics["top1"] < 70
     assert "centre crop drops 75%" in caplog.text
+
+
+def test_embed_sees_the_whole_of_tall_images(tall, model_folder, tmp_path):
+    rows = np.load(embed(model_folder, tall, tmp_path / "rows.npy"))
+    first = tall / open_data(tall).images.path(0)
+    expected = load_extractor(model_folder, crop_mode="squash")(first)
+    np.testing.assert_allclose(rows[:1], expected, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_each_tall_image_finds_itself_in_a_gallery(tall, model_folder, tmp_path):
+    build_gallery(model_folder, tall, tmp_path / "gallery")
+    files = sorted(tall.glob("*/*"))
+    found = [each.matches[0].path for each in Gallery(tmp_path / "gallery").search(files)]
+    assert found == [file.relative_to(tall).as_posix() for file in files]
 
 
 @pytest.mark.parametrize("mode", ["center", "squash", "border"])

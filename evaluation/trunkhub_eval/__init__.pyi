@@ -6,11 +6,14 @@ from .protocols.linear import linear
 from .protocols.neighbours import knn, retrieval
 from .protocols.openset import openset
 from .protocols.transfer import transfer
+from .regression import Comparison, compare
 from .reporting.page import report
 
 __all__ = [
+    "Comparison",
     "EvalOptions",
     "classify",
+    "compare",
     "fewshot",
     "geometry",
     "knn",

@@ -1,8 +1,7 @@
 """What all protocols share: one model on one data set, its splits, and storing the result."""
 
-import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Unpack, get_args
 
 import numpy as np
@@ -22,7 +21,6 @@ from trunkhub.formats.trained_on import private_folder, trained_on
 from trunkhub.hardware import resolve_device
 from trunkhub.keywords import with_defaults
 from trunkhub_eval import locations
-from trunkhub_eval.metrics.intervals import MeanInterval
 from trunkhub_eval.options import EvalOptions, HeldOutSplit, Split, check_at_least, check_choice
 from trunkhub_eval.scores import Scores
 from trunkhub_eval.splits import divide, hold_out_of, images_of, validation_split
@@ -30,6 +28,7 @@ from trunkhub_eval.stored_split import with_stored_split
 from trunkhub_export import Extractor, accelerate, load_extractor
 from trunkhub_export.arrays import Mask
 from trunkhub_export.extractors.cache import Features, extract, extractor_key
+from trunkhub_export.extractors.loading import uncropped_mode
 
 Model = PathLike | Extractor
 Data = PathLike | Dataset
@@ -52,9 +51,23 @@ class Evaluator:
     """Loads a model and a data set, extracts cached features, and saves the result."""
 
     def __init__(
-        self, model: Model, data: Data, *, uses_train: bool = True, **options: Unpack[EvalOptions]
+        self,
+        model: Model,
+        data: Data,
+        *,
+        uses_train: bool = True,
+        keeps_crop: bool = False,
+        **options: Unpack[EvalOptions],
     ) -> None:
-        """`uses_train` says whether the protocol fits or searches the training split."""
+        """Open the data, load the model, and settle which images are scored.
+
+        Args:
+            model: Any MODEL, or an extractor.
+            data: Any labelled DATA.
+            uses_train: Whether the protocol fits or searches the training split.
+            keeps_crop: Whether it is a published protocol, whose crop holds even for wide images.
+            **options: The protocol's `EvalOptions`.
+        """
         self.options = options = with_defaults(EvalOptions, options)
         self.split: Split = options["split"] or "test"
         check_choice("split", self.split, Split)
@@ -69,13 +82,14 @@ class Evaluator:
         self._notes: list[str] = []
         self.dataset = open_data(data)
         self._splits: dict[str, tuple[ImageSet, str]] = {}
-        images_of(self.dataset, self.split)  # refuses unsuitable data before a model is loaded
-        self.extractor = load_extractor(
-            model,
-            device=options["device"],
-            image_size=options["image_size"],
-            crop_mode=options["crop_mode"],
+        asked = images_of(self.dataset, self.split)
+        load = partial(
+            load_extractor, model, device=options["device"], image_size=options["image_size"]
         )
+        self.extractor = load(crop_mode=options["crop_mode"])
+        if not (keeps_crop or options["crop_mode"] or isinstance(model, Extractor)):
+            whole = uncropped_mode(self.extractor, asked)
+            self.extractor = load(crop_mode=whole) if whole else self.extractor
         private = private_folder(
             self.extractor.folder, self.extractor.weights_hash, self.extractor.config_hash
         )
@@ -204,11 +218,9 @@ class Evaluator:
         """Store and return the result. `used` holds every set of images that it rests on."""
         if any(whole.fingerprint != before for whole, before in self._splits.values()):
             raise InputError(f"images of {self.dataset.name} changed meanwhile; evaluate again")
-        metrics = scores.metrics
-        values = {k: v.value if isinstance(v, MeanInterval) else v for k, v in metrics.items()}
         answers = {
-            "metrics": {k: float(v) if math.isfinite(v) else None for k, v in values.items()},
-            "intervals": {k: v[1:] for k, v in metrics.items() if isinstance(v, MeanInterval)},
+            "metrics": scores.values,
+            "intervals": scores.intervals,
             "details": dict(scores.details) | self._leaks,
             "outcomes": scores.outcomes,
         }

@@ -1,5 +1,6 @@
 """What a protocol measured, and the scores that every classifying protocol reports."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +20,10 @@ from trunkhub_eval.metrics.accuracy import (
     mean_per_class,
     per_class,
 )
-from trunkhub_eval.metrics.intervals import MeanInterval, proportion, wilson
-from trunkhub_export.arrays import Floats, Ints, Mask
+from trunkhub_eval.metrics.intervals import MeanInterval, paired_difference, proportion, wilson
+from trunkhub_export.arrays import Floats, Ints, Mask, blocks
+from trunkhub_export.extractors.cache import Features
+from trunkhub_export.extractors.classes import MatchedHead
 
 _MISTAKES_KEPT = 12
 _MATRIX_CLASSES, _PAIRS, _IMAGES_A_SIDE = 20, 6, 3
@@ -35,16 +38,31 @@ class Answers:
     predicted: Ints
     """Indices into `names`."""
     score: Floats
+    """As in `predict`: by the model's scoring rule."""
+    probability: Floats
 
     def write(self, path: Path) -> None:
         types = {"path": "string", "label": "string", "prediction": "string", "score": "float"}
-        with write_rows(path, types) as append:
+        with write_rows(path, types | {"probability": "float"}) as append:
             append(
                 path=list(self.images.paths()),
                 label=[self.images.classes[label] for label in self.images.labels],
                 prediction=[self.names[output] for output in self.predicted],
                 score=self.score.astype(np.float32),
+                probability=self.probability.astype(np.float32),
             )
+
+
+def answers_of(matched: MatchedHead, features: Features) -> Answers:
+    """Return the most probable class of each image, with its score and its probability."""
+    columns = []
+    for part in blocks(len(features), 4096):
+        probabilities = matched.head.probabilities(features.values[part])
+        best = probabilities.argmax(axis=1)
+        scores = matched.head.scores(features.values[part])[np.arange(len(best)), best]
+        columns.append((best, scores, probabilities.max(axis=1)))
+    predicted, score, probability = map(np.concatenate, zip(*columns, strict=True))
+    return Answers(features.images, matched.names, predicted, score, probability)
 
 
 @dataclass
@@ -54,6 +72,23 @@ class Scores:
     details: dict[str, Any] = field(default_factory=dict)
     outcomes: Outcomes | None = None
     answers: Answers | None = None
+
+    @property
+    def values(self) -> dict[str, float | None]:
+        """Each metric's value, as a result stores it."""
+        values = {
+            name: metric.value if isinstance(metric, MeanInterval) else metric
+            for name, metric in self.metrics.items()
+        }
+        return {name: float(x) if math.isfinite(x) else None for name, x in values.items()}
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        return {
+            name: (metric.low, metric.high)
+            for name, metric in self.metrics.items()
+            if isinstance(metric, MeanInterval)
+        }
 
 
 def classification(
@@ -77,8 +112,23 @@ def classification(
         **_confusion(predictions, answers),
     }
     outcomes = outcomes_of(correct, "top1", images)
-    said = Answers(images, answers, predictions.predicted, predictions.confidence)
+    confidence = predictions.confidence  # which is also the score of a probe, and of a vote
+    said = Answers(images, answers, predictions.predicted, confidence, confidence)
     return Scores(metrics, details, outcomes, said)
+
+
+def majority_baseline(correct: Mask, images: ImageSet, train: ImageSet) -> dict[str, Any]:
+    """Compare with always answering the class that is commonest in `train`."""
+    commonest = int(np.bincount(train.labels[train.labels >= 0], minlength=1).argmax())
+    trivial = images.labels == commonest
+    lead = paired_difference(
+        trivial.astype(np.int64), correct.astype(np.int64), objects=object_numbers(images)
+    )
+    return {
+        "class": images.classes[commonest],
+        "top1": round(100 * float(trivial.mean()), 2),
+        "lead": [round(value, 2) for value in lead],
+    }
 
 
 def outcomes_of(correct: Mask, metric: str, images: ImageSet) -> Outcomes:
@@ -107,6 +157,9 @@ def _class_details(predictions: RankedAnswers, images: ImageSet) -> dict[str, An
             "images": recall.images,
             "objects": recall.objects,
         }
+    details["untested_classes"] = [
+        name for name in images.classes if name not in details["classes"]
+    ]
     return details
 
 
@@ -121,7 +174,9 @@ def _confusion(predictions: RankedAnswers, names: Sequence[str]) -> dict[str, An
     def side(label: int, other: int) -> dict[str, Any]:
         images = np.flatnonzero(truth == label)
         mistaken = predicted[images] == other
-        first = images[np.argsort(~mistaken, kind="stable")[:_IMAGES_A_SIDE]]
+        # An image that was taken for a third class is an example of neither.
+        first = np.concatenate([images[mistaken], images[predicted[images] == label]])
+        first = first[:_IMAGES_A_SIDE]
         return {"class": names[label], "mistaken": int(mistaken.sum()), "images": first.tolist()}
 
     return {

@@ -7,11 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
+from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.model_folder import Scoring
-from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize, softmax
+from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize, softmax, subsample
 
 COSINE_SCALE = 20.0
 """What cosines are multiplied by to give logits, unless held-out images have chosen a scale."""
+
+_FEWEST_HELD_OUT = 10
+_MOST_LOGITS = 2**21
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +35,10 @@ class Head:
     """The rule that tells known classes from unknown ones."""
     threshold: float | None = None
     """The least of the highest `scores` for an image to be known, if the model has one."""
+    means: Floats | None = None
+    """(classes, features): the class means that `cosine` scores against, if not `weight`."""
+    decision: DecisionRule | None = None
+    """The operating point that `calibrate` chose, if any."""
 
     def __call__(self, features: Floats) -> Floats:
         """Classify features.
@@ -44,6 +52,18 @@ class Head:
         if self.scoring == "cosine":
             features = l2_normalize(features)
         return features @ self.weight.T + self.bias
+
+    def probabilities(self, features: Floats) -> Floats:
+        """Say how likely each class is, for an image that is of one of them.
+
+        Args:
+            features: Shape (N, D).
+
+        Returns:
+            The softmax of the logits (N, classes). For a model from `fit` and for a gallery, it
+            is calibrated on held-out groups.
+        """
+        return softmax(self(features).astype(np.float64))
 
     def scores(self, features: Floats, scoring: Scoring | None = None) -> Floats:
         """Score each class by the head's rule: a probability, a cosine or a logit.
@@ -69,7 +89,7 @@ class Head:
 
     @cached_property
     def _directions(self) -> Floats:
-        return l2_normalize(self.weight)
+        return l2_normalize(self.weight if self.means is None else self.means)
 
 
 def class_sums(features: Floats, labels: Ints, num_classes: int) -> Floats:
@@ -116,4 +136,30 @@ def lenient_threshold(held_out: Floats) -> float | None:
 
     They resemble the training images more than later photos do, so it keeps 98% of them.
     """
-    return threshold_at(held_out, 0.98) if len(held_out) >= 10 else None
+    return threshold_at(held_out, 0.98) if len(held_out) >= _FEWEST_HELD_OUT else None
+
+
+def calibrating_factor(logits: Floats, labels: Ints) -> float:
+    """Return what to multiply held-out logits by, so that their softmax is best calibrated.
+
+    This is temperature scaling with Platt's targets: N right answers show a probability of
+    (N + 1) / (N + 2), and not of 1. Fewer than ten images leave the logits as they are.
+    """
+    if len(labels) < _FEWEST_HELD_OUT or logits.shape[1] < 2:
+        return 1.0
+    rows = subsample(len(labels), _MOST_LOGITS // logits.shape[1])
+    centred = (logits[rows] - logits[rows].max(axis=1, keepdims=True)).astype(np.float64)
+    doubt = 1 / (len(rows) + 2)
+    others = centred.copy()
+    others[np.arange(len(rows)), labels[rows]] = -np.inf
+    true_logits = centred[np.arange(len(rows)), labels[rows]]
+    target = np.mean((1 - doubt) * true_logits + doubt * others.max(axis=1))
+
+    # At the best factor, the mean logit that the softmax expects equals the target's. It rises
+    # with the factor, so bisection finds that point.
+    low, high = 1e-2, 1e3
+    for _ in range(24):
+        factor = math.sqrt(low * high)
+        expected = (softmax(factor * centred) * centred).sum(axis=1).mean()
+        low, high = (factor, high) if expected < target else (low, factor)
+    return factor

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.errors import InputError, first_line
-from trunkhub.formats.exports import HEAD_KEY, INFO_KEY, damaged
+from trunkhub.formats.exports import HEAD_KEY, INFO_KEY, MEANS_KEY, damaged
 from trunkhub.formats.model_folder import Provenance, Scoring
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import check_format
@@ -22,8 +22,8 @@ from trunkhub_export.arrays import Floats
 from trunkhub_export.head import Head
 from trunkhub_export.options import Format
 
-FORMAT = 2
-"""Only an export of a model with an adapter needs 2."""
+FORMAT = 3
+"""An export has the format that its model needs: see `Provenance.needed_format`."""
 
 ExportPrecision = Literal["float32", "fp16", "int8"]
 
@@ -79,14 +79,16 @@ class ExportInfo(Record):
         adapter = self.provenance and self.provenance.adapter
         return adapter.threshold if adapter else None
 
-    def head(self, weight: Floats, bias: Floats) -> Head:
-        """Give a classifier's arrays the model's classes, scoring rule and threshold."""
+    def head(self, weight: Floats, bias: Floats, means: Floats | None = None) -> Head:
+        """Give a classifier's arrays the model's classes, scoring rule and operating point."""
         return Head(
             weight=weight,
             bias=bias,
             classes=self.classes,
             scoring=self.scoring,
             threshold=self.threshold,
+            means=means,
+            decision=self.provenance.decision if self.provenance else None,
         )
 
     @property
@@ -111,9 +113,21 @@ def encode(info: ExportInfo, head: Head | None) -> dict[str, str]:
     """Return the metadata to store. The head is little-endian float32 rows of `[weight, bias]`."""
     entries = {INFO_KEY: info.model_dump_json()}
     if head is not None:
-        rows = np.column_stack([head.weight, head.bias]).astype("<f4")
-        entries[HEAD_KEY] = base64.b64encode(rows.tobytes()).decode()
+        entries[HEAD_KEY] = _encode_rows(np.column_stack([head.weight, head.bias]))
+        if head.means is not None:
+            entries[MEANS_KEY] = _encode_rows(head.means)
     return entries
+
+
+def _encode_rows(rows: Floats) -> str:
+    return base64.b64encode(rows.astype("<f4").tobytes()).decode()
+
+
+def _decode_rows(text: str, width: int, path: Path) -> Floats:
+    try:
+        return np.frombuffer(base64.b64decode(text), "<f4").reshape(-1, width)
+    except ValueError as error:
+        raise damaged(path, "its head does not fit its features") from error
 
 
 def decode_info(entries: Mapping[str, str], path: Path) -> ExportInfo:
@@ -136,12 +150,10 @@ def decode_info(entries: Mapping[str, str], path: Path) -> ExportInfo:
 def decode_head(entries: Mapping[str, str], info: ExportInfo, path: Path) -> Head | None:
     width = next(iter(info.outputs.values()))
     if HEAD_KEY in entries:
-        try:
-            rows = np.frombuffer(base64.b64decode(entries[HEAD_KEY]), "<f4").reshape(-1, width + 1)
-        except ValueError as error:
-            raise damaged(path, "its head does not fit its features") from error
+        rows = _decode_rows(entries[HEAD_KEY], width + 1, path)
     elif info.options.returns == "logits" and info.scoring not in ("reciprocal", "cosine"):
         rows = np.eye(width, width + 1, dtype=np.float32)  # the features are the logits already
     else:
         return None
-    return info.head(rows[:, :-1].copy(), rows[:, -1].copy())
+    means = _decode_rows(entries[MEANS_KEY], width, path) if MEANS_KEY in entries else None
+    return info.head(rows[:, :-1].copy(), rows[:, -1].copy(), means)

@@ -1,4 +1,5 @@
 from .answers import ClassScore, Match, Prediction, Predictions, SearchResult, SearchResults
+from .explaining import heat_map
 from .gallery.building import build_gallery
 from .gallery.editing import add_to_gallery, remove_from_gallery, rename_in_gallery
 from .gallery.info import GalleryChange, GalleryInfo, gallery_info
@@ -23,6 +24,7 @@ __all__ = [
     "add_to_gallery",
     "build_gallery",
     "gallery_info",
+    "heat_map",
     "load_predictor",
     "predict",
     "remove_from_gallery",

@@ -22,6 +22,8 @@ class ClassScore:
     """The class's name."""
     score: float
     """A cosine for a gallery or a model from `fit`, and for most others a probability."""
+    probability: float
+    """How likely the class is, if the image is of any of the classes."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,34 @@ class Prediction:
     path: str | None
     """The image's name, if it has one."""
     label: str
-    """The best class, even if the image is not known."""
+    """The best class under the model's decision rule, even if the image is not known."""
     score: float
     """That class's score."""
     known: bool | None
-    """Whether the score reaches the threshold. Without one nothing was checked, and it is None."""
+    """Whether any score reaches the threshold. Without one nothing was checked, and it is None."""
     top: tuple[ClassScore, ...]
-    """The best classes, in order."""
+    """That class, and then the most probable others."""
+    probability: float
+    """That class's probability. For a model from `fit` and for a gallery, it is calibrated."""
+    unsure: bool | None = None
+    """Whether the rule of `calibrate --precision`, if any, leaves this image to a person."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Convert to plain values.
+
+        Returns:
+            The fields. `unsure` is among them only if the model has a rule for it.
+        """
+        values = asdict(self)
+        if self.unsure is None:
+            del values["unsure"]
+        return values
 
     def __str__(self) -> str:
-        classes = ", ".join(f"{each.label} {each.score:.2f}" for each in self.top)
-        answer = f"unknown (nearest: {classes})" if self.known is False else classes
+        classes = ", ".join(f"{each.label} {each.probability:.0%}" for each in self.top)
+        answer = f"unsure ({classes})" if self.unsure else classes
+        if self.known is False:
+            answer = f"unknown (nearest: {classes})"
         return printable(f"{self.path}: {answer}" if self.path else answer)
 
 
@@ -87,7 +106,7 @@ class Predictions(list[Prediction]):
         Returns:
             The object that `predict --json` prints.
         """
-        return {"predictions": [asdict(each) for each in self]}
+        return {"predictions": [each.to_dict() for each in self]}
 
     def to_json(self) -> str:
         """Serialise the predictions.
@@ -152,6 +171,7 @@ def render(
 
     pictures = [data_uri("jpeg", thumbnail(load_image(image))) for image in images]
     rows = zip_longest(answers, pictures)
+    values.setdefault("labels", [])  # of the queries
     templates = Environment(
         loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
     )

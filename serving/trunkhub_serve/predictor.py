@@ -10,6 +10,7 @@ from trunkhub.console import log
 from trunkhub.data.images import ImageLike
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
+from trunkhub.formats.decision import DecisionRule
 from trunkhub.hardware import Device
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor, as_list
@@ -54,6 +55,11 @@ class Predictor:
     def threshold(self) -> float | None:
         """The least score of a known image. Without one, each `known` is None."""
         return self._head().threshold if self._threshold is None else self._threshold
+
+    @property
+    def head(self) -> Head:
+        """The classifier as arrays, with its decision rule."""
+        return self._head()
 
     def __call__(self, images: ImageLike | Sequence[ImageLike], *, top: int = 5) -> Predictions:
         """Classify images.
@@ -100,12 +106,33 @@ class Predictor:
         if threshold is None:
             threshold = head.threshold if self._threshold is None else self._threshold
         names = _names(head)
+        rule = head.decision or DecisionRule(goal="")
+        probabilities = head.probabilities(embeddings)
+        scores = head.scores(embeddings)
+        answers = rule.answers(probabilities)
+        ranking = np.argsort(-head(embeddings), axis=1, kind="stable")[:, :top]
+
         predictions = Predictions()
-        order = np.argsort(-head(embeddings), axis=1, kind="stable")[:, :top]
-        for path, scores, outputs in zip(paths, head.scores(embeddings), order, strict=True):
-            best = tuple(ClassScore(names[k], round(float(scores[k]), 6)) for k in outputs)
-            known = None if threshold is None else best[0].score >= threshold
-            predictions.append(Prediction(path, best[0].label, best[0].score, known, best))
+        for row, (path, answer) in enumerate(zip(paths, answers.tolist(), strict=True)):
+            outputs = [answer, *(k for k in ranking[row].tolist() if k != answer)][:top]
+            listed = tuple(
+                ClassScore(names[k], _rounded(scores[row, k]), _rounded(probabilities[row, k]))
+                for k in outputs
+            )
+            best = listed[0]
+            is_known = None if threshold is None else _rounded(scores[row].max()) >= threshold
+            is_unsure = bool(probabilities[row, answer] < rule.sure_from)
+            predictions.append(
+                Prediction(
+                    path=path,
+                    label=best.label,
+                    score=best.score,
+                    known=is_known,
+                    top=listed,
+                    probability=best.probability,
+                    unsure=is_unsure if rule.sure_from else None,
+                )
+            )
         return predictions
 
     def _head(self, extractor: Extractor | None = None) -> Head:
@@ -119,6 +146,10 @@ class Predictor:
             f"{self.extractor.name} has no classes; give it some with 'trunkhub fit' or "
             "'trunkhub gallery build'"
         )
+
+
+def _rounded(value: float) -> float:
+    return round(float(value), 6)
 
 
 def load_predictor(

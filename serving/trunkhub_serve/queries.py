@@ -14,6 +14,7 @@ from trunkhub.text import check_utf8
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_serve.answers import Predictions, SearchResults, render
+from trunkhub_serve.explaining import HeatMapFolder
 from trunkhub_serve.gallery.reading import Gallery, check_top
 from trunkhub_serve.predictor import load_predictor
 
@@ -26,6 +27,7 @@ class _Batch(NamedTuple):
     paths: list[str | None]
     images: Iterator[ImageLike]
     """Read only if they are wanted."""
+    labels: list[str | None]
 
 
 class _Queries:
@@ -43,14 +45,14 @@ class _Queries:
 
     def embed(self, extractor: Extractor, skip_unreadable: bool) -> Iterator[_Batch]:
         if self._file:
-            yield _Batch(extractor(self._file), [self._file.name], iter([self._file]))
+            yield _Batch(extractor(self._file), [self._file.name], iter([self._file]), [None])
             return
         images = self._images
         with progress("Images", len(images)) as advance:
             for rows, values in extractor.stream(images, skip_unreadable=skip_unreadable):
-                yield _Batch(
-                    values, [*images.subset(rows).paths()], map(images.image, rows.tolist())
-                )
+                part = images.subset(rows)
+                labels = [images.classes[label] if label >= 0 else None for label in part.labels]
+                yield _Batch(values, [*part.paths()], map(images.image, rows.tolist()), labels)
                 advance(len(rows))
 
 
@@ -62,6 +64,7 @@ def predict(
     threshold: float | None = None,
     split: str | None = None,
     out: PathLike | None = None,
+    explain: PathLike | None = None,
     skip_unreadable: bool = False,
     device: Device = "auto",
 ) -> Predictions:
@@ -74,6 +77,8 @@ def predict(
         threshold: The least score of a known image; by default the model's own, if it has one.
         split: `train`, `val` or `test`; by default every image.
         out: A `.csv` or `.parquet` file to stream the predictions to, in place of returning them.
+        explain: A folder in which to write a heat map over each image, of the evidence for its
+            class. Each takes 50 passes through the model.
         skip_unreadable: Leave out, with a warning, images that cannot be decoded.
         device: Where to compute; `auto` prefers a GPU.
 
@@ -84,13 +89,20 @@ def predict(
     target = None if out is None else _table_file(out)
     queries = _Queries(data, split)
     predictor = load_predictor(model, threshold=threshold, device=device)
-    batches = (
-        predictor.from_embeddings(batch.embeddings, batch.paths, top=top)
-        for batch in queries.embed(predictor.extractor, skip_unreadable)
-    )
+    heat_maps = None if explain is None else HeatMapFolder(explain, predictor)
+
+    def answer(batch: _Batch) -> Predictions:
+        predictions = predictor.from_embeddings(batch.embeddings, batch.paths, top=top)
+        if heat_maps:
+            heat_maps.add(predictions, batch.images)
+        return predictions
+
+    batches = map(answer, queries.embed(predictor.extractor, skip_unreadable))
     if target is None:
         return Predictions(prediction for batch in batches for prediction in batch)
-    _write(target, batches, min(top, len(predictor.classes)))
+    rule = predictor.head.decision
+    can_be_unsure = bool(rule and rule.sure_from)
+    _write(target, batches, min(top, len(predictor.classes)), can_be_unsure=can_be_unsure)
     return Predictions()
 
 
@@ -100,18 +112,22 @@ def _table_file(out: PathLike) -> Path:
     return output_file(out, *SUFFIXES, guard=rows_guard)
 
 
-def _write(path: Path, batches: Iterator[Predictions], top: int) -> None:
+def _write(path: Path, batches: Iterator[Predictions], top: int, *, can_be_unsure: bool) -> None:
     from trunkhub.formats.rows import write_rows
 
     types = {"path": "string", "label": "string", "score": "double", "known": "bool"}
     for rank in range(2, top + 1):
         types |= {f"label_{rank}": "string", f"score_{rank}": "double"}
+    # These come last, so that a program which reads the others by their places keeps working.
+    types["probability"] = "double"
+    types |= {f"probability_{rank}": "double" for rank in range(2, top + 1)}
+    types |= {"unsure": "bool"} if can_be_unsure else {}
     with write_rows(path, types) as append:
         for batch in batches:
             rows: list[dict[str, Any]] = [vars(prediction).copy() for prediction in batch]
             for row in rows:
                 for rank, each in enumerate(row["top"], 1):
-                    row |= {f"label_{rank}": each.label, f"score_{rank}": each.score}
+                    row |= {f"{field}_{rank}": value for field, value in vars(each).items()}
             append(**{column: [row.get(column) for row in rows] for column in types})
 
 
@@ -144,10 +160,13 @@ def search(
     opened = Gallery(gallery, device=device)
     results = SearchResults()
     images = []
+    labels = []
     for batch in _Queries(data, split).embed(opened.extractor, skip_unreadable):
         results += opened.search_embeddings(batch.embeddings, batch.paths, top=top)
         images.append(batch.images)
+        labels += batch.labels
     if page:
         name = Path(gallery).resolve().name
-        write_text(page, render("search.html", results, chain(*images), gallery=name), page_guard)
+        text = render("search.html", results, chain(*images), gallery=name, labels=labels)
+        write_text(page, text, page_guard)
     return results

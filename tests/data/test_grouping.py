@@ -16,7 +16,7 @@ from tests.data.making import encoded, scene, write
 from trunkhub import open_data
 from trunkhub.data import check_data, hold_out
 from trunkhub.data.grouping.groups import object_numbers, with_groups
-from trunkhub.data.grouping.links import close_pairs, join_links
+from trunkhub.data.grouping.links import Closeness, close_pairs, join_links
 from trunkhub.data.splits import extend_hold_out
 
 REPEATS = {
@@ -134,7 +134,9 @@ def test_data_check_lists_the_groups(tmp_path):
 def test_trees_find_the_pairs_in_a_set_too_large_for_all_comparisons():
     rng = np.random.default_rng(0)
     descriptors = rng.normal(size=(2000, 32)).repeat(2, axis=0) + rng.normal(0, 0.05, (4000, 32))
-    groups = join_links(4000, close_pairs(descriptors, np.zeros(4000, np.int64), 0.2, 0.2))
+    groups = join_links(
+        4000, close_pairs(descriptors, np.zeros(4000, np.int64), Closeness(0.2, 0.2))
+    )
     assert np.mean((groups[::2] == groups[1::2]) & (groups[::2] >= 0)) > 0.99
     assert np.bincount(groups[groups >= 0]).max() == 2
 

@@ -1,5 +1,6 @@
 """`fit` from end to end: its model, its run folder, and data that is not clean."""
 
+import hashlib
 import json
 import shutil
 import signal
@@ -9,33 +10,38 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from bs4 import BeautifulSoup
 from PIL import Image
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import trunkhub
 import trunkhub_eval as ev
+from tests.data.making import encoded, scene, write
 from tests.hub.helpers import edit_weights
 from tests.training.toys import finish, start, wait_for
 from trunkhub import InputError
+from trunkhub.formats.split import read_split
+from trunkhub.hardware import has_native_bf16
 from trunkhub_export import embed, export, load_extractor
-from trunkhub_export.arrays import l2_normalize
-from trunkhub_export.extractors import acceleration
-from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.eager import EagerExtractor
 from trunkhub_export.extractors.similarity import cosines
+from trunkhub_serve import load_predictor
 from trunkhub_train import fit
-from trunkhub_train.fitting import adapters, closing
+from trunkhub_train.fitting import activations, closing
+from trunkhub_train.fitting.folder import KEPT_MODELS
 
+BUNDLED = "resnet18.ce_fashion_mnist"
 PLAIN_TIMM = """
-import sys, numpy, timm, torch
+import sys, timm, torch, transformers
 from PIL import Image
 
-def embed(**options):
-    model = timm.create_model("local-dir:" + sys.argv[1], pretrained=True, **options).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    return model(transform(Image.open(sys.argv[2]).convert("RGB"))[None])[0].tolist()
-
-print([embed(), embed(num_classes=0)])
+folder, image = sys.argv[1], Image.open(sys.argv[2]).convert("RGB")
+found = []
+for options in ({}, {"num_classes": 0}, {"num_classes": 3}):
+    model = timm.create_model("local-dir:" + folder, pretrained=True, **options).eval()
+    batch = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(image)[None]
+    pre_logits = model.forward_head(model.forward_features(batch), pre_logits=True)
+    found.append(pre_logits if options.get("num_classes") else model(batch))
+found.append(transformers.AutoModel.from_pretrained(folder).eval()(batch).pooler_output)
+print(torch.cat(found).tolist())
 assert "trunkhub" not in sys.modules
 """
 
@@ -47,10 +53,8 @@ def photos(wardrobe, tmp_path):
 
 @pytest.fixture
 def quick(model_folder, tmp_path, monkeypatch):
-    """`fit` without the export and the report, and with few steps for each adapter."""
+    """`fit` without the export, which takes most of its time."""
     monkeypatch.setattr(closing, "export", lambda *_, **__: None)
-    monkeypatch.setattr(closing, "report", lambda *_: None)
-    monkeypatch.setattr(adapters, "_STEPS", 5)
     defaults = {"init": model_folder, "time": 0, "favour": "known"}
     return lambda data, out="run", **options: fit(data, tmp_path / out, **defaults | options)
 
@@ -59,51 +63,140 @@ def provenance(folder):
     return json.loads((folder / "config.json").read_text())["trunkhub"]
 
 
-def test_plain_timm_and_the_export_give_the_adapted_embedding(fitted, wardrobe):
+def sides_of(result, files):
+    digests = np.array([hashlib.sha256(file.read_bytes()).digest()[:16] for file in files], "S16")
+    return read_split(result.model).look_up(digests)[0].tolist()
+
+
+def write_garments(root, counts, split="train", skip=0):
+    """Write the sample's images: `counts` maps a folder to its classes and how many of each."""
+    images = trunkhub.open_data("sample").split(split)
+    for folder, (names, count) in counts.items():
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        for name in names.split(","):
+            rows = np.flatnonzero(images.labels == images.classes.index(name))
+            for row in rows[skip : skip + count]:
+                (root / folder / f"{row}.png").write_bytes(images.read(row))
+    return root
+
+
+@pytest.fixture
+def clips(tmp_path):
+    """24 clips of 5 frames from a drifting camera, in 4 classes that mean nothing."""
+    rng = np.random.default_rng(0)
+    files = {}
+    for clip in range(24):
+        view = Image.fromarray(scene(64, 64, clip))
+        for frame in range(5):
+            left, top = rng.uniform(0, 3, 2)
+            image = view.resize((32, 32), box=(left, top, left + 60, top + 60))
+            files[f"c{clip % 4}/{rng.integers(10**9)}{clip:02}{frame}.png"] = encoded(image)
+    return write(tmp_path / "clips", files)
+
+
+@pytest.mark.slow
+def test_every_way_of_loading_gives_the_exports_embedding(fitted, wardrobe):
     photo = next(wardrobe.glob("test/bag/*"))
     output = subprocess.check_output([sys.executable, "-c", PLAIN_TIMM, fitted.model, photo])
-    adapted, bare = json.loads(output)
-    for model in (fitted, fitted.onnx):
-        np.testing.assert_allclose(load_extractor(model)(photo)[0], adapted, atol=1e-4)
-    np.testing.assert_allclose(
-        load_extractor(fitted.run.parent / "start")(photo)[0], bare, atol=1e-5
-    )
-    assert cosines(np.array([adapted]), np.array([bare])) < 0.9
+    expected = load_extractor(fitted.onnx)(photo)
+    np.testing.assert_allclose(json.loads(output), expected.repeat(4, axis=0), atol=1e-3)
+
+
+def test_the_embedding_is_not_the_starts(fitted, wardrobe):
+    photos = sorted(wardrobe.glob("test/bag/*"))
+    start = load_extractor(fitted.run.parent / "start")
+    assert cosines(load_extractor(fitted.onnx)(photos), start(photos)).max() < 0.95
+
+
+def test_the_card_has_the_verdict_and_no_local_path(fitted):
     card = fitted.card.read_text()
-    for words in (
-        "`num_classes=0`",
-        "| Started from | resnet18.ce",
-        "| Licence of that start | mit |",
-    ):
-        assert words in card
+    assert f"top-1 {fitted.test['model']['top1']:.1f}%" in card
+    assert "always answering" in card
+    assert "| Licence of that start | mit |" in card
     assert str(fitted.run.parent) not in card + (fitted.model / "config.json").read_text()
 
 
-def test_the_scores_are_those_of_class_means_and_beat_the_start(fitted, wardrobe):
-    model, data = load_extractor(fitted.onnx), trunkhub.open_data(wardrobe)
-    train, test = (
-        l2_normalize(model([images.image(i) for i in range(len(images))]))
-        for images in (data.split("train"), data.split("test"))
+def test_the_scores_are_those_of_the_exported_file(fitted, wardrobe):
+    photos = sorted(wardrobe.glob("test/*/*"))
+    answers = [each.label for each in load_predictor(fitted.onnx)(photos)]
+    truth = [photo.parent.name for photo in photos]
+    flip = 100 / 28 if has_native_bf16() else 1e-6
+    scores = fitted.test["model"]
+    assert scores["top1"] == pytest.approx(100 * accuracy_score(truth, answers), abs=flip)
+    assert scores["balanced"] == pytest.approx(
+        100 * balanced_accuracy_score(truth, answers), abs=flip
     )
-    means = l2_normalize(train.reshape(7, 14, -1).mean(axis=1))
-    top1 = 100 * np.mean((test @ means.T).argmax(axis=1) == data.split("test").labels)
-    assert fitted.test["model"]["top1"] == pytest.approx(top1, abs=100 / 28)  # bf16 may flip one
+    assert scores["majority"] == pytest.approx(100 / 7, abs=0.01)
+
+
+def test_it_searches_better_than_its_start(fitted):
     assert fitted.test["model"]["map"] > fitted.test["start"]["map"] + 3
-    assert (model.head.classes, 0 < model.head.threshold < 1) == (data.classes, True)
 
 
-def test_the_summary_and_the_report_show_the_candidates(fitted):
+def test_the_summary_opens_with_the_verdict_and_marks_the_choice(fitted):
     (chosen,) = (each for each in fitted.candidates if each.chosen)
-    assert len(fitted.candidates) == 13
-    assert [
-        chosen.name in line for line in str(fitted).splitlines() if line.endswith("chosen")
-    ] == [True]
-    assert f"trunkhub predict {fitted.onnx}" in str(fitted)
+    lines = str(fitted).splitlines()
+    assert "is clearly better than always answering" in lines[0]
+    assert [chosen.name in line for line in lines if line.endswith("chosen")] == [True]
+    assert f"trunkhub predict {fitted.onnx}" in lines[-1]
     assert chosen.name in fitted._repr_html_()
-    page = BeautifulSoup(fitted.report.read_text(), "html.parser")
-    assert chosen.name in page.select_one("tr.chosen").text
-    assert len(page.select(".matrix")) == 2
-    assert {len(pair.select("img")) for pair in page.select(".pair")} == {6}
+
+
+def test_frames_with_random_labels_score_no_better_than_chance(quick, clips):
+    result = quick(clips)
+    assert result.test_objects == 4
+    assert result.cross_validated["top1"] < 45
+    assert "is not clearly better than always answering" in str(result).splitlines()[0]
+    assert result.beats_majority is False
+    assert not any(row["measured"] for row in result.classes.values())
+    assert quick(f"{clips}::group=none", "by file").test["model"]["top1"] > 80
+
+
+def test_eval_scores_the_stored_split_after_files_are_renamed(quick, photos):
+    result = quick(photos / "train")
+    for file in list(photos.glob("train/*/*")):
+        file.rename(file.with_stem(f"renamed {file.stem}"))
+    again = ev.classify(result, photos / "train")
+    assert again.data.sizes["test"] == result.test_images
+    assert again.metrics["top1"] == pytest.approx(result.test["model"]["top1"], abs=5)
+
+
+def test_old_photos_keep_their_side_when_photos_are_added(quick, photos):
+    old = sorted(photos.glob("train/*/*"))
+    before = sides_of(quick(photos / "train"), old)
+    for file in photos.glob("test/*/*"):
+        shutil.copy(file, photos / "train" / file.parent.name / f"new {file.name}")
+    result = quick(photos / "train")
+    assert sides_of(result, old) == before
+    assert result.test_images == 28
+
+
+def test_a_stated_split_is_kept_but_its_repeats_are_not_scored(quick, photos):
+    original = next(photos.glob("train/bag/*"))
+    shutil.copy(original, photos / "test/bag/copy.png")
+    Image.open(original).save(photos / "test/bag/again.jpg", quality=95)
+    result = quick(photos)
+    assert result.test_images == 28
+    assert provenance(result.model)["data"]["sizes"] == {"train": 98}
+    assert "2 of the 30 held-out images" in provenance(result.model)["data"]["notes"][-1]
+
+
+def test_a_rare_class_beside_a_large_one_is_not_ruined(quick, tmp_path):
+    write_garments(tmp_path / "d/train", {"coat": ("Coat", 150), "pullover": ("Pullover", 6)})
+    write_garments(tmp_path / "d/test", {"coat": ("Coat", 60), "pullover": ("Pullover", 5)}, "test")
+    result = quick(tmp_path / "d", init=BUNDLED)
+    assert result.test["model"]["top1"] >= 88
+    assert load_extractor(result).head.threshold > 0.1
+
+
+def test_a_catch_all_class_is_learnt_better_than_by_its_mean(quick, tmp_path):
+    classes = {"sneaker": ("Sneaker", 60), "pullover": ("Pullover", 60)}
+    classes["other"] = ("Sandal,Ankle boot,Trouser,Dress,Coat,Bag", 15)
+    write_garments(tmp_path / "d/train", classes)
+    write_garments(tmp_path / "d/test", classes, skip=100)
+    result = quick(tmp_path / "d", init=BUNDLED)
+    assert provenance(result.model)["adapter"]["classifier"] != "class means"
+    assert result.test["model"]["top1"] >= 94
 
 
 @pytest.mark.slow
@@ -164,18 +257,52 @@ def test_new_photos_cost_only_themselves_and_the_earlier_model_is_kept(
     before = provenance(first.model)
     assert quick(photos) == first
     assert "already finished" in caplog.text
-    streamed, stream = [], Extractor.stream
-    monkeypatch.setattr(
-        Extractor,
-        "stream",
-        lambda e, images, **k: streamed.append(len(images)) or stream(e, images, **k),
-    )
+    computed = []
+    batches_of = activations.batches_of
+
+    def counting(backbone, images, rows):
+        computed.append(len(rows))
+        return batches_of(backbone, images, rows)
+
+    monkeypatch.setattr(activations, "batches_of", counting)
     for file in sorted(clothes.glob("train/bag/*"), key=lambda file: int(file.stem))[-2:]:
         shutil.copy(file, photos / "train/bag")
+    report = first.report.read_text()
     second = quick(photos)
-    assert streamed in ([8, 2], [8, 8, 2])  # eight images check each precision that the CPU has
+    assert computed == [2]
     assert provenance(second.model)["data"]["sizes"] == {"train": 100}
     assert provenance(second.run / "model-1") == before
+    assert (second.run / "report-1.html").read_text() == report
+
+
+def test_a_whole_number_of_minutes_is_the_same_run(quick, clothes):
+    assert quick(clothes, time=0.0) == quick(clothes, time=0)
+
+
+def test_a_refit_that_fails_leaves_the_earlier_model_in_place(
+    fitted, photos, tmp_path, monkeypatch
+):
+    run = shutil.copytree(fitted.run, tmp_path / "run")
+    before = {file: file.read_bytes() for file in (run / "model").rglob("*.*")}
+    next(photos.glob("train/bag/*")).unlink()
+
+    def full_disk(*_, **__):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(closing, "export", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        fit(photos, run, init=fitted.run.parent / "start", time=0)
+    assert {file: file.read_bytes() for file in (run / "model").rglob("*.*")} == before
+    assert (run / "report.html").read_bytes() == fitted.report.read_bytes()
+
+
+def test_only_the_latest_earlier_models_are_kept(quick, clothes):
+    run = quick(clothes).run
+    for number in range(1, KEPT_MODELS + 1):
+        shutil.copytree(run / "model", run / f"model-{number}")
+    quick(clothes, favour="both")
+    kept = sorted(int(folder.name.partition("-")[2]) for folder in run.glob("model-*"))
+    assert kept == list(range(2, KEPT_MODELS + 2))
 
 
 def test_the_better_of_two_starts_wins(quick, model_folder, wardrobe):
@@ -187,9 +314,10 @@ def test_the_better_of_two_starts_wins(quick, model_folder, wardrobe):
     assert provenance(result.model)["init"] == "resnet18.ce_fashion_mnist"
 
 
-def test_an_adapted_start_keeps_its_adapter(quick, fitted, clothes):
+def test_a_fitted_model_is_a_start_too(quick, fitted, clothes):
     result = quick(clothes, init=fitted)
-    again = ev.retrieval(result, clothes).metrics["map"]  # in float32, so not from fit's cache
+    trunkhub.clear_cache()
+    again = ev.retrieval(result, clothes).metrics["map"]
     assert again == pytest.approx(result.test["model"]["map"], abs=1)
     with pytest.raises(InputError, match="that this run would replace"):
         quick(clothes, init=result)
@@ -200,30 +328,22 @@ def test_an_adapted_start_keeps_its_adapter(quick, fitted, clothes):
     [
         (None, "cannot read train/bag/x.png"),
         ("train/coat", "is the same as"),
-        ("test/bag", "is also held out"),
+        ("train/bagg", "may mean the class 'bag'"),
     ],
 )
 def test_faults_stop_it_unless_they_are_skipped(target, message, quick, photos, tmp_path):
     if target is None:
         (photos / "train/bag/x.png").write_bytes(b"not an image")
     else:
-        shutil.copy(next(photos.glob("train/bag/*")), photos / target / "x.png")
+        (photos / target).mkdir(exist_ok=True)
+        place = shutil.move if target == "train/bagg" else shutil.copy
+        place(next(photos.glob("train/bag/*")), photos / target / "x.png")
     with pytest.raises(InputError, match=message):
         quick(photos)
     assert not (tmp_path / "run").exists()
     data = provenance(quick(photos, skip_faulty=True).model)["data"]
     assert data["sizes"] == {"train": 97 if target else 98}
     assert "Left out as faulty" in data["notes"][-1]
-
-
-def test_copies_never_lie_on_both_sides_of_a_sampled_split(quick, photos):
-    for file in list(photos.glob("train/*/*")):
-        shutil.copy(file, file.with_stem(f"copy of {file.stem}"))
-    result = quick(photos / "train")
-    train, test = map(trunkhub.open_data(photos / "train").split, ("train", "test"))
-    trained, tested = ({each.read(i) for i in range(len(each))} for each in (train, test))
-    assert provenance(result.model)["data"]["sizes"] == {"train": len(train)}
-    assert (len(trained | tested), trained & tested, len(tested) > 0) == (98, set(), True)
 
 
 @pytest.mark.parametrize("sizes", [(1, 1), (14, 1), (14, 14), (14, 2, 1, 1, 1, 1, 1)], ids=str)
@@ -300,18 +420,16 @@ def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(model_folder, 
                 (folder / f"{row}.png").write_bytes(images.read(row))
     arguments = ["fit", data, "--init", str(model_folder), "--out", str(run), "--favour", "known"]
     process = start(arguments)
-    wait_for(process, run, "training/final/metrics.jsonl")
+    wait_for(process, run, "training/trial.pt")
     process.send_signal(signal.SIGKILL)
     finish(process)
     assert provenance(run / "model")["method"] is None
     assert len(load_extractor(run).head.classes) == 10
     done = cli(*arguments, "--json")
     result = json.loads(done.out)
-    assert "This run is already finished" in done.err  # the trial
+    assert "Fine-tuning for" not in done.err  # the budget is the killed run's
     assert provenance(run / "model")["method"] == "ce"
-    assert [c["name"].startswith("fine-tuned") for c in result["candidates"] if c["chosen"]] == [
-        True
-    ]
+    assert ["fine-tuned" in c["name"] for c in result["candidates"] if c["chosen"]] == [True]
     assert result["test"]["model"]["map"] > result["test"]["start"]["map"] + 5
     assert sorted(path.name for path in run.glob("[!.]*")) == [
         "fit.json",
@@ -319,14 +437,3 @@ def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(model_folder, 
         "report.html",
         "start",
     ]
-
-
-@pytest.mark.slow
-def test_a_long_extraction_runs_on_a_graph(fitted, wardrobe, tmp_path, monkeypatch):
-    monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
-    monkeypatch.setattr(EagerExtractor, "has_bf16", False)
-    start = fitted.run.parent / "start"
-    result = fit(wardrobe, tmp_path / "run", init=start, time=0, favour="known", device="cpu")
-    (file,) = (result.model / "results").glob("classify*")
-    assert json.loads(file.read_text())["runtime"] in ("onnx", "openvino")
-    assert result.test["model"] == pytest.approx(fitted.test["model"], abs=4)

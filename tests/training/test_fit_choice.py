@@ -1,30 +1,56 @@
-"""`fit`'s adapters, folds and rule of choice, on arrays."""
-
-from types import SimpleNamespace
+"""`fit`'s adapters, pooling, folds, rule of choice and budget, on arrays."""
 
 import numpy as np
 import pytest
+import timm
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import fractional_matrix_power
-from sklearn.metrics import average_precision_score
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
+from sklearn.metrics import average_precision_score, balanced_accuracy_score, log_loss
 from sklearn.metrics.pairwise import cosine_similarity
+from timm.layers import AttentionPoolLatent
 
 import trunkhub
-from trunkhub_export.extractors.cache import Features
-from trunkhub_train.fitting import adapters
-from trunkhub_train.fitting.adapters import fit_adapter
-from trunkhub_train.fitting.budget import reason_not_to_tune
-from trunkhub_train.fitting.candidates import Candidate, choose
-from trunkhub_train.fitting.folds import Fold, make_folds, validation_sample
+from tests.conftest import write_toy_transformer
+from trunkhub_export.head import calibrating_factor
+from trunkhub_train.fitting import budget
+from trunkhub_train.fitting.activations import Activations, run_frozen
+from trunkhub_train.fitting.adapters import LinearAdapter, fit_adapter
+from trunkhub_train.fitting.backbone import load_backbone
+from trunkhub_train.fitting.descent import BalancedBatches
+from trunkhub_train.fitting.embeddings import Embedder
+from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_into_folds
+from trunkhub_train.fitting.pooling import AttentionPooling, class_token_pooling, train_pooling
+from trunkhub_train.fitting.row_file import RowFile
+from trunkhub_train.fitting.scoring import score_routes
+from trunkhub_train.fitting.selection import Scores, choose
+from trunkhub_train.fitting.tuner import ClassTokenBlock, Tuner
+
+CPU = torch.device("cpu")
 
 
 def noisy(classes=8, each=30, width=16):
     """The classes differ in the first half of the dimensions; the rest is loud noise."""
-    rng, labels = np.random.default_rng(0), np.repeat(np.arange(classes), each)
+    rng = np.random.default_rng(0)
+    labels = np.repeat(np.arange(classes), each)
     features = rng.normal(size=(len(labels), width)) * np.repeat([0.3, 3], width // 2) + 5
     features[:, : width // 2] += rng.normal(size=(classes, width // 2))[labels]
     return features.astype(np.float32), labels
+
+
+def validation_of(labels, favour="both"):
+    rows = np.arange(len(labels))
+    return Validation(labels, rows, rows, deal_into_folds(labels, rows), rows, favour)
+
+
+def mean_average_precision(features, labels):
+    similarity = cosine_similarity(features)
+    return np.mean(
+        [average_precision_score(labels == k, s) for k, s in zip(labels, similarity, strict=True)]
+    )
 
 
 def test_whitening_is_the_formula():
@@ -33,99 +59,240 @@ def test_whitening_is_the_formula():
     expected = fractional_matrix_power(within + 0.1 * np.trace(within) / 16 * np.eye(16), -0.5)
     expected *= 4 / np.linalg.norm(expected)
     adapter = fit_adapter("whitening", features, labels)
-    np.testing.assert_allclose(adapter.blended(1).matrix, expected, atol=1e-5)
     half = (features - features.mean(axis=0)) @ (expected + np.eye(16)) / 2
     np.testing.assert_allclose(adapter.blended(0.5)(features), half, atol=1e-4)
 
 
-@pytest.mark.parametrize("most", [512, 12], ids=["whole", "principal components"])
-@pytest.mark.parametrize("kind", ["SupDCL", "SupCon"])
-def test_a_trained_adapter_improves_the_search_of_held_out_images(kind, most, monkeypatch):
-    monkeypatch.setattr(adapters, "_MOST_TRAINED_DIMENSIONS", most)
+def test_an_adapter_centres_between_the_classes_whatever_their_sizes():
+    features, labels = noisy(classes=2)
+    adapter = fit_adapter("whitening", features[:33], labels[:33])
+    expected = (features[:30].mean(axis=0) + features[30:33].mean(axis=0)) / 2
+    np.testing.assert_allclose(adapter.mean, expected, atol=1e-5)
+
+
+def test_supdcl_improves_the_search_of_held_out_images():
     features, labels = noisy()
-    fold = Fold(labels, np.arange(len(labels)) % 3 == 0, labels < 0)
-    adapter = fit_adapter(kind, features[fold.fitted], labels[fold.fitted])
-    before, after = (
-        fold.score(each).known.mean() for each in (features - adapter.mean, adapter(features))
-    )
-    assert after > before + 3
+    adapter = fit_adapter("SupDCL", features[::2], labels[::2])
+    before = mean_average_precision(features[1::2] - adapter.mean, labels[1::2])
+    assert mean_average_precision(adapter(features[1::2]), labels[1::2]) > before + 0.03
 
 
-def test_a_folds_scores_are_scikit_learns_average_precision():
-    features, labels = noisy(each=9)
-    held = np.arange(len(labels)) % 3 == 0
-    score = Fold(labels, held, labels >= 5).score(features)
-    similarity = cosine_similarity(features)
-
-    def precision(query):
-        same_kind = (labels >= 5) == (labels[query] >= 5)
-        gallery = same_kind & (held != held[query])
-        return 100 * average_precision_score(
-            labels[gallery] == labels[query], similarity[query, gallery]
-        )
-
-    queries = [np.flatnonzero((labels == k) & (held | (k >= 5))) for k in range(8)]
-    expected = [np.mean([*map(precision, rows)]) for rows in queries]
-    np.testing.assert_allclose([*score.known, *score.new], expected, atol=1e-3)
-
-
-def test_shots_of_one_shelf_stay_on_one_side_and_each_class_is_held_out_once():
-    data = trunkhub.open_data("sample")
-    images = validation_sample(data)
-    order = np.argsort(images.labels, kind="stable")
-    shelves = np.argsort(order) // 4
+def test_the_pooling_with_an_adapter_is_what_timm_computes():
+    generator = torch.Generator().manual_seed(0)
+    pooling = AttentionPooling(24, 3)
+    for parameter in pooling.parameters():
+        torch.nn.init.normal_(parameter, std=0.4, generator=generator)
     rng = np.random.default_rng(0)
-    features = rng.normal(size=(500, 32))[shelves] + 0.1 * rng.normal(size=(2000, 32))
-    folds = make_folds(data, Features(images, features))
-    assert set(images.rows) <= set(data.split("train").rows)
-    for fold in folds:
-        assert not set(shelves[fold.held_images]) & set(shelves[~fold.held_images])
-        assert fold.held_images.mean() == pytest.approx(0.3, abs=0.02)
-        assert not set(images.labels[fold.fitted]) & set(images.labels[fold.held_classes])
-    assert (sum(fold.held_classes for fold in folds) == 1).all()
+    adapter = LinearAdapter(rng.random(24, np.float32), rng.random((24, 24), np.float32))
+    stock = AttentionPoolLatent(24, num_heads=3, norm_layer=torch.nn.LayerNorm)
+    pooling.write_into(stock, adapter)
+    tokens = torch.randn(5, 17, 24, generator=generator)
+    with torch.no_grad():
+        np.testing.assert_allclose(stock(tokens), adapter(pooling(tokens).numpy()), atol=2e-3)
 
 
-def candidate(name, known, new, noise=0.0):
-    wobble = noise * np.array([1, -1] * 8)
-    score = SimpleNamespace(known=known + wobble, new=new + wobble)
-    return Candidate(None, name, None, 0, (score,))
+def activations_of(tokens):
+    file = RowFile()
+    file.put(np.arange(len(tokens)), tokens)
+    return Activations(tokens[:, 0].astype(np.float32), file, CPU)
 
 
-@pytest.mark.parametrize(
-    ("favour", "winner"), [("both", "harmless"), ("known", "greedy"), ("new", "general")]
-)
-def test_favour_decides(favour, winner):
-    scores = {"frozen": (60, 60), "general": (62, 63), "harmless": (75, 60), "greedy": (95, 59)}
-    listed = [candidate(name, *values) for name, values in scores.items()]
-    assert choose(listed, favour, listed[0]).name == winner
-
-
-@pytest.mark.parametrize(("noise", "winner"), [(8, "simple"), (2, "complex")])
-def test_a_lead_within_noise_goes_to_the_simpler(noise, winner):
-    listed = [candidate("simple", 70, 70), candidate("complex", 71, 70, noise)]
-    assert choose(listed, "known", listed[0]).name == winner
-
-
-@given(
-    st.lists(
-        st.tuples(st.floats(0, 100), st.floats(0, 100), st.floats(0, 9)), min_size=1, max_size=6
+def test_the_pooling_finds_one_telling_patch_among_many():
+    rng = np.random.default_rng(0)
+    labels = np.arange(400) % 2
+    tokens = rng.normal(size=(400, 50, 16))
+    tokens[np.arange(400), rng.integers(1, 50, 400), :2] = np.column_stack(
+        [6 + 0 * labels, 6 * labels - 3]
     )
-)
-def test_the_default_never_costs_new_classes(scores):
-    listed = [candidate(str(index), *values) for index, values in enumerate(scores)]
-    assert choose(listed, "both", listed[0]).new.mean() > listed[0].new.mean() - 0.26
+    activations = activations_of(tokens)
+    pooling = train_pooling(activations, np.arange(300), labels, heads=2)
+    embeddings = pooling.embed(activations, np.arange(300, 400))
+    assert mean_average_precision(embeddings, labels[300:]) > 0.9
+    assert mean_average_precision(tokens[300:].mean(axis=1), labels[300:]) < 0.6
+
+
+def test_a_class_token_that_is_like_the_patches_holds_no_adapter():
+    tokens = np.random.default_rng(0).normal(size=(40, 17, 16))
+    assert class_token_pooling(activations_of(tokens), np.arange(40), heads=2) is None
+
+
+@pytest.fixture(scope="module")
+def transformer(tmp_path_factory):
+    images = trunkhub.open_data("sample").split("test").subset(np.arange(64))
+    start = write_toy_transformer(tmp_path_factory.mktemp("vit") / "start")
+    backbone = load_backbone(start, images, size=None, crop_mode="squash", device="cpu")
+    return backbone, images, run_frozen(backbone, images, keep_trunk=True)
+
+
+def test_the_pooling_selects_the_class_token_of_images_that_are_unlike_the_data(transformer):
+    backbone, _, frozen = transformer
+    pooling = class_token_pooling(frozen.activations, np.arange(64), backbone.heads)
+    noise = torch.randn(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        tokens = backbone.model.forward_features(noise)
+        assert torch.cosine_similarity(pooling(tokens), tokens[:, 0]).min() > 0.9999
+
+
+def test_the_last_block_gives_timms_class_token():
+    block = timm.models.vision_transformer.Block(24, 3, qkv_bias=True, init_values=0.5)
+    tokens = torch.randn(4, 9, 24)
+    torch.testing.assert_close(ClassTokenBlock(block)(tokens), block(tokens)[:, :1])
+
+
+def test_fine_tuning_resumes_to_the_same_weights(transformer, tmp_path, monkeypatch):
+    backbone, images, frozen = transformer
+    rows = np.arange(len(images))
+
+    def tuned(checkpoint):
+        tuner = Tuner(backbone, images, frozen.trunk, images.labels)
+        tuner.add_views(rows, 2)
+        tuner.train(rows, 6, tmp_path / checkpoint)
+        return tuner.activations(rows).pooled
+
+    uninterrupted = tuned("whole.pt")
+    draw = BalancedBatches.__call__
+    with monkeypatch.context() as patch:
+        patch.setattr("trunkhub_train.fitting.tuner.CHECKPOINT_SECONDS", 0)
+        patch.setattr(
+            BalancedBatches, "__call__", lambda self, step: draw(self, step // (step < 3))
+        )
+        with pytest.raises(ZeroDivisionError):
+            tuned("cut.pt")
+    np.testing.assert_array_equal(tuned("cut.pt"), uninterrupted)
+    assert not np.allclose(uninterrupted, frozen.activations.pooled, atol=0.02)
+
+
+def test_a_rare_class_is_drawn_by_the_root_of_its_size():
+    labels = np.repeat([0, 1], [400, 16])
+    batches = BalancedBatches(np.arange(416), labels)
+    drawn = labels[np.concatenate([batches(step) for step in range(200)])]
+    assert drawn.mean() == pytest.approx(4 / 24, abs=0.02)
+
+
+def test_a_candidates_scores_are_scikit_learns():
+    features, labels = noisy(classes=3, each=12)
+    features, labels = features[:-4], labels[:-4]
+    validation = validation_of(labels)
+    folds = validation.image_folds()
+    embedder = Embedder(Activations(features, None, CPU), validation, 1)
+    (candidate,) = score_routes(None, embedder, validation, folds)
+    scores = candidate.scores
+    similarity = cosine_similarity(features)
+    expected = [
+        100 * average_precision_score(labels[f.fitted] == labels[row], similarity[row, f.fitted])
+        for f in folds
+        for row in f.held
+    ]
+    np.testing.assert_allclose(scores.precisions, expected, atol=1e-3)
+    assert scores.balanced == pytest.approx(
+        100 * balanced_accuracy_score(scores.labels, scores.answers)
+    )
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6)), min_size=1, max_size=60))
+def test_folds_divide_no_object_and_hold_out_no_classs_only_one(pairs):
+    labels, within = np.array(pairs).T
+    objects = 10 * labels + within
+    numbers = deal_into_folds(labels, objects)
+    for each in np.unique(objects):
+        assert len(set(numbers[objects == each])) == 1
+    for label in np.unique(labels):
+        count = len(set(objects[labels == label]))
+        folds = set(numbers[labels == label])
+        assert folds == {NEVER_HELD} if count == 1 else len(folds) == min(count, FOLDS)
+
+
+def test_the_inner_folds_of_cross_validation_never_touch_the_outer_one():
+    validation = validation_of(noisy(classes=12, each=8)[1])
+    for fold in [*validation.image_folds(without=2), *validation.class_folds(without=2)]:
+        used = np.concatenate([fold.fitted, fold.held, fold.new])
+        assert set(validation.fold_numbers[used]) == {0, 1, 3}
+
+
+def test_each_class_is_held_out_once_if_there_are_enough():
+    labels = noisy(classes=12, each=8)[1]
+    folds = validation_of(labels).class_folds()
+    assert sorted(np.concatenate([fold.new for fold in folds])) == list(range(96))
+    assert not any(set(labels[fold.fitted]) & set(labels[fold.new]) for fold in folds)
+    assert validation_of(labels[:80]).class_folds() == []
+
+
+def scores(known, new, top1=80, noise=0.0):
+    rows = np.arange(100)
+    labels = rows % 2
+    answers = np.where(rows < top1, labels, 1 - labels)
+    wobble = noise * np.where(rows % 4 < 2, 1, -1)
+    return Scores(rows, labels, rows, answers, known + wobble, new + wobble[:16])
+
+
+@pytest.mark.parametrize(("favour", "winner"), [("both", 2), ("known", 3), ("new", 1)])
+def test_favour_decides(favour, winner):
+    listed = [scores(60, 60), scores(62, 63), scores(75, 60), scores(95, 59)]
+    assert choose(listed, favour, listed[0]) == winner
+
+
+def test_a_better_search_does_not_excuse_worse_naming():
+    listed = [scores(60, 60), scores(95, 60, top1=77)]
+    assert choose(listed, "known", listed[0]) == 0
+
+
+def test_better_naming_wins_at_an_equal_search():
+    listed = [scores(60, 60), scores(60, 60, top1=90)]
+    assert choose(listed, "both", listed[0]) == 1
+
+
+@pytest.mark.parametrize(("noise", "winner"), [(20, 0), (5, 1)])
+def test_a_lead_within_noise_goes_to_the_simpler(noise, winner):
+    listed = [scores(70, 70), scores(71, 70, noise=noise)]
+    assert choose(listed, "known", listed[0]) == winner
+
+
+@given(st.lists(st.tuples(st.floats(0, 100), st.floats(0, 100)), min_size=1, max_size=6))
+def test_the_default_never_costs_new_classes(values):
+    listed = [scores(*each) for each in values]
+    assert listed[choose(listed, "both", listed[0])].new > listed[0].new - 0.26
 
 
 @pytest.mark.parametrize(
-    ("frozen", "adapted", "favour", "tunes"),
+    ("pretrained", "best", "favour", "tunes"),
     [
         ((68, 75), (90, 75), "both", True),
         ((85, 85), (95, 89), "both", True),
         ((92, 94), (96, 94), "both", False),
         ((92, 94), (96, 94), "known", True),
-        ((92, 94), (99, 94), "known", False),
+        ((92, 94), (99.5, 94, 100), "known", False),
     ],
 )
-def test_fine_tuning_is_tried_where_it_can_help(frozen, adapted, favour, tunes):
-    listed = [candidate("frozen", *frozen), candidate("adapted", *adapted)]
-    assert (reason_not_to_tune(listed[0], listed, favour) is None) == tunes
+def test_fine_tuning_is_tried_where_it_can_help(pretrained, best, favour, tunes):
+    assert (budget.reason_not_to_tune(scores(*pretrained), scores(*best), favour) is None) == tunes
+
+
+@given(step=st.floats(0.01, 10), images=st.integers(10, 5000), seconds=st.floats(0, 7200))
+def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
+    timings = budget.Timings(step=step, view=step * images / 40, scoring=10)
+    planned = budget.plan_budget(timings, images, 1, seconds)
+    if planned is None:
+        assert budget.seconds_of(budget.least_budget(images), timings) > seconds
+    else:
+        steps = planned.trial_steps + planned.final_steps
+        spent = steps * step + (planned.views - 1) * timings.view + 20 + budget.CLOSING_SECONDS
+        assert spent <= seconds + 1e-6
+        assert planned == budget.full_budget(images, 1) or seconds - spent < step + timings.view
+
+
+def test_augmented_views_stay_within_their_disk_limit():
+    assert budget.full_budget(20_000, 3 * 2**30).views == 2
+
+
+def test_the_calibrating_factor_minimises_the_log_loss():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (3000, 5))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    best = minimize_scalar(lambda k: log_loss(labels, softmax(k * 7 * logits, axis=1)), (0.05, 0.3))
+    assert calibrating_factor(7 * logits, labels) == pytest.approx(best.x, rel=0.01)
+
+
+def test_twenty_right_answers_do_not_show_certainty():
+    logits = np.tile([1.0, 0.0], (20, 1))
+    factor = calibrating_factor(logits, np.zeros(20, int))
+    assert softmax(factor * logits[0])[0] == pytest.approx(21 / 22, abs=1e-3)

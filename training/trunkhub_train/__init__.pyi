@@ -1,9 +1,11 @@
 from . import losses, methods
+from .deciding.calibration import Calibration, calibrate
+from .deciding.review import review
 from .demonstration import DemoModel, demo
 from .engine.dry_run import DryRunEstimate, Estimate
 from .fitting.fit import fit
 from .fitting.result import FitResult
-from .options import FitOptions, PlanOptions
+from .options import CalibrateOptions, FitOptions, PlanOptions
 from .planning import RunPlan, plan_run
 from .recipes.files import list_recipes
 from .recipes.loading import load_recipe
@@ -15,6 +17,8 @@ from .studies.summary import StudySummary
 from .training import train
 
 __all__ = [
+    "CalibrateOptions",
+    "Calibration",
     "DemoModel",
     "DryRunEstimate",
     "Estimate",
@@ -24,6 +28,7 @@ __all__ = [
     "Recipe",
     "RunPlan",
     "StudySummary",
+    "calibrate",
     "demo",
     "fit",
     "list_recipes",
@@ -32,6 +37,7 @@ __all__ = [
     "losses",
     "methods",
     "plan_run",
+    "review",
     "show_recipe",
     "study",
     "train",

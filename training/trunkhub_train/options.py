@@ -10,6 +10,30 @@ from trunkhub.sizes import CropMode, SizeLike
 
 Favour = Literal["both", "known", "new"]
 DEFAULT_INIT = "facebook/dinov2-small"
+GPU_INIT = "facebook/dinov2-base"
+GPU_IMAGE_SIZE = 336
+
+
+_CLASS_NAMES = Keyword(None, metavar="CLASS", cli_type=list[str] | None)
+
+
+class CalibrateOptions(TypedDict, total=False):
+    """The keyword arguments of `calibrate`."""
+
+    precision: Annotated[float | None, Keyword(None, metavar="SHARE")]
+    """Answer only where this share of the answers is right, and mark the rest as unsure."""
+    confidence: Annotated[float, Keyword(0.95, metavar="SHARE")]
+    """How sure that promise must be."""
+    miss_cost: Annotated[float | None, Keyword(None, metavar="N")]
+    """Raise alarms at the least cost, where a missed defect costs this many false alarms."""
+    recall: Annotated[float | None, Keyword(None, metavar="SHARE")]
+    """Raise alarms so that this share of the defects is found."""
+    find: Annotated[str | Sequence[str] | None, _CLASS_NAMES]
+    """A class that counts as a defect, or several."""
+    normal: Annotated[str | Sequence[str] | None, _CLASS_NAMES]
+    """A class that does not, or several. All others then do."""
+    reset: Annotated[bool, Keyword(False)]
+    """Remove the rule."""
 
 
 class FitOptions(TypedDict, total=False):
@@ -19,20 +43,20 @@ class FitOptions(TypedDict, total=False):
         PathLike | Sequence[PathLike] | None,
         Keyword(None, metavar="MODEL", cli_type=list[str] | None),
     ]
-    """A model to start from, or several to compare; by default `facebook/dinov2-small`."""
+    """A model to start from, or several to compare; by default `facebook/dinov2-small`, or with a
+    GPU `facebook/dinov2-base`."""
     time: Annotated[float, Keyword(30.0, metavar="MINUTES")]
     """The budget in minutes, to which fine-tuning is sized. 0 skips fine-tuning."""
     favour: Annotated[Favour, Keyword("both")]
     """Which classes matter: the `known` ones in the data, or `new` ones that come later. `both`
     takes a gain on known classes only at no cost to new ones."""
     image_size: Annotated[SizeLike | None, Keyword(None, metavar="N|HxW", cli_type=str | None)]
-    """The input's side, or its height and width; by default the model's own, or less to fine-tune
-    in time."""
+    """The input's side, or its height and width; by default the model's own."""
     crop_mode: Annotated[CropMode | None, Keyword(None)]
-    """How an image is fitted; by default as the model does, or `squash` if that would drop over
-    half of it."""
+    """How an image is fitted; by default `squash`, which keeps all of it. If there is time,
+    validation also tries a crop."""
     skip_faulty: Annotated[bool, Keyword(False)]
-    """Leave out unreadable images, those with two labels, and training copies of test images."""
+    """Leave out unreadable images, and those with two labels or a misspelt one."""
     device: Annotated[Device, Keyword("auto")]
     """Where to compute; `auto` prefers a GPU."""
 

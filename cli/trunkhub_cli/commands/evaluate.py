@@ -209,3 +209,22 @@ def report(
 ) -> None:
     """Set models side by side in one HTML page."""
     echo(trunkhub_eval.report(sources, out, data=data, images=images, device=device))
+
+
+@app.command()
+@with_options(EvalOptions)
+def compare(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The model in use.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The one that would replace it.")],
+    data: Data,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit with 1 if the new model is worse beyond noise.")
+    ] = False,
+    json: Json = False,
+    **options: Unpack[EvalOptions],
+) -> None:
+    """List the classes that got worse and the images whose answer changed."""
+    comparison = trunkhub_eval.compare(old, new, data, **options)
+    echo(comparison.model_dump_json() if json else comparison)
+    if strict and comparison.regression:
+        raise typer.Exit(1)

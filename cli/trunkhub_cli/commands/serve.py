@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import trunkhub_serve
+from trunkhub.sizes import CropMode
 from trunkhub_cli.arguments import DATA_HELP, MODEL_HELP, Device, Json, Model, echo, with_options
 from trunkhub_export.options import Precision
 from trunkhub_serve.options import ServeOptions
@@ -43,6 +44,9 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Stream to a .csv or .parquet file.")
     ] = None,
+    explain: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a heat map over each image to this folder.")
+    ] = None,
     skip_unreadable: Skip = False,
     device: Device = "auto",
     json: Json = False,
@@ -55,6 +59,7 @@ def predict(
         threshold=threshold,
         split=split,
         out=out,
+        explain=explain,
         skip_unreadable=skip_unreadable,
         device=device,
     )
@@ -103,6 +108,9 @@ def build(
     data: Annotated[str, Argument(metavar="DATA", help=f"{DATA_HELP} Or a gallery to rebuild.")],
     out: Annotated[Path, Option(metavar="GALLERY", help="A new folder.")],
     split: Split = None,
+    crop_mode: Annotated[
+        CropMode | None, Option(help="How an image is fitted; wide ones are squashed by default.")
+    ] = None,
     skip_unreadable: Skip = False,
     device: Device = "auto",
     precision: Annotated[
@@ -116,6 +124,7 @@ def build(
         data,
         out,
         split=split,
+        crop_mode=crop_mode,
         skip_unreadable=skip_unreadable,
         device=device,
         precision=precision,

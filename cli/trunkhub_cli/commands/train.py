@@ -9,8 +9,8 @@ import typer
 
 import trunkhub_train
 from trunkhub.hardware import GPU, keep_freed_memory
-from trunkhub_cli.arguments import DATA_HELP, DataArgument, Json, echo, with_options
-from trunkhub_train.options import FitOptions, PlanOptions
+from trunkhub_cli.arguments import DATA_HELP, DataArgument, Device, Json, echo, with_options
+from trunkhub_train.options import CalibrateOptions, FitOptions, PlanOptions
 
 if TYPE_CHECKING:
     from trunkhub import Result
@@ -21,6 +21,9 @@ app = typer.Typer()
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Recipe options to change, such as epochs=10."),
+]
+Fitted = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run folder of 'fit', or its model.")
 ]
 Nproc = Annotated[int, typer.Option(help="Processes on this machine; one for each GPU.")]
 
@@ -42,6 +45,27 @@ def fit(
     keep_freed_memory()
     result = trunkhub_train.fit(data, out, **options)
     echo(result.model_dump_json() if json else f"\n{result}")
+
+
+@app.command()
+@with_options(CalibrateOptions)
+def calibrate(model: Fitted, json: Json = False, **options: Unpack[CalibrateOptions]) -> None:
+    """Choose when a fitted model answers or raises an alarm, and store that rule with it."""
+    result = trunkhub_train.calibrate(model, **options)
+    echo(result.model_dump_json() if json else result)
+
+
+@app.command()
+def review(
+    model: Fitted,
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")],
+    data: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="More photos, labelled or not.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """List doubtful labels and photos worth labelling, in a table to edit and fit again."""
+    echo(trunkhub_train.review(model, data, out=out, device=device))
 
 
 @app.command()

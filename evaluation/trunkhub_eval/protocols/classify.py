@@ -11,7 +11,7 @@ from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.metrics.intervals import proportion
 from trunkhub_eval.options import EvalOptions
-from trunkhub_eval.scores import classification
+from trunkhub_eval.scores import answers_of, classification, majority_baseline
 from trunkhub_export import Extractor, load_extractor
 from trunkhub_export.extractors.classes import (
     UNKNOWN,
@@ -44,7 +44,7 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
             model, device=options.get("device", "auto"), image_size=size, crop_mode=mode
         )
         options["split"] = "all" if _is_imagenet_model(model) and _lacks_splits(data) else "test"
-    evaluator = Evaluator(model, data, uses_train=False, **options)
+    evaluator = Evaluator(model, data, uses_train=False, keeps_crop=True, **options)
     classes = evaluator.dataset.classes
     matched = require_head(
         evaluator.extractor, classes, "classify", evaluator.dataset.listed_classes
@@ -61,6 +61,9 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
     targets = matched.outputs[scored.labels]
     predictions = predict(logits_in_blocks(matched.head, scored.values), targets)
     scores = classification(predictions, scored.images, matched.names)
+    scores.answers = answers_of(matched, scored)
+    train = evaluator.dataset.splits.get("train", scored.images)
+    scores.details["majority"] = majority_baseline(predictions.correct, scored.images, train)
     if len(among := np.setdiff1d(matched.outputs, UNKNOWN)) < len(matched.names):
         choices = [
             logits[:, among].argmax(axis=1)

@@ -65,7 +65,7 @@ def fewshot(
     way = {options.get("precision"), options.get("runtime")}
     if method == "finetune" and not way <= {None, "fp32", "eager"}:
         raise InputError("finetune trains eagerly in float32; drop --precision and --runtime")
-    evaluator = Evaluator(model, data, uses_train=False, **options)
+    evaluator = Evaluator(model, data, uses_train=False, keeps_crop=True, **options)
     if method == "finetune" and evaluator.extractor.runtime != "eager":
         raise InputError(
             f"finetune trains the whole network, which the exported {evaluator.extractor.name} "

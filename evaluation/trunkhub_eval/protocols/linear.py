@@ -60,7 +60,7 @@ def linear(
     check_seed(seed)
     if not 0 < lr < np.inf:
         raise InputError(f"lr must be a positive number, not {lr}")
-    evaluator = Evaluator(model, data, **options)
+    evaluator = Evaluator(model, data, keeps_crop=solver == "sgd", **options)
     if solver == "lbfgs":
         scores, used = probe(evaluator, _penalties)
         return _finish(evaluator, {"solver": solver}, scores, used)

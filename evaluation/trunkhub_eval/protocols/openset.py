@@ -1,5 +1,6 @@
 """Open-set recognition: classifying the classes that a model knows, and rejecting the others."""
 
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -12,7 +13,7 @@ from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import proportion
 from trunkhub_eval.metrics.rejection import auroc, oscr
 from trunkhub_eval.options import EvalOptions, check_choice
-from trunkhub_eval.scores import Answers, Scores, outcomes_of
+from trunkhub_eval.scores import Scores, answers_of, outcomes_of
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.extractors.cache import Features
 from trunkhub_export.extractors.classes import UNKNOWN, MatchedHead, match_head
@@ -98,7 +99,7 @@ def openset(
         },
         details,
         outcomes_of(correct, "top1", scored.images.subset(is_known)),
-        Answers(scored.images, matched.names, predicted, confidence),
+        replace(answers_of(matched, scored), score=confidence),
     )
     return evaluator.finish("openset", settings, scores, **used, **{evaluator.split: scored.images})
 

@@ -78,7 +78,7 @@ def transfer(
     if not suite:
         if data is None:
             raise InputError("transfer needs --data DATA, or --suite for the paper's ten sets")
-        evaluator = Evaluator(model, data, **options)
+        evaluator = Evaluator(model, data, keeps_crop=True, **options)
         evaluator.extractor = _cropping(evaluator.extractor, full_crop)
         return _measure(evaluator, settings)
     refuse_predictions(options, "the suite")

@@ -100,8 +100,8 @@ class Group:
         return leads
 
     def per_class(self) -> dict[str, list[float | None]]:
-        """Each class's accuracies, the first model's weakest classes first."""
-        own = self.first.details.get("per_class", {})
+        """Each class's accuracies, the last model's weakest classes first."""
+        own = self.present[-1].details.get("per_class", {})
         return {
             name: [r.details.get("per_class", {}).get(name) if r else None for r in self.results]
             for name in sorted(own, key=own.get)
@@ -175,4 +175,6 @@ def _pairing_key(result: Result) -> str:
 def _cell(result: Result | None, metric: str) -> TableCell | None:
     if result is None or metric not in result.metrics:
         return None
-    return TableCell(format_value(metric, result.metrics[metric]), result.intervals.get(metric))
+    value = result.metrics[metric]
+    shown = f"{value:.3g}" if metric == "threshold" else format_value(metric, value)
+    return TableCell(shown, result.intervals.get(metric))

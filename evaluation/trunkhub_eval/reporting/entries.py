@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,7 @@ def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list
     results: dict[str, Result] = {}
     curves: dict[str, list[dict[str, Any]]] = {}
     candidates: dict[str, tuple[CandidateRecord, ...]] = {}
+    places: dict[tuple[str, str | None], str] = {}
     for source in sources:
         if (found := _read(source)) is None:
             assert not isinstance(source, Result)
@@ -61,6 +63,8 @@ def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list
             found = _results_of(model, data)
             # A result of release 0.1 has no hash of the config, and joins its model's column.
             found = [one.model_copy(update={"config_hash": model.config_hash}) for one in found]
+            if model.folder:
+                places[model.weights_hash, model.config_hash] = _place_of(model.folder)
             if model.folder and (model.folder / METRICS).is_file():
                 curves[model.weights_hash] = read_metrics(model.folder / METRICS)
             if model.provenance and model.provenance.adapter:
@@ -79,8 +83,17 @@ def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list
     twins = Counter((weights, *runtime) for weights, _, *runtime in entries)
     for (weights, config, *runtime), entry in entries.items():
         if namesakes[entry.name, entry.runtime] > 1:
-            entry.name += f" {(config if config and twins[weights, *runtime] > 1 else weights)[:6]}"
+            digest = config if config and twins[weights, *runtime] > 1 else weights
+            place = places.get((weights, config))
+            is_telling = place and list(places.values()).count(place) == 1
+            entry.name += f" ({place})" if is_telling else f" {digest[:6]}"
     return list(entries.values())
+
+
+def _place_of(folder: Path) -> str:
+    """Tell a model from its namesakes by its run, its folder and the day that it was saved."""
+    saved = date.fromtimestamp((folder / CONFIG).stat().st_mtime)
+    return f"{'/'.join(folder.resolve().parts[-2:])}, {saved}"
 
 
 def _read(source: Source) -> list[Result] | None:

@@ -5,7 +5,7 @@ Legends are part of the page instead.
 """
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import matplotlib as mpl
 import numpy as np
@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from trunkhub.data.thumbnails import data_uri
 from trunkhub_eval.reporting.comparison import Generalisation, Group
-from trunkhub_eval.reporting.entries import ModelColumn
+from trunkhub_eval.reporting.entries import COLOURS, ModelColumn
 from trunkhub_export.arrays import Floats
 
 _CURVES = {
@@ -75,6 +75,12 @@ def plot_map(places: Floats, colours: Iterable[str]) -> str:
     axes = Figure(figsize=(3.4, 3.0), layout="constrained").add_subplot()
     axes.scatter(places[:, 0], places[:, 1], s=11, c=list(colours), linewidths=0, alpha=0.85)
     axes.set_axis_off()
+    return _svg(axes)
+
+
+def plot_line(x: Sequence[float], y: Sequence[float], x_label: str, y_label: str) -> str:
+    axes = _axes(x_label, y_label)
+    axes.plot(x, y, color=COLOURS[0], marker="o" if len(x) < 10 else "")
     return _svg(axes)
 
 

@@ -21,7 +21,7 @@ from trunkhub_export.embedding.table import (
 from trunkhub_export.embedding.worker import Settings, compute, compute_shard, select_images
 from trunkhub_export.extractors.acceleration import accelerate, path_of
 from trunkhub_export.extractors.base import BATCH_SIZE, Extractor
-from trunkhub_export.extractors.loading import load_extractor
+from trunkhub_export.extractors.loading import load_extractor, uncropped_mode
 from trunkhub_export.options import Precision, Runtime
 
 
@@ -54,7 +54,8 @@ def embed(
         split: `train`, `val` or `test`; by default every image.
         normalize: Scale each embedding to unit length.
         image_size: The input's side, or its height and width; by default the model's own.
-        crop_mode: `center`, `squash` or `border`; by default the model's own.
+        crop_mode: `center`, `squash` or `border`; by default the model's own, but `squash`
+            for wide images and a model that was not trained here.
         batch_size: The most images in one forward pass.
         skip_unreadable: Leave out, with a warning, images that cannot be decoded.
         device: `auto` prefers GPUs. `cuda` without a working one is an error.
@@ -80,6 +81,12 @@ def embed(
     extractor = load_extractor(
         model, device=device, tensorrt=tensorrt, image_size=image_size, crop_mode=crop_mode
     )
+    if crop_mode is None and not isinstance(model, Extractor):
+        crop_mode = uncropped_mode(extractor, images)
+        if crop_mode:
+            extractor = load_extractor(
+                model, device=device, image_size=image_size, crop_mode=crop_mode
+            )
     extractor = accelerate(extractor, precision=precision, runtime=runtime, images=images)
     warn_of_losses(images, extractor.preprocessing)
     info = _describe(extractor, dataset, images, normalize)

@@ -56,24 +56,30 @@ class Logits(nn.Module):
 
 
 class WithScores(nn.Module):
-    """Returns features, and what `Head.scores` makes of them."""
+    """Returns features, and what `Head.scores` and `Head.probabilities` make of them."""
 
     def __init__(self, head: Head, *, normalized: bool) -> None:
         super().__init__()
         self.rule = head.scoring
-        weight = l2_normalize(head.weight) if self.rule == "cosine" else head.weight
-        self.logits = Logits(replace(head, weight=weight))
+        self.logits = Logits(head)
+        directions = l2_normalize(head.weight if head.means is None else head.means)
+        self.cosines = Logits(replace(head, weight=directions, bias=0 * head.bias))
         self.finish = Normalize() if normalized else nn.Identity()
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        scores = self.logits(features)
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits = self.logits(features)
+        return self.finish(features), self._scores(features, logits), logits.softmax(dim=1)
+
+    def _scores(self, features: Tensor, logits: Tensor) -> Tensor:
+        if self.rule == "cosine":
+            return self.cosines(features)
         if self.rule == "max_softmax":
-            scores = scores.softmax(dim=1)
-        elif self.rule == "max_sigmoid":
-            scores = scores.sigmoid()
-        elif self.rule == "reciprocal":
-            scores = scores + features.square().mean(dim=1, keepdim=True)
-        return self.finish(features), scores
+            return logits.softmax(dim=1)
+        if self.rule == "max_sigmoid":
+            return logits.sigmoid()
+        if self.rule == "reciprocal":
+            return logits + features.square().mean(dim=1, keepdim=True)
+        return logits
 
 
 class Maps(nn.Module):
@@ -112,7 +118,7 @@ def build_graph(
         if head is None:
             raise InputError(f"{ref.name} has no classifier, so no scores; drop --scores")
         module = nn.Sequential(module, WithScores(head, normalized=options.returns == "unit"))
-        names += ["scores"]
+        names += ["scores", "probabilities"]
     elif options.returns == "unit":
         module = nn.Sequential(module, Normalize())
     elif options.returns == "logits" and head:

@@ -9,7 +9,8 @@ from trunkhub_export.extractors.classes import class_names
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo
 
-FORMAT = 1
+FORMAT = 2
+"""2 adds `decision`, and the class is the place of the highest probability, not score."""
 
 
 def check_sidecar(export: Path) -> None:
@@ -21,6 +22,7 @@ def check_sidecar(export: Path) -> None:
 
 
 def write_sidecar(export: Path, info: ExportInfo, head: Head | None) -> None:
+    decision = info.provenance.decision if info.provenance else None
     record = {
         "format": FORMAT,
         "file": export.name,
@@ -32,5 +34,6 @@ def write_sidecar(export: Path, info: ExportInfo, head: Head | None) -> None:
         "classes": class_names(head) if head else info.classes,
         "scoring": info.scoring,
         "threshold": info.threshold,
+        "decision": decision.model_dump(mode="json") if decision else None,
     }
     write_text(export.with_suffix(".json"), json.dumps(record, indent=2, ensure_ascii=False) + "\n")

@@ -14,7 +14,7 @@ from trunkhub.formats.model_folder import config_hash, provenance_of, weights_ha
 from trunkhub.hardware import Device, autocast, autocast_dtype, resolve_device, unfuse_attention
 from trunkhub.models.config import architecture_of, config_of
 from trunkhub.models.factory import load_pretrained
-from trunkhub.models.features import PooledFeatures, embedder, preprocessing_of
+from trunkhub.models.features import embedder, pool, preprocessing_of
 from trunkhub.models.heads import read_head
 from trunkhub.models.resizing import fit_image_size, load_at_size, traits_of
 from trunkhub.models.resolver import ModelRef
@@ -25,7 +25,7 @@ from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.classes import imagenet_ids
 from trunkhub_export.extractors.pytorch import forward
 from trunkhub_export.head import Head
-from trunkhub_export.metadata import FORMAT, ExportInfo, GraphOptions
+from trunkhub_export.metadata import ExportInfo, GraphOptions
 from trunkhub_export.streamlining import streamlined
 
 
@@ -59,16 +59,10 @@ class EagerExtractor(Extractor):
     def in_bf16(self) -> "EagerExtractor":
         """Return a twin whose backbone computes in bfloat16."""
         twin = copy.copy(self)
-        twin.embedder, twin.bf16 = _Bfloat16(self.module, self.adapter), True
+        is_fitted = bool(self.provenance and self.provenance.adapter)
+        twin.embedder = _Bfloat16(self.module, is_fitted=is_fitted)
+        twin.bf16 = True
         return twin
-
-    @cached_property
-    def adapter(self) -> tuple[Tensor, Tensor] | None:
-        """The weight and bias of the model's linear adapter, if it has one."""
-        is_adapted = self.provenance and self.provenance.adapter
-        return (
-            read_head(self.module, self.preprocessing.input_size, self.name) if is_adapted else None
-        )
 
     @cached_property
     def head(self) -> Head | None:
@@ -84,25 +78,24 @@ class EagerExtractor(Extractor):
 
 
 class _Bfloat16(nn.Module):
-    """An adapter stays in float32, because it magnifies small differences."""
+    """The pooling stays in float32, because an adapter in it magnifies small differences."""
 
-    def __init__(self, model: nn.Module, adapter: tuple[Tensor, Tensor] | None) -> None:
+    def __init__(self, model: Any, *, is_fitted: bool) -> None:
         super().__init__()
-        self.backbone: nn.Module = PooledFeatures(copy.deepcopy(model))
-        self.adapter = adapter
+        self.exact = model
+        self.is_fitted = is_fitted
+        self.reduced: Any = copy.deepcopy(model)
         if next(model.parameters()).is_cpu:
-            self.backbone = streamlined(self.backbone)
-            unfuse_attention(self.backbone)
-        for layer in self.backbone.modules():
+            self.reduced = streamlined(self.reduced)
+            unfuse_attention(self.reduced)
+        for layer in self.reduced.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 layer.bfloat16()  # once, where autocast would in every pass
 
     def forward(self, images: Tensor) -> Tensor:
         with autocast(images.device, torch.bfloat16):
-            features = self.backbone(images).float()
-        if self.adapter is None:
-            return features
-        return nn.functional.linear(features, *(part.to(images.device) for part in self.adapter))
+            final = self.reduced.forward_features(images).float()
+        return self.exact.forward_head(final) if self.is_fitted else pool(self.exact, final)
 
 
 def load_described(
@@ -122,7 +115,7 @@ def load_described(
     with torch.no_grad():  # no attribute gives the width for every architecture
         width = embedder(model, provenance)(torch.zeros(1, *preprocessing.input_size)).shape[1]
     return model, ExportInfo(
-        format=FORMAT if adapter else 1,
+        format=provenance.needed_format if provenance else 1,
         model=ref.name,
         weights_hash=digest,
         config_hash=config_hash(config),
@@ -139,8 +132,9 @@ def load_described(
 def head_of(ref: ModelRef, model: nn.Module, info: ExportInfo) -> Head | None:
     """Return the model's classifier as arrays, with its classes and scoring rule."""
     if info.provenance and info.provenance.adapter:
-        vectors = load_file(fetch(ref, weights=False).classes_file())["weight"]
-        return info.head(vectors, np.zeros(len(vectors), np.float32))
+        arrays = load_file(fetch(ref, weights=False).classes_file())
+        no_bias = np.zeros(len(arrays["weight"]), np.float32)  # in format 2
+        return info.head(arrays["weight"], arrays.get("bias", no_bias), arrays.get("means"))
     if (found := read_head(model, info.preprocessing.input_size, info.model)) is None:
         return None
     return info.head(*(tensor.detach().numpy() for tensor in found))

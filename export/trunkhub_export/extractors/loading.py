@@ -1,6 +1,7 @@
 """From any MODEL to its extractor. Each runtime is imported only when it is needed."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
@@ -9,8 +10,11 @@ from trunkhub.formats.versions import read_json
 from trunkhub.hardware import Device, check_device
 from trunkhub.models.resolver import resolve_model
 from trunkhub.sizes import CropMode, SizeLike, as_size, sides
-from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.extractors.base import Extractor, FileExtractor
 from trunkhub_export.metadata import format_of
+
+if TYPE_CHECKING:
+    from trunkhub.data.dataset import ImageSet
 
 
 def load_extractor(
@@ -50,6 +54,19 @@ def load_extractor(
     from trunkhub_export.extractors.eager import EagerExtractor
 
     return EagerExtractor(ref, device, gpu, image_size, crop_mode)
+
+
+def uncropped_mode(extractor: Extractor, images: "ImageSet") -> CropMode | None:
+    """Return the crop mode that keeps the subject of wide images, if the model's own may lose it.
+
+    A model that was trained here keeps the crop that it learnt, and an exported file its own.
+    """
+    from trunkhub.data.looks import crop_mode_for
+
+    is_ours = extractor.provenance is not None and extractor.provenance.data is not None
+    if is_ours or isinstance(extractor, FileExtractor):
+        return None
+    return crop_mode_for(images, extractor.preprocessing)
 
 
 def _unchanged(extractor: Extractor, size: SizeLike | None, mode: CropMode | None) -> Extractor:

@@ -19,6 +19,7 @@ from trunkhub.catalog.folders import runtime_of
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.formats.model_folder import CURVES, RECIPE
 from trunkhub.formats.results import describe_result
+from trunkhub.formats.verdict import verdict
 from trunkhub.models.resolver import OWN_ARCHITECTURES
 
 _LONGEST_SETTING = 40
@@ -40,6 +41,9 @@ def render_model(evidence: Evidence, place: Place, license: str) -> str:
     """Return the block for a model that has weights."""
     provenance, config = evidence.provenance, evidence.config
     linkable = place.files is not None
+    # The results that `fit` measured, and not later ones on other data.
+    own_data = provenance.data.name if provenance.data else None
+    fitted_results = [each for each in evidence.measurements if each.data.name == own_data]
     return _render(
         "model.md.j2",
         evidence=evidence,
@@ -52,6 +56,7 @@ def render_model(evidence: Evidence, place: Place, license: str) -> str:
         preprocessing=_preprocessing(config),
         needs_import=bool(OWN_ARCHITECTURES.fullmatch(config["architecture"].partition(".")[0])),
         onnx=_snippet_export(evidence),
+        verdict=verdict(fitted_results) if provenance.adapter else [],
         exports=_export_rows(evidence),
         curves=linkable and (evidence.folder / CURVES).is_file(),
         recipe=linkable and (evidence.folder / RECIPE).is_file(),

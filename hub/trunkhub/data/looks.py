@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from trunkhub.console import log
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.images import UnreadableImageError, decoding, open_image, upright_size
 from trunkhub.data.preprocessing import Preprocessing
+from trunkhub.sizes import CropMode
 
 _PROBES = 24
+_LEAST_KEPT = 0.7  # so 3:2 is too wide for a square, and 4:3 is not
 
 
 def warn_of_losses(images: ImageSet, preprocessing: Preprocessing) -> None:
@@ -29,9 +32,15 @@ def losses(images: ImageSet, preprocessing: Preprocessing) -> Iterator[str]:
         )
 
 
-def cropped_fraction(images: ImageSet, preprocessing: Preprocessing) -> float:
-    """Return how much of a typical image's area the model does not see."""
-    return _cropped(list(_probes(images)), preprocessing)
+def crop_mode_for(images: ImageSet, preprocessing: Preprocessing) -> CropMode | None:
+    """Return `squash` if a centre crop would cut the ends off many of these images, else None."""
+    opened = list(_probes(images))
+    if preprocessing.crop_mode != "center" or not opened:
+        return None
+    if np.quantile(_kept_lengths(opened, preprocessing), 0.25) >= _LEAST_KEPT:
+        return None
+    log.info("The images are squashed, as a crop would cut off their ends; --crop-mode chooses")
+    return "squash"
 
 
 def _probes(images: ImageSet) -> Iterator[Image.Image]:
@@ -43,8 +52,12 @@ def _probes(images: ImageSet) -> Iterator[Image.Image]:
 def _cropped(opened: list[Image.Image], preprocessing: Preprocessing) -> float:
     if preprocessing.crop_mode != "center" or not opened:
         return 0.0
+    typical = float(np.median(_kept_lengths(opened, preprocessing)))
+    return 1 - min(1, preprocessing.crop_pct) ** 2 * typical
+
+
+def _kept_lengths(opened: list[Image.Image], preprocessing: Preprocessing) -> NDArray[np.float64]:
+    """Return the part of each image's length that a crop of the model's shape can hold."""
     _, height, width = preprocessing.input_size
     ratios = np.array([np.divide(*upright_size(image)) for image in opened]) * height / width
-    return 1 - min(1, preprocessing.crop_pct) ** 2 * float(
-        np.median(np.minimum(ratios, 1 / ratios))
-    )
+    return np.minimum(ratios, 1 / ratios)

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from trunkhub.errors import InputError, first_line
+from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import check_format, hash_of, read_json
 from trunkhub.options import describe
@@ -20,8 +21,8 @@ from trunkhub.version import __version__
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 2
-"""Only a model with an adapter needs 2. Any other is written as 1, which every release reads."""
+FORMAT = 3
+"""Only a model from `fit` needs more than 1. See `Provenance.needed_format`."""
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 CLASSES = "classes.safetensors"
@@ -86,23 +87,29 @@ class StartComparison(Record):
 
 
 class CandidateRecord(Record):
-    """One model that `fit` compared, with its mAP in percent on validation images."""
+    """One model that `fit` compared, with its scores in percent on validation images."""
 
     name: str
     known: float | None
-    """Held-out images of the classes that it was fitted to."""
+    """The mAP of held-out images of the classes that it was fitted to."""
     new: float | None
-    """Held-out classes."""
+    """The mAP of held-out classes."""
+    top1: float | None = None
+    balanced: float | None = None
+    classifier: str | None = None
     chosen: bool = False
 
 
 class Adapter(Record):
-    """Says that the model's classifier layer is a linear adapter, whose output is the embedding."""
+    """What `fit` learnt. Such a model's output is its embedding, and its classifier lies beside."""
 
     name: str
+    is_last_layer: bool = True
+    """Whether it lies in timm's classifier layer, as in format 2, and not in the pooling."""
+    classifier: str = "class means"
     classes: tuple[str, ...]
     classes_sha256: str
-    """Of the file that holds a vector for each class."""
+    """Of the file that holds the classifier."""
     threshold: float | None
     """The least similarity of a known image to its class."""
     base_license: str | None = None
@@ -134,6 +141,15 @@ class Provenance(Record):
     """The bundled recipe that the model's own started from."""
     origin: Origin | None = None
     adapter: Adapter | None = None
+    decision: DecisionRule | None = None
+    """The operating point that `calibrate` chose."""
+
+    @property
+    def needed_format(self) -> int:
+        """The lowest format that holds this model, so that as many releases as can do read it."""
+        if self.adapter is None:
+            return 1
+        return 2 if self.adapter.is_last_layer else 3
 
     @property
     def methods(self) -> str | None:

@@ -69,8 +69,11 @@ def create_model(
     if isinstance(pretrained_cfg, str) and "." not in str(model_name):
         model_name = f"{model_name}.{pretrained_cfg}"
         pretrained_cfg = None
+    ref = resolve_model(model_name, needs_weights=pretrained)
+    if kwargs.get("num_classes") == 0 and _embeds_in_last_layer(ref, cache_dir):
+        del kwargs["num_classes"]  # which asks for the embedding, and would drop a part of it
     return _create(
-        resolve_model(model_name, needs_weights=pretrained),
+        ref,
         pretrained,
         pretrained_cfg=pretrained_cfg,
         pretrained_cfg_overlay=pretrained_cfg_overlay,
@@ -97,6 +100,13 @@ def list_models(*args: Any, **kwargs: Any) -> list[str]:
 def load_pretrained(ref: ModelRef, **kwargs: Any) -> nn.Module:
     """Load a model with its weights, in evaluation mode."""
     return _create(ref, True, **kwargs).eval()
+
+
+def _embeds_in_last_layer(ref: ModelRef, cache_dir: PathLike | None) -> bool:
+    if ref.kind in ("timm", "export"):
+        return False
+    provenance = fetch(ref, weights=False, cache_dir=cache_dir).provenance
+    return bool(provenance and provenance.adapter and provenance.adapter.is_last_layer)
 
 
 def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:

@@ -20,7 +20,6 @@ from trunkhub.formats.versions import hash_of
 from trunkhub.models.config import architecture_of, config_of, timm_config
 from trunkhub.models.factory import load_pretrained
 from trunkhub.models.features import encode, preprocessing_of
-from trunkhub.models.heads import has_bias
 from trunkhub.models.resolver import ModelRef, resolve_model
 from trunkhub.models.saving import save_model
 from trunkhub.models.stored import fetch
@@ -36,7 +35,6 @@ class Traits(NamedTuple):
     fixed_size: bool
     """Whether it is built for one image size, as most transformers are."""
     patch_size: int
-    has_head_bias: bool
 
 
 def traits_of(architecture: str, model_args: dict[str, Any]) -> Traits:
@@ -57,7 +55,6 @@ def _traits(architecture: str, arguments: str) -> Traits:
         has_batch_norm=any(isinstance(module, _BatchNorm) for module in model.modules()),
         fixed_size="img_size" in model_args or model.pretrained_cfg.get("fixed_input_size", False),
         patch_size=max(patch) if isinstance(patch, tuple | list) else patch,
-        has_head_bias=has_bias(model),
     )
 
 

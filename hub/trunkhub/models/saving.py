@@ -11,7 +11,7 @@ from torch import nn
 from trunkhub.cards.writing import write_card
 from trunkhub.console import muted
 from trunkhub.files import atomic_write
-from trunkhub.formats.model_folder import FORMAT, TRAINED_ON, Provenance, weights_hash, write_model
+from trunkhub.formats.model_folder import TRAINED_ON, Provenance, weights_hash, write_model
 
 
 def save_model(
@@ -37,11 +37,8 @@ def save_model(
         `folder`.
     """
     state = model.state_dict()
-    stamps = {
-        "weights_hash": weights_hash(state),
-        "format": FORMAT if provenance.get("adapter") else 1,
-    }
-    record = Provenance(**provenance | stamps)
+    record = Provenance(**provenance | {"weights_hash": weights_hash(state)})
+    record = record.model_copy(update={"format": record.needed_format})
     with atomic_write(folder.resolve()) as tmp:
         write_model(tmp, state, config, record)
         for name, content in (files or {}).items():

@@ -8,9 +8,11 @@ import numpy as np
 
 from trunkhub.console import log, logs_shown, muted
 from trunkhub.data.dataset import Dataset
+from trunkhub.data.looks import warn_of_losses
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike, atomic_write
 from trunkhub.hardware import Device
+from trunkhub.sizes import CropMode
 from trunkhub_export.extractors.acceleration import accelerate, check_path
 from trunkhub_export.options import Precision
 from trunkhub_serve.gallery.adding import add_photos
@@ -28,6 +30,7 @@ def build_gallery(
     out: PathLike,
     *,
     split: str | None = None,
+    crop_mode: CropMode | None = None,
     skip_unreadable: bool = False,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -39,6 +42,8 @@ def build_gallery(
         data: Any DATA, labelled or not, or an earlier gallery to rebuild from its original files.
         out: A new or empty folder.
         split: `train`, `val` or `test`; by default every image.
+        crop_mode: `center`, `squash` or `border`; by default the model's own, or `squash` if that
+            would cut the ends off wide images.
         skip_unreadable: Leave out, with a warning, images that cannot be decoded.
         device: Where to compute; `auto` prefers a GPU.
         precision: `auto` takes `bf16` if that is faster and keeps a cosine of 0.999 on these
@@ -64,10 +69,11 @@ def build_gallery(
 
     with atomic_write(folder.resolve()) as tmp:
         tmp.mkdir()
-        extractor = write_model(model, tmp / MODEL, device)
         images = [photos.images for photos in batches]
+        extractor = write_model(model, tmp / MODEL, device, crop_mode, images[0])
         for part in images:
             extractor = extractor.with_preprocessing(part.with_range(extractor.preprocessing))
+        warn_of_losses(images[0], extractor.preprocessing)
         extractor = accelerate(extractor, precision=precision, images=images)
         create(
             tmp,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from trunkhub_serve.gallery.tables import from_blobs, read_facts, to_blob, write_facts
-from trunkhub_serve.gallery.threshold import choose_threshold
+from trunkhub_serve.gallery.threshold import calibrate_gallery
 
 
 def refresh_classes(db: sqlite3.Connection, labels: Iterable[str | None]) -> None:
@@ -15,8 +15,7 @@ def refresh_classes(db: sqlite3.Connection, labels: Iterable[str | None]) -> Non
     for label in labels:
         if label is not None:
             _refresh_mean(db, label, facts["dimensions"])
-    threshold, basis = choose_threshold(db, facts)
-    write_facts(db, threshold=threshold, threshold_basis=basis)
+    write_facts(db, **calibrate_gallery(db, facts)._asdict())
 
 
 def _refresh_mean(db: sqlite3.Connection, label: str, width: int) -> None:

@@ -2,34 +2,51 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trunkhub_export
 from trunkhub.console import log, muted
 from trunkhub.errors import InputError
 from trunkhub.files import PathLike
 from trunkhub.hardware import GPU, Device, count_gpus
+from trunkhub.sizes import CropMode
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
 from trunkhub_serve.gallery.store import MODEL, Store, UnusableGalleryError
 from trunkhub_serve.gallery.tables import Facts
 
+if TYPE_CHECKING:
+    from trunkhub.data.dataset import ImageSet
 
-def write_model(model: PathLike, path: Path, device: Device) -> Extractor:
+
+def write_model(
+    model: PathLike, path: Path, device: Device, crop_mode: CropMode | None, images: "ImageSet"
+) -> Extractor:
     from trunkhub.models.resolver import resolve_model  # which would slow the start of a search
 
     ref = resolve_model(model)
     if ref.kind != "export":
+        crop_mode = crop_mode or _crop_mode_for(model, images)
         log.info("Exporting %s to ONNX", ref.name)
         with muted():  # its log would name the temporary folder
-            trunkhub_export.export(model, path, device=device)
+            trunkhub_export.export(model, path, device=device, crop_mode=crop_mode)
     elif ref.location.lower().endswith(".onnx"):
         shutil.copyfile(ref.location, path)
     else:
         raise InputError(
             f"a gallery runs on ONNX, not {ref.name}; name the model that it came from"
         )
-    return OnnxExtractor(path, None, device)
+    # This refuses a crop mode that an exported file does not have.
+    return trunkhub_export.load_extractor(OnnxExtractor(path, None, device), crop_mode=crop_mode)
+
+
+def _crop_mode_for(model: PathLike, images: "ImageSet") -> CropMode | None:
+    """Keep the whole of wide images, unless `fit` has validated the model's crop."""
+    from trunkhub.data.looks import crop_mode_for
+
+    extractor = trunkhub_export.load_extractor(model, device="cpu")
+    is_fitted = extractor.provenance is not None and extractor.provenance.adapter is not None
+    return None if is_fitted else crop_mode_for(images, extractor.preprocessing)
 
 
 def identity_of(extractor: Extractor) -> dict[str, Any]:

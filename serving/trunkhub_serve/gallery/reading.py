@@ -12,7 +12,7 @@ from trunkhub.hardware import Device, check_device
 from trunkhub_export.arrays import Floats, Ints
 from trunkhub_export.extractors.base import Extractor, as_list
 from trunkhub_export.extractors.similarity import nearest
-from trunkhub_export.head import Head, cosine_head
+from trunkhub_export.head import COSINE_SCALE, Head, cosine_head
 from trunkhub_serve.answers import Match, SearchResult, SearchResults, names_of
 from trunkhub_serve.gallery.info import GalleryInfo, describe
 from trunkhub_serve.gallery.model import made_vectors, open_model
@@ -185,7 +185,8 @@ def _read_head(snapshot: Snapshot) -> Head | None:
     if not means:
         return None
     vectors = from_blobs(means.values(), snapshot.facts["dimensions"])
-    return cosine_head(vectors, list(means), threshold=snapshot.facts["threshold"])
+    scale = snapshot.facts.get("scale", COSINE_SCALE)  # which a gallery of format 1 lacks
+    return cosine_head(vectors, list(means), scale, snapshot.facts["threshold"])
 
 
 def _read_match(db: sqlite3.Connection, image_id: int, similarity: float) -> Match:

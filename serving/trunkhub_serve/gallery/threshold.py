@@ -1,4 +1,4 @@
-"""The least cosine of a known image, measured on the gallery's own images.
+"""The least cosine of a known image, and the probabilities' scale, measured on the gallery itself.
 
 Each group of images is taken out of the gallery in turn, and scored against the rest as a new
 photo would be. Holding out single images would not do: one frame of a burst scores 1.000 against
@@ -7,11 +7,12 @@ the other frames, and no new photo ever does.
 
 import sqlite3
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from trunkhub_export.arrays import Floats, l2_normalize, subsample
+from trunkhub_export.head import COSINE_SCALE, calibrating_factor
 from trunkhub_serve.gallery.groups import sample_groups
 from trunkhub_serve.gallery.tables import Facts, from_blobs
 
@@ -23,16 +24,35 @@ _SAMPLED_CLASSES = 100
 _SAMPLED_IMAGES = 2000
 
 
-def choose_threshold(db: sqlite3.Connection, facts: Facts) -> tuple[float | None, Basis | None]:
-    """Return the threshold and what it rests on, or None if nothing can set one."""
+class Calibration(NamedTuple):
+    threshold: float | None
+    """None if nothing can set one."""
+    threshold_basis: Basis | None
+    scale: float
+    """The factor from cosines to logits whose softmax is calibrated."""
+
+
+def calibrate_gallery(db: sqlite3.Connection, facts: Facts) -> Calibration:
     means = dict(db.execute("SELECT label, mean FROM classes ORDER BY label"))
     directions = l2_normalize(from_blobs(means.values(), facts["dimensions"]))
-    held_out = list(_held_out_scores(db, list(means), directions))
+    held_out = []
+    first_cosines = []  # of one image a group, as a burst is no more evidence than one frame
+    labels = []
+    for label, cosines in _held_out_cosines(db, list(means), directions):
+        held_out.append(cosines.max(axis=1))
+        first_cosines.append(cosines[0])
+        labels.append(label)
+    factor = calibrating_factor(COSINE_SCALE * np.array(first_cosines), np.array(labels))
+    return Calibration(*_choose_threshold(held_out, directions, facts), COSINE_SCALE * factor)
 
+
+def _choose_threshold(
+    held_out: list[Floats], directions: Floats, facts: Facts
+) -> tuple[float | None, Basis | None]:
     candidates: list[tuple[float, Basis]] = []
     if len(held_out) >= _FEWEST_GROUPS:
         candidates.append((_reached_by_most(held_out), "groups"))
-    elif len(means) > 1:
+    elif len(directions) > 1:
         # Too few objects show how much a class varies, but none of them may be refused.
         scores = [_halfway_between_classes(directions), *(float(s.min()) for s in held_out)]
         candidates.append((min(scores), "classes"))
@@ -42,10 +62,10 @@ def choose_threshold(db: sqlite3.Connection, facts: Facts) -> tuple[float | None
     return min(candidates) if candidates else (None, None)
 
 
-def _held_out_scores(
+def _held_out_cosines(
     db: sqlite3.Connection, labels: list[str], directions: Floats
-) -> Iterator[Floats]:
-    """Yield the best cosines of each group's images, if its class has another group."""
+) -> Iterator[tuple[int, Floats]]:
+    """Yield each group's class and its cosines with all classes, if its class has another group."""
     places = subsample(len(labels), _SAMPLED_CLASSES).tolist()
     if not places:
         return
@@ -61,7 +81,7 @@ def _held_out_scores(
             members = groups == group
             mean_of_others = l2_normalize(total - vectors[members].sum(axis=0, dtype=np.float64))
             cosines[members, place] = vectors[members] @ mean_of_others
-            yield cosines[members].max(axis=1)
+            yield place, cosines[members]
 
 
 def _halfway_between_classes(directions: Floats) -> float:

@@ -1,13 +1,13 @@
-"""The run folder of `fit`: its record, its one model, and the training runs that it may resume."""
+"""The run folder of `fit`: its record, its model, and the training that it may resume."""
 
+import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from trunkhub.console import log
 from trunkhub.errors import InputError
@@ -16,63 +16,121 @@ from trunkhub.formats.model_folder import FIT
 from trunkhub.formats.results import Record
 from trunkhub.formats.versions import check_format, read_json
 from trunkhub.options import describe
+from trunkhub_train.fitting.budget import Budget
+from trunkhub_train.fitting.result import FitResult
 from trunkhub_train.runs.folder import check_empty, lock_folder
 
-FORMAT = 1
+FORMAT = 2
+KEPT_MODELS = 5
+MODEL = "model"
+REPORT = "report.html"
+START = "start"
 
 
 class FitRecord(Record):
     format: int = FORMAT
     key: str = ""
-    """A hash of the images, their labels, the start models and the options."""
-    sizes: dict[str, dict[str, int]] = Field(default_factory=dict)
-    """The image size and epochs of each training run that has begun."""
+    """A hash of the images, labels, start models and options of the finished model."""
+    data: str | None = None
+    """Its DATA string, for `review`."""
     result: dict[str, Any] | None = None
-    """What `fit` returned, once it has finished."""
+    """What `fit` returned."""
+    pending_key: str = ""
+    """The like hash of the call that `training/` belongs to."""
+    tries_crop: bool | None = None
+    budget: Budget | None = None
+    advice: str = ""
 
 
 class FitFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.model = path / "model"
+        self.model = path / MODEL
         self.training = path / "training"
+        self._draft = path / ".new"
         self.record = self._read()
+
+    @property
+    def has_finished_model(self) -> bool:
+        return self.record.result is not None and self.model.exists()
+
+    @property
+    def result(self) -> FitResult:
+        return FitResult.model_validate({**(self.record.result or {}), "run": self.path})
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         with lock_folder(self.path):
             self.record = self._read()
             self.update()
+            if (self._draft / FIT).exists():  # a whole draft, whose installation was cut short
+                self._install_draft()
             yield
 
     def update(self, **changes: Any) -> None:
         self.record = self.record.model_copy(update=changes)
         write_text(self.path / FIT, self.record.model_dump_json(indent=2) + "\n")
 
-    def install(self, key: str, write: Callable[[Path], object]) -> None:
-        """Make what `write` saves the run's model. One that an earlier `fit` finished is kept."""
-        new, old = self.path / ".new", self.path / ".old"
-        for leftover in (new, old):
-            shutil.rmtree(leftover, ignore_errors=True)
-        write(new)
-        if self.record.result is not None and self.model.exists():
-            names = (self.path / f"model-{number}" for number in count(1))
-            kept = self.model.rename(next(name for name in names if not name.exists()))
-            log.info("The earlier model is now %s", kept)
-        if key != self.record.key:
+    def begin(self, key: str) -> None:
+        """Drop the unfinished training of any other call."""
+        if key != self.record.pending_key:
             shutil.rmtree(self.training, ignore_errors=True)
-            self.update(key=key, sizes={})
-        self.update(result=None)
-        if self.model.exists():
-            self.model.rename(old)
-        new.rename(self.model)
-        shutil.rmtree(old, ignore_errors=True)
+            self.update(format=FORMAT, pending_key=key, tries_crop=None, budget=None, advice="")
+
+    def new_draft(self) -> Path:
+        """Return an empty folder in which to lay out the next model, report and start."""
+        shutil.rmtree(self._draft, ignore_errors=True)
+        self._draft.mkdir()
+        return self._draft
+
+    def install_interim(self) -> None:
+        """Give a run that has no finished model the draft's, to use while it fine-tunes."""
+        shutil.rmtree(self.model, ignore_errors=True)
+        (self._draft / MODEL).rename(self.model)
+        shutil.rmtree(self._draft)
+
+    def install(self, record: FitRecord) -> None:
+        """Make the whole draft the run's model. The earlier one stays in place until now."""
+        write_text(self._draft / FIT, record.model_dump_json(indent=2) + "\n")
+        self._install_draft()
+
+    def _install_draft(self) -> None:
+        """Every step can be repeated, so a later call finishes what a killed one began."""
+        if (self._draft / MODEL).exists():
+            if self.has_finished_model:
+                self._keep_earlier_model()
+            shutil.rmtree(self.model, ignore_errors=True)
+            (self._draft / MODEL).rename(self.model)
+        shutil.rmtree(self.training, ignore_errors=True)
+        if (self._draft / START).exists():
+            shutil.rmtree(self.path / START, ignore_errors=True)
+        for name in (START, REPORT, FIT):
+            if (self._draft / name).exists():
+                (self._draft / name).replace(self.path / name)
+        shutil.rmtree(self._draft)
+        self.record = self._read()
+        for number in self._earlier_numbers()[:-KEPT_MODELS]:
+            log.info("Removing model-%d, as a run keeps %d earlier models", number, KEPT_MODELS)
+            shutil.rmtree(self.path / f"model-{number}")
+            (self.path / f"report-{number}.html").unlink(missing_ok=True)
+
+    def _keep_earlier_model(self) -> None:
+        number = max(self._earlier_numbers(), default=0) + 1
+        if (self.path / REPORT).exists():
+            shutil.copyfile(self.path / REPORT, self.path / f"report-{number}.html")
+        log.info("The earlier model is now %s", self.path / f"model-{number}")
+        self.model.rename(self.path / f"model-{number}")
+
+    def _earlier_numbers(self) -> list[int]:
+        matches = (re.fullmatch(r"model-([1-9][0-9]*)", each.name) for each in self.path.iterdir())
+        return sorted(int(match[1]) for match in matches if match)
 
     def _read(self) -> FitRecord:
         if not (self.path / FIT).is_file():
             check_empty(self.path, "a run folder of 'fit'")
             return FitRecord()
-        if not {"format", "key"} <= (record := read_json(self.path / FIT)).keys():
+        record = read_json(self.path / FIT)
+        if not {"format", "key"} <= record.keys():
             check_empty(self.path, "a run folder of 'fit'")  # the file is another tool's
         check_format(record.get("format"), FORMAT, f"the run {self.path}")
         try:

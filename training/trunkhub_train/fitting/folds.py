@@ -1,126 +1,141 @@
-"""Validation on both held-out images and held-out classes."""
+"""Which training images each validation fold fits, and which it holds out."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import squareform
-from scipy.special import log_softmax
 
-from trunkhub import Dataset, ImageSet
-from trunkhub.data.splits import hold_out, places_within, rank_paths
-from trunkhub_eval.metrics.neighbours import rank_gallery
-from trunkhub_export.arrays import Floats, Ints, Mask, l2_normalize
-from trunkhub_export.extractors.cache import Features
-from trunkhub_export.head import class_sums
-from trunkhub_train.fitting.checks import joined
+from trunkhub.data.splits import places_within
+from trunkhub_export.arrays import Ints, Mask
+from trunkhub_train.fitting.splitting import Split
+from trunkhub_train.options import Favour
 
-SCALES = np.geomspace(2, 128, 13)
-"""The factors from cosines to logits that validation chooses among."""
-
-_FOLDS = 3
-_HELD_OUT = 0.3
-_MOST_IMAGES = 12_000
-_LOOK_ALIKE = 0.6  # of the median distance within the class
+FOLDS = 4
+NEVER_HELD = -1
+MOST_FITTED = 12_000
+_FEWEST_CLASSES = {"new": 6, "both": 12, "known": 12}
+"""With fewer, a fold has too few held-out classes to say anything about new ones."""
 
 
-class FoldScore(NamedTuple):
-    known: Floats
-    """The mAP, in percent, of each fitted class's held-out images."""
-    new: Floats
-    """The mAP of each held-out class."""
-    similarities: Floats
-    """Each held-out image's cosine with the nearest fitted class."""
-    log_losses: Floats
-    """Of those images together, at each of `SCALES`."""
+def _no_rows() -> Ints:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Masks over the validation sample."""
+    fitted: Ints
+    held: Ints = field(default_factory=_no_rows)
+    """Other objects of the fitted classes."""
+    new: Ints = field(default_factory=_no_rows)
+    """The images of classes that are not fitted at all."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Every array has an entry for each image of the run, test images included."""
 
     labels: Ints
-    held_images: Mask
-    held_classes: Mask
+    objects: Ints
+    order: Ints
+    """A random order that rests on the images' contents, not on their names."""
+    fold_numbers: Ints
+    """The fold that holds an image out. Test images are in none, and are never fitted."""
+    train: Ints
+    favour: Favour
 
     @property
-    def fitted(self) -> Mask:
-        return ~self.held_images & ~self.held_classes
+    def num_classes(self) -> int:
+        return int(self.labels.max()) + 1
 
-    def score(self, embeddings: Floats) -> FoldScore:
-        """Held-out images search the others; in held-out classes, each side searches the other."""
-        labels, fitted = self.labels, self.fitted
-        known = self.held_images & ~self.held_classes
-        one, other = self.held_classes & self.held_images, self.held_classes & ~self.held_images
-        classes, members = np.unique(labels[fitted], return_inverse=True)
-        means = l2_normalize(class_sums(embeddings[fitted], members, len(classes)))
-        cosines = l2_normalize(embeddings[known]) @ means.T
-        truth = np.arange(len(cosines)), np.searchsorted(classes, labels[known])
-        return FoldScore(
-            self._class_maps(embeddings, (known, fitted)),
-            self._class_maps(embeddings, (one, other), (other, one)),
-            cosines.max(axis=1),
-            np.array(
-                [-log_softmax(scale * cosines, axis=1)[truth].sum() for scale in SCALES.tolist()]
-            ),
-        )
+    @property
+    def visible(self) -> Ints:
+        """The training and validation images."""
+        return np.flatnonzero(self._usable(None))
 
-    def _class_maps(self, embeddings: Floats, *searches: tuple[Mask, Mask]) -> Floats:
-        totals, counts = np.zeros((2, self.labels.max() + 1))
-        for queries, gallery in searches:
-            if queries.any() and gallery.any():
-                asked = self.labels[queries]
-                found = rank_gallery(
-                    embeddings[gallery], self.labels[gallery], embeddings[queries], asked
-                )
-                np.add.at(totals, asked[found.queries], found.average_precision)
-                np.add.at(counts, asked[found.queries], 1)
-        return 100 * totals[counts > 0] / counts[counts > 0]
+    def image_folds(self, without: int | None = None) -> list[Fold]:
+        """Hold out some objects of every class. The fold `without` takes no part at all."""
+        usable = self._usable(without)
+        folds = []
+        for number in np.setdiff1d(self.fold_numbers[usable], NEVER_HELD).tolist():
+            fitted = self._fitted(usable & (self.fold_numbers != number))
+            is_held = usable & (self.fold_numbers == number)
+            held = np.flatnonzero(is_held & np.isin(self.labels, self.labels[fitted]))
+            if len(held) and len(np.unique(self.labels[fitted])) > 1:
+                folds.append(Fold(fitted, held))
+        return folds
+
+    def class_folds(self, without: int | None = None) -> list[Fold]:
+        """Hold out each half of the classes, if there are enough of them."""
+        usable = self._usable(without)
+        classes = self._divisible_classes()
+        if len(classes) < _FEWEST_CLASSES[self.favour]:
+            return []
+        halves = [np.isin(self.labels, classes[half::2]) for half in (0, 1)]
+        return [
+            Fold(self._fitted(usable & ~is_new), new=self.thinned(np.flatnonzero(usable & is_new)))
+            for is_new in halves
+        ]
+
+    def trial_fold(self) -> Fold:
+        """Fine-tuning can afford one fold, so that one holds out both objects and classes."""
+        first = self.image_folds()[0]
+        new_classes = self._divisible_classes()[::4] if self.class_folds() else []
+        is_new = np.isin(self.labels, new_classes)
+        new = self.thinned(np.flatnonzero(self._usable(None) & is_new))
+        return Fold(first.fitted[~is_new[first.fitted]], first.held[~is_new[first.held]], new)
+
+    def thinned(self, rows: Ints, most: int = MOST_FITTED) -> Ints:
+        """Bound the work by thinning the largest classes."""
+        if len(rows) <= most:
+            return rows
+        places = places_within(self.labels[rows].astype(np.int64), self.order[rows])
+        return rows[places <= max(5, np.sort(places)[most])]
+
+    def _usable(self, without: int | None) -> Mask:
+        usable = self.fold_numbers != NEVER_HELD
+        usable[self.train] = True
+        return usable if without is None else usable & (self.fold_numbers != without)
+
+    def _fitted(self, allowed: Mask) -> Ints:
+        return self.thinned(self.train[allowed[self.train]])
+
+    def _divisible_classes(self) -> Ints:
+        """Return the classes that have images to hold out, in a random order."""
+        held = np.flatnonzero(self.fold_numbers != NEVER_HELD)
+        return np.random.default_rng(0).permutation(np.unique(self.labels[held]))
 
 
-def validation_sample(data: Dataset) -> ImageSet:
-    """Thin large classes, which bounds the work and keeps them from deciding alone."""
-    classes = len(data.classes)
-    most = max(6, min(_MOST_IMAGES // classes, max(50, 2000 // classes)))
-    parts = [data.splits[name] for name in ("train", "val") if name in data.splits]
-    places = [places_within(part.labels, rank_paths(part.paths(), "fit")) for part in parts]
-    return joined(
-        data, *(part.subset(place < most) for part, place in zip(parts, places, strict=True))
-    )
-
-
-def make_folds(data: Dataset, sample: Features) -> list[Fold]:
-    """Hold out some images of every class and, if there are six to divide, a third of the classes.
-
-    The data's own validation split, if any, supplies the images.
-    """
-    images, labels = sample.images, sample.labels
-    if "val" in data.splits:
-        held = [np.isin(images.rows, data.splits["val"].rows)] * _FOLDS
+def plan_validation(split: Split, favour: Favour) -> Validation:
+    """Deal the training objects into folds. The data's own validation split is the only fold."""
+    train = split.rows("train")
+    order = np.argsort(np.argsort(split.images.digests(), kind="stable"))
+    fold_numbers = np.full(len(split.images), NEVER_HELD)
+    if len(split.rows("val")):
+        fold_numbers[split.rows("val")] = 0
     else:
-        if not (images.groups >= 0).any():
-            images = replace(images, groups=look_alikes(sample.values, labels))
-        held = [hold_out(images, f"fit {fold}", _HELD_OUT) for fold in range(_FOLDS)]
-    divisible = np.unique(labels[np.any(held, axis=0)])
-    names = (images.classes[label] for label in divisible)
-    order = divisible[np.argsort(rank_paths(names, "fit"))]
-    if len(order) < 2 * _FOLDS:
-        order = order[:0]
-    folds = [Fold(labels, mask, np.isin(labels, order[i::_FOLDS])) for i, mask in enumerate(held)]
-    return folds[: _FOLDS if len(order) or "val" not in data.splits else 1]
+        shuffled = train[np.argsort(order[train])]
+        fold_numbers[shuffled] = deal_into_folds(split.labels[shuffled], split.objects[shuffled])
+    return Validation(split.labels, split.objects, order, fold_numbers, train, favour)
 
 
-def look_alikes(features: Floats, labels: Ints) -> NDArray[np.int64]:
-    """Number groups of images that are far closer than is usual in their class."""
-    groups = np.arange(len(labels))
-    for label in np.flatnonzero(np.bincount(labels) > 1):
-        rows = np.flatnonzero(labels == label)
-        units = l2_normalize(features[rows].astype(np.float64))
-        distances = squareform(1 - units @ units.T, checks=False).clip(0).round(6)
-        clusters = fcluster(
-            linkage(distances, "average"), _LOOK_ALIKE * np.median(distances), "distance"
-        )
-        groups[rows] = rows[clusters - 1]
-    return groups
+def deal_into_folds(labels: Ints, objects: Ints) -> Ints:
+    """Give each object, the largest first, to the fold that has the fewest images of its class.
+
+    The only object of a class is never held out, as nothing would be left to learn it from.
+    """
+    _, firsts, members, sizes = np.unique(
+        objects, return_index=True, return_inverse=True, return_counts=True
+    )
+    objects_of_class = np.unique(np.column_stack([labels, members]), axis=0)
+    is_alone = np.bincount(objects_of_class[:, 0])[objects_of_class[:, 0]] == 1
+    never_held = set(objects_of_class[is_alone, 1].tolist())
+
+    counts = np.zeros((labels.max() + 1, FOLDS), int)
+    totals = np.zeros(FOLDS, int)
+    numbers = np.full(len(firsts), NEVER_HELD)
+    for each in np.lexsort((firsts, -sizes)).tolist():
+        if each not in never_held:
+            label = labels[firsts[each]]
+            numbers[each] = np.lexsort((totals, counts[label]))[0]
+            counts[label, numbers[each]] += sizes[each]
+            totals[numbers[each]] += sizes[each]
+    return numbers[members]

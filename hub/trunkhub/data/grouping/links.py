@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,6 @@ Links = NDArray[np.int64]
 
 _NEIGHBOURS = 20
 _RIVALS = 3
-_FULL_OF_REPEATS = 1 / 3  # of the images
 _SPREAD = 10
 _SAME_PICTURE = 0.02  # a cosine distance that is close however crowded the class is
 _LEAF_SIZE = 1024
@@ -22,8 +22,19 @@ _ROWS_AT_ONCE = 8192
 _LENGTH = 2000
 
 
+class Closeness(NamedTuple):
+    """Distances, as fractions of the distance to other objects."""
+
+    strict: float
+    """A pair is linked below this."""
+    lenient: float
+    """How far that may rise in a set that is full of repeats, where a close pair is one too."""
+    full_from: float = 1.0
+    """A set is full of repeats if `strict` links this share of its images."""
+
+
 def close_pairs(
-    descriptors: NDArray[np.floating], labels: NDArray[np.int64], strict: float, lenient: float
+    descriptors: NDArray[np.floating], labels: NDArray[np.int64], closeness: Closeness
 ) -> Links:
     """Link images of one class that are far closer to each other than to any other object.
 
@@ -35,10 +46,9 @@ def close_pairs(
     Args:
         descriptors: Shape (N, D).
         labels: Each image's class.
-        strict: A pair is linked below this fraction of the distance to those images.
-        lenient: How far that fraction may rise in a set that `strict` shows to be full of repeats.
-            There, a pair that is merely close is a repeat too.
+        closeness: How close a pair must be.
     """
+    strict, lenient, full_from = closeness
     vectors = _centred_directions(descriptors)
     references = _distance_to_other_classes(vectors, labels)
     found_pairs = [np.empty((2, 0), np.int64)]
@@ -62,7 +72,7 @@ def close_pairs(
     pair_references = references[pairs].min(axis=0)
     ratios = pair_distances / np.maximum(pair_references, 1e-6)
     is_certain = ratios < strict
-    if len(np.unique(pairs[:, is_certain])) < _FULL_OF_REPEATS * len(labels):
+    if len(np.unique(pairs[:, is_certain])) < full_from * len(labels):
         return pairs[:, is_certain]
     # Exact copies suggest no looser repeats, whereas other exposures do.
     limit = np.clip(_SPREAD * np.median(ratios[is_certain]), strict, lenient)

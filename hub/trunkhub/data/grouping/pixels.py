@@ -5,13 +5,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from trunkhub.data.dataset import ImageSet, map_images
-from trunkhub.data.grouping.links import Links, close_pairs
+from trunkhub.data.grouping.links import Closeness, Links, close_pairs
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
 
 _SIDE = 32
 _FREQUENCIES = 16
-_STRICT_RATIO = 0.125
-_LENIENT_RATIO = 0.45
+_CLOSENESS = Closeness(strict=0.125, lenient=0.45, full_from=1 / 3)
 
 _WAVES = np.arange(_FREQUENCIES)
 _DCT = np.cos(np.pi * np.outer(_WAVES, np.arange(_SIDE) + 0.5) / _SIDE) / _SIDE
@@ -28,7 +27,7 @@ def pixel_links(images: ImageSet) -> Links:
         if not isinstance(found, UnreadableImageError):  # whoever uses that image reports it
             spectra[index] = found
     links = [
-        close_pairs(each.reshape(len(images), -1), images.labels, _STRICT_RATIO, _LENIENT_RATIO)
+        close_pairs(each.reshape(len(images), -1), images.labels, _CLOSENESS)
         for each in (spectra, _in_standard_pose(spectra))
     ]
     return np.concatenate(links, axis=1)

@@ -3,7 +3,8 @@
 const SECONDS_TO_WAIT = 60;
 const MOST_PHOTOS = 200; // in one drop
 const CLASSES_NAMED = 12;
-const CLOSE_CALL = 0.05; // the best score's lead over the next, or over the threshold
+const CLOSE_CALL = 0.05; // the best score's lead over the threshold
+const LIKELY = 0.7;
 const PHOTO_NAME = /\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])$/i;
 
 let key = "";
@@ -115,23 +116,19 @@ async function introduce() {
 
 // One photo's answer
 
-function scoreName({ scoring }) {
-  return { cosine: "Similarity", max_softmax: "Probability", max_sigmoid: "Probability" }[scoring] ?? "Score";
-}
-
 // Return why the best class may be wrong, or null if nothing speaks against it.
-function doubtAbout({ score, known, top }, model) {
-  if (top.length > 1 && score - top[1].score < CLOSE_CALL) return "The next class scores almost as well.";
+function doubtAbout({ probability, score, known, unsure }, model) {
+  if (unsure) return "The model is unsure, and leaves this photo to a person.";
+  if (probability < LIKELY) return "Another class is quite possible too.";
   if (known && score - model.threshold < CLOSE_CALL) return "It only just reaches the threshold.";
-  if (scoreName(model) === "Probability" && score < 0.5) return "It is more likely wrong than right.";
   if (known === null) return "The model has no threshold, so it cannot tell if this is any of its classes.";
   return null;
 }
 
 function showPrediction(prediction, model) {
-  const { label, known, top } = prediction;
+  const { label, score, known, top } = prediction;
   const doubt = doubtAbout(prediction, model);
-  const needed = `A known photo scores at least ${model.threshold?.toFixed(2)}.`;
+  const needed = `It scores ${score.toFixed(2)}, and a known photo at least ${model.threshold?.toFixed(2)}.`;
   let heading;
   if (known === false) {
     heading = [make("h2", { className: "doubt" }, "Unknown: not like any class"), quiet(needed)];
@@ -141,12 +138,13 @@ function showPrediction(prediction, model) {
     heading = [make("h2", { className: "sure" }, named(label)), quiet(needed)];
   }
 
-  const rows = top.map(({ label, score }) => {
-    const row = make("tr", {}, make("td", {}, named(label)), make("td", {}, score.toFixed(2)));
-    row.style.setProperty("--score", `${100 * Math.min(1, Math.max(0, score))}%`);
+  const rows = top.map(({ label, probability }) => {
+    const percent = `${Math.round(100 * probability)}%`;
+    const row = make("tr", {}, make("td", {}, named(label)), make("td", {}, percent));
+    row.style.setProperty("--score", percent);
     return row;
   });
-  const titles = make("tr", {}, make("th", {}, "Class"), make("th", {}, scoreName(model)));
+  const titles = make("tr", {}, make("th", {}, "Class"), make("th", {}, "Probability"));
   const className = known && !doubt ? "confident" : "";
   return [...heading, make("table", { className }, make("thead", {}, titles), make("tbody", {}, ...rows))];
 }

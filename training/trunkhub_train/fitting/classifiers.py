@@ -1,0 +1,69 @@
+"""The classifiers that `fit` compares. Each is linear in the embedding at unit length."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from trunkhub_export.arrays import Floats, Ints, l2_normalize
+from trunkhub_export.head import COSINE_SCALE, Head, class_sums
+from trunkhub_train.fitting.adapters import fit_adapter
+from trunkhub_train.fitting.descent import class_weights
+
+_NEVER = -1e4  # the logit of a class that has no image to fit
+_ITERATIONS = 100
+
+
+def fit_classifier(kind: str, embeddings: Floats, labels: Ints, num_classes: int) -> Head:
+    """Fit one of `CLASSIFIERS`. The head also gets each class's mean, to tell unknown images."""
+    units = l2_normalize(embeddings)
+    present, members = np.unique(labels, return_inverse=True)
+    weight = np.zeros((num_classes, units.shape[1]), np.float32)
+    bias = np.full(num_classes, _NEVER, np.float32)
+    weight[present], bias[present] = CLASSIFIERS[kind](units, members)
+    means = l2_normalize(class_sums(units, labels, num_classes))
+    return Head(weight=weight, bias=bias, means=means, scoring="cosine")
+
+
+def _class_means(units: Floats, labels: Ints) -> tuple[Floats, Floats]:
+    means = l2_normalize(class_sums(units, labels, labels.max() + 1))
+    return COSINE_SCALE * means, np.zeros(len(means))
+
+
+def _whitened_means(units: Floats, labels: Ints) -> tuple[Floats, Floats]:
+    """The class means after whitening, which here is no part of the embedding."""
+    whitening = fit_adapter("whitening", units, labels)
+    whitened = whitening(units)
+    directions, _ = _class_means(whitened, labels)
+    directions /= max(float(np.linalg.norm(whitened, axis=1).mean()), 1e-6)
+    return directions @ whitening.matrix, directions @ whitening.bias
+
+
+def _logistic_regression(c: float, units: Floats, labels: Ints) -> tuple[Floats, Floats]:
+    """Unlike a mean, it can learn a class that holds many unrelated things."""
+    centre = units.mean(axis=0)
+    # At a spread of 1, the penalty means the same for every backbone.
+    spread = max(float(np.sqrt(units.var(axis=0).sum())), 1e-6)
+    regression = LogisticRegression(C=c, max_iter=_ITERATIONS)
+    with warnings.catch_warnings():
+        # Validation scores the classifier as it is, so stopping early hides nothing.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        regression.fit((units - centre) / spread, labels, sample_weight=class_weights(labels))
+    weight = regression.coef_ / spread
+    bias = regression.intercept_ - weight @ centre
+    if len(weight) == 1:  # scikit-learn gives two classes one logit
+        return np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
+    return weight, bias
+
+
+CLASSIFIERS: dict[str, Callable[[Floats, Ints], tuple[Floats, Floats]]] = {
+    "class means": _class_means,
+    "whitened class means": _whitened_means,
+    "logistic regression (C = 3)": partial(_logistic_regression, 3.0),
+    "logistic regression (C = 30)": partial(_logistic_regression, 30.0),
+}
+"""From unit embeddings and labels to a weight and a bias, the simplest first."""

@@ -1,0 +1,171 @@
+"""Scoring each candidate on the validation folds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trunkhub.console import progress
+from trunkhub.formats.model_folder import CandidateRecord
+from trunkhub_eval.metrics.neighbours import rank_gallery
+from trunkhub_export.arrays import Floats, Ints
+from trunkhub_train.fitting.backbone import Backbone
+from trunkhub_train.fitting.classifiers import CLASSIFIERS, fit_classifier
+from trunkhub_train.fitting.embeddings import Embedder, Route
+from trunkhub_train.fitting.folds import Fold, Validation
+from trunkhub_train.fitting.selection import Scores, choose, merit, naming_weights
+from trunkhub_train.options import Favour
+
+_MOST_SEARCHED = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A backbone with a route to an embedding and a classifier, and how it fared."""
+
+    backbone: Backbone
+    embedder: Embedder
+    route: Route
+    classifier: str
+    scores: Scores
+
+    @property
+    def name(self) -> str:
+        return " + ".join([self.backbone.name, *self.route.steps])
+
+    def record(self, *, chosen: bool) -> CandidateRecord:
+        values = {name: getattr(self.scores, name) for name in ("top1", "balanced", "known", "new")}
+        rounded = {name: value and round(value, 2) for name, value in values.items()}
+        return CandidateRecord(name=self.name, classifier=self.classifier, chosen=chosen, **rounded)
+
+
+def score_routes(
+    backbone: Backbone, embedder: Embedder, validation: Validation, folds: Sequence[Fold]
+) -> list[Candidate]:
+    """Return a candidate for each route, with the classifier that names its images best."""
+    routes = [Route()]
+    if folds:
+        # SupDCL's correlations need many classes, as measuring the effect on new ones does.
+        routes = embedder.routes(with_supdcl=any(len(fold.new) for fold in folds))
+    results: dict[Route, list[_FoldResult]] = {route: [] for route in routes}
+    with progress("Validating", len(routes) * len(folds)) as advance:
+        for fold in folds:
+            for route in routes:
+                embeddings = embedder.embed(route, fold.fitted)
+                results[route].append(_score_fold(embeddings, fold, validation))
+                advance()
+
+    held = np.concatenate([np.empty(0, np.int64), *(fold.held for fold in folds)])
+    labels = validation.labels[held]
+    weights = naming_weights(labels)
+    candidates = []
+    for route, parts in results.items():
+        answers = {kind: _joined([part.answers[kind] for part in parts]) for kind in CLASSIFIERS}
+        # Of classifiers that are level, `max` takes the first and simplest.
+        classifier = max(CLASSIFIERS, key=lambda kind: weights @ (answers[kind] == labels))
+        scores = Scores(
+            rows=held,
+            labels=labels,
+            objects=validation.objects[held],
+            answers=answers[classifier].astype(np.int64),
+            precisions=_joined([part.precisions for part in parts]),
+            new_classes=_joined([part.new_classes for part in parts]),
+        )
+        candidates.append(Candidate(backbone, embedder, route, classifier, scores))
+    return candidates
+
+
+def choose_candidate(candidates: Sequence[Candidate], favour: Favour) -> Candidate:
+    """Choose by `selection.choose`. The first is the pretrained backbone as it is."""
+    scores = [candidate.scores for candidate in candidates]
+    return candidates[choose(scores, favour, pretrained=scores[0])]
+
+
+def score_backbones(
+    embedders: Mapping[Backbone, Embedder], validation: Validation, folds: Sequence[Fold]
+) -> list[Candidate]:
+    """Score every route of every backbone. The simplest come first, on the best backbone."""
+    families = [score_routes(*pair, validation, folds) for pair in embedders.items()]
+    families.sort(key=lambda family: -merit(family[0].scores, validation.favour))
+    ranked = [(place, each) for family in families for place, each in enumerate(family)]
+    return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
+
+
+@dataclass(frozen=True)
+class HeldOutOutputs:
+    """A candidate's outputs for images, each from the fold that held it out."""
+
+    rows: Ints
+    logits: Floats
+    similarities: Floats
+    """Each image's cosine with the nearest class mean."""
+
+
+def held_out_outputs(
+    candidate: Candidate, validation: Validation, folds: Sequence[Fold]
+) -> HeldOutOutputs:
+    rows = [np.empty(0, np.int64)]
+    logits = [np.empty((0, validation.num_classes), np.float32)]
+    similarities = []
+    for fold in folds:
+        embeddings = candidate.embedder.embed(candidate.route, fold.fitted)
+        labels = validation.labels[fold.fitted]
+        head = fit_classifier(
+            candidate.classifier, embeddings[fold.fitted], labels, validation.num_classes
+        )
+        rows.append(fold.held)
+        logits.append(head(embeddings[fold.held]).astype(np.float32))
+        similarities.append(head.scores(embeddings[fold.held]).max(axis=1))
+    return HeldOutOutputs(np.concatenate(rows), np.concatenate(logits), _joined(similarities))
+
+
+@dataclass(frozen=True)
+class _FoldResult:
+    answers: dict[str, Ints]
+    precisions: Floats
+    new_classes: Floats
+
+
+def _score_fold(embeddings: Floats, fold: Fold, validation: Validation) -> _FoldResult:
+    labels = validation.labels
+    answers = dict.fromkeys(CLASSIFIERS, fold.held)
+    if len(fold.held):
+        for kind in CLASSIFIERS:
+            examples = embeddings[fold.fitted], labels[fold.fitted]
+            head = fit_classifier(kind, *examples, validation.num_classes)
+            answers[kind] = head(embeddings[fold.held]).argmax(axis=1)
+    gallery = validation.thinned(fold.fitted, _MOST_SEARCHED)
+    precisions = _average_precisions(embeddings, labels, fold.held, gallery)
+    return _FoldResult(answers, precisions, _search_new_classes(embeddings, fold.new, validation))
+
+
+def _search_new_classes(embeddings: Floats, rows: Ints, validation: Validation) -> Floats:
+    """Return each class's mAP, where half of the objects search the other half and back."""
+    is_odd = validation.fold_numbers[rows] % 2 == 1  # with a stated validation split, `train`
+    odd = rows[is_odd]
+    even = rows[~is_odd]
+    labels = validation.labels
+    precisions = np.concatenate(
+        [
+            _average_precisions(embeddings, labels, odd, even),
+            _average_precisions(embeddings, labels, even, odd),
+        ]
+    )
+    has_match = ~np.isnan(precisions)
+    members = np.unique(labels[np.concatenate([odd, even])][has_match], return_inverse=True)[1]
+    return np.bincount(members, precisions[has_match]) / np.bincount(members)
+
+
+def _average_precisions(embeddings: Floats, labels: Ints, queries: Ints, gallery: Ints) -> Floats:
+    """In percent, and NaN for a query whose class is not in the gallery."""
+    precisions = np.full(len(queries), np.nan)
+    if len(queries) and len(gallery):
+        found = rank_gallery(
+            embeddings[gallery], labels[gallery], embeddings[queries], labels[queries]
+        )
+        precisions[found.queries] = 100 * found.average_precision
+    return precisions
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0), *parts])

@@ -1,0 +1,158 @@
+"""Finding the best candidate: first on frozen backbones, and then by fine-tuning if time allows."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trunkhub.console import log
+from trunkhub_train.fitting import budget as budgeting
+from trunkhub_train.fitting.activations import FrozenPass
+from trunkhub_train.fitting.backbone import Backbone
+from trunkhub_train.fitting.budget import Budget, Timings
+from trunkhub_train.fitting.descent import BATCH_SIZE
+from trunkhub_train.fitting.embeddings import Embedder
+from trunkhub_train.fitting.folder import FitFolder
+from trunkhub_train.fitting.folds import Validation
+from trunkhub_train.fitting.scoring import (
+    Candidate,
+    HeldOutOutputs,
+    choose_candidate,
+    held_out_outputs,
+    score_backbones,
+    score_routes,
+)
+from trunkhub_train.fitting.selection import choose
+from trunkhub_train.fitting.splitting import Split
+from trunkhub_train.fitting.tuner import Tuner
+
+_BLOCKS_SHARE = 0.4  # of a step's time, one pass through the trained blocks takes about this much
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The best candidate so far, and what validation saw of it."""
+
+    winner: Candidate
+    pretrained: Candidate
+    """The best backbone as it is, which the winner is measured against."""
+    table: list[Candidate]
+    """All that were compared, on the same folds."""
+    outputs: HeldOutOutputs
+    frozen_winner: Candidate
+    """The best candidate without fine-tuning, which every fold has scored."""
+    frozen_outputs: HeldOutOutputs
+    embedders: Mapping[Backbone, Embedder]
+    validation_seconds: float
+    """What scoring one backbone on one fold took."""
+    advice: str = ""
+    """What more time would probably buy."""
+
+
+def search_frozen(passes: Mapping[Backbone, FrozenPass], validation: Validation) -> Choice:
+    began = time.monotonic()
+    embedders = {
+        backbone: Embedder(frozen.activations, validation, backbone.heads)
+        for backbone, frozen in passes.items()
+    }
+    folds = validation.image_folds()
+    table = score_backbones(embedders, validation, [*folds, *validation.class_folds()])
+    winner = choose_candidate(table, validation.favour)
+    if validation.favour == "new" and table[0].scores.new is None:
+        log.warning("It takes six classes to measure new ones, so the model stays frozen")
+    outputs = held_out_outputs(winner, validation, folds)
+    seconds_a_fold = (time.monotonic() - began) / max(1, len(folds) * len(passes))
+    return Choice(
+        winner=winner,
+        pretrained=table[0],
+        table=table,
+        outputs=outputs,
+        frozen_winner=winner,
+        frozen_outputs=outputs,
+        embedders=embedders,
+        validation_seconds=seconds_a_fold,
+    )
+
+
+def fine_tune(
+    choice: Choice,
+    frozen: FrozenPass,
+    split: Split,
+    validation: Validation,
+    run: FitFolder,
+    deadline: float,
+) -> Choice:
+    """Train on one fold. If that wins there, go on training with all images."""
+    tuner = Tuner(choice.winner.backbone, split.images, frozen.trunk, validation.labels)
+    budget = run.record.budget  # a resumed run keeps its own
+    advice = run.record.advice
+    if budget is None:
+        budget, advice = _plan(tuner, choice, split, validation, deadline)
+        if budget is None:
+            log.warning("%s", advice)
+            return replace(choice, advice=advice)
+        run.update(budget=budget, advice=advice)
+
+    fold = validation.trial_fold()
+    tuner.add_views(validation.train, budget.views)
+    tuner.train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
+    embedder = Embedder(tuner.activations(validation.visible), validation, tuner.backbone.heads)
+    rivals = score_routes(tuner.backbone, embedder, validation, [fold])
+    earlier = score_backbones(choice.embedders, validation, [fold])
+    incumbent = next(each for each in earlier if each.name == choice.winner.name)
+    contenders = [incumbent, *rivals]
+    # The trial has had less than half of the steps, so any lead at all is reason to go on.
+    scores = [each.scores for each in contenders]
+    winner = contenders[choose(scores, validation.favour, earlier[0].scores, margin=0)]
+    if winner is incumbent:
+        log.info("Fine-tuning did not help in validation")
+        return replace(choice, advice=f"Fine-tuning did not help in validation. {advice}")
+
+    log.info("Fine-tuning helps in validation, so it goes on with all training images")
+    outputs = held_out_outputs(winner, validation, [fold])
+    tuner.train(validation.train, budget.final_steps, run.training / "final.pt")
+    activations = tuner.activations(np.arange(len(split.images)))
+    final = replace(winner, embedder=Embedder(activations, validation, tuner.backbone.heads))
+    if final.route not in final.embedder.routes(with_supdcl=True):  # its tokens have changed
+        final = replace(final, route=rivals[0].route)
+    table = [*earlier, *(final if each is winner else each for each in rivals)]
+    return replace(choice, winner=final, table=table, outputs=outputs, advice=advice)
+
+
+def _plan(
+    tuner: Tuner, choice: Choice, split: Split, validation: Validation, deadline: float
+) -> tuple[Budget | None, str]:
+    """Time a few steps, and return the budget with a sentence on what more time would buy."""
+    count = len(validation.train)
+    step = tuner.seconds_per_step(validation.train)
+    one_pass = _BLOCKS_SHARE * step * len(split.images) / BATCH_SIZE
+    timings = Timings(
+        step=step,
+        view=count * tuner.backbone.seconds_per_image(split.images),
+        scoring=one_pass + 2 * choice.validation_seconds,
+    )
+    view_bytes = count * tuner.view_bytes
+    seconds_left = deadline - time.monotonic()
+
+    def minutes_more(wanted: Budget) -> int:
+        return math.ceil((budgeting.seconds_of(wanted, timings) - seconds_left) / 60)
+
+    budget = budgeting.plan_budget(timings, count, view_bytes, seconds_left)
+    full = budgeting.full_budget(count, view_bytes)
+    if budget is None:
+        return None, (
+            f"--time is too small to fine-tune, which may help here; add at least "
+            f"{minutes_more(budgeting.least_budget(count))} minutes, or {minutes_more(full)} "
+            "for the full training."
+        )
+    epochs = budgeting.epochs_of(budget, count)
+    minutes = math.ceil(budgeting.seconds_of(budget, timings) / 60)
+    log.info("Fine-tuning for %d epochs: up to %d minutes more", epochs, minutes)
+    if budget == full:
+        return budget, "More time would not help, as the training had its full length."
+    return budget, (
+        f"More time may help: there was room for {epochs} of {budgeting.epochs_of(full, count)} "
+        f"epochs, and all of them take {minutes_more(full)} minutes more."
+    )

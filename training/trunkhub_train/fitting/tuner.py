@@ -1,0 +1,222 @@
+"""Training a backbone's last blocks on the cached output of its frozen ones."""
+
+import copy
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from timm.layers import Attention
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trunkhub import ImageSet
+from trunkhub.console import progress
+from trunkhub.data import Augment, Views
+from trunkhub.data.normalise import normalise
+from trunkhub.files import atomic_write
+from trunkhub.hardware import autocast
+from trunkhub.models.features import pool
+from trunkhub_export.arrays import Ints, blocks
+from trunkhub_train.engine.finetuning import trainable_blocks
+from trunkhub_train.fitting.activations import Activations, batch_size_for, batches_of, to_half
+from trunkhub_train.fitting.backbone import Backbone
+from trunkhub_train.fitting.descent import (
+    BATCH_SIZE,
+    HEAD_LR,
+    BalancedBatches,
+    loss_of,
+    make_optimizer,
+    seeded_linear,
+    take_step,
+)
+from trunkhub_train.fitting.row_file import RowFile
+
+# Crops stay large, as a small one may lose the defect that gives an image its label.
+_AUGMENT = Augment(
+    scale=(0.8, 1.0), jitter=0.5, brightness=0.3, contrast=0.3, saturation=0.2, hue=0
+)
+CHECKPOINT_SECONDS = 60
+
+
+class Tuner:
+    """Holds its own copy of the backbone, so that the pretrained one stays a candidate."""
+
+    def __init__(
+        self, pretrained: Backbone, images: ImageSet, trunk: RowFile | None, labels: Ints
+    ) -> None:
+        self.backbone = replace(
+            pretrained, model=copy.deepcopy(pretrained.model), is_fine_tuned=True
+        )
+        self._images = images
+        self._labels = labels
+        self._views = [trunk or self._pixels()]
+        self._trained_blocks = self._blocks_for_training()
+
+        width = self.backbone.embed(self.backbone.probes(images)[:1]).shape[1]
+        self._head = seeded_linear(width, labels.max() + 1, torch.Generator().manual_seed(0))
+        self._head.to(self.backbone.device)
+
+    @property
+    def view_bytes(self) -> int:
+        """The size of one view of one image."""
+        return 2 * int(np.prod(self._views[0].row_shape))
+
+    def seconds_per_step(self, rows: Ints) -> float:
+        """Time forward and backward passes, which change no weight."""
+        batches = BalancedBatches(rows, self._labels)
+        self._backward(batches(0)[:2], 0, np.unique(self._labels))  # sets up the kernels
+        began = time.monotonic()
+        for step in range(2):
+            self._backward(batches(step), 0, np.unique(self._labels))
+        self._head.bias.cpu()  # waits for a GPU
+        seconds = (time.monotonic() - began) / 2
+        for module in (self.backbone.model, self._head):
+            module.zero_grad()
+        return seconds
+
+    @torch.no_grad()
+    def add_views(self, rows: Ints, count: int) -> None:
+        """Take augmented views of these rows through the frozen blocks, until there are `count`."""
+        backbone = self.backbone
+        like = backbone.preprocessing
+        views = Views(
+            self._images, size=like.input_size[1:], augment=_AUGMENT, count=1, seed=0, like=like
+        )
+        with progress("Augmented views", (count - len(self._views)) * len(rows)) as advance:
+            for number in range(len(self._views), count):
+                file = RowFile()
+                for part in blocks(len(rows), batch_size_for(backbone.device)):
+                    pixels = torch.from_numpy(views(rows[part], number).pixels).to(backbone.device)
+                    (batch,) = normalise(pixels, like.mean, like.std)
+                    with autocast(backbone.device, backbone.dtype):
+                        file.put(rows[part], to_half(backbone.halves.frozen(batch)))
+                    advance(len(batch))
+                self._views.append(file)
+
+    def train(self, rows: Ints, steps: int, checkpoint: Path) -> None:
+        """Train on these rows, or go on from the checkpoint that an earlier call left."""
+        defaults = self.backbone.defaults
+        last_block_first = [
+            [parameter for parameter in block if parameter.requires_grad]
+            for block in reversed(trainable_blocks(self.backbone.model))
+        ] or [[*self.backbone.model.parameters()]]
+        groups = [
+            (block, HEAD_LR * defaults.backbone_lr_scale * defaults.layer_decay**depth)
+            for depth, block in enumerate(last_block_first)
+        ]
+        groups.append(([*self._head.parameters()], HEAD_LR))
+        optimizer = make_optimizer(groups)
+        parameters = [parameter for block, _ in groups for parameter in block]
+        first_step = _restore(checkpoint, parameters, optimizer)
+
+        classes = np.unique(self._labels[rows])
+        batches = BalancedBatches(rows, self._labels, seed=len(rows))
+        saved = time.monotonic()
+        with progress("Fine-tuning", steps, done=first_step) as advance:
+            for step in range(first_step, steps):
+                self._backward(batches(step), step % len(self._views), classes)
+                nn.utils.clip_grad_norm_(parameters, 5.0)
+                take_step(optimizer, step, steps)
+                if step + 1 == steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    _save(checkpoint, parameters, optimizer, step + 1)
+                    saved = time.monotonic()
+                advance()
+
+    @torch.no_grad()
+    def activations(self, rows: Ints) -> Activations:
+        """Take these rows through the trained blocks. Any other row is left at zero."""
+        backbone = self.backbone
+        pooled = np.zeros((len(self._images), self._head.in_features), np.float32)
+        tokens = RowFile() if backbone.pooling_args else None
+        with progress("Features", len(rows)) as advance:
+            for part in blocks(len(rows), batch_size_for(backbone.device)):
+                with autocast(backbone.device, backbone.dtype):
+                    final = backbone.halves.trained(
+                        self._views[0].take(rows[part], backbone.device)
+                    )
+                pooled[rows[part]] = pool(backbone.model, final.float()).cpu().numpy()
+                if tokens is not None:
+                    tokens.put(rows[part], to_half(final))
+                advance(len(final))
+        return Activations(pooled, tokens, backbone.device)
+
+    @torch.enable_grad()
+    def _backward(self, batch: Ints, view: int, classes: Ints) -> None:
+        """Add up the gradient over passes that suit the device. Other classes take no part."""
+        backbone = self.backbone
+        for part in blocks(len(batch), batch_size_for(backbone.device)):
+            rows = batch[part]
+            with autocast(backbone.device, backbone.dtype):
+                final = self._trained_blocks(self._views[view].take(rows, backbone.device))
+            logits = self._head(pool(backbone.model, final.float()))[:, classes.tolist()]
+            loss = loss_of(logits, np.searchsorted(classes, self._labels[rows]))
+            torch.autograd.backward(loss * len(rows) / BATCH_SIZE)
+
+    def _pixels(self) -> RowFile:
+        file = RowFile()
+        for rows, pixels in batches_of(self.backbone, self._images, np.arange(len(self._images))):
+            file.put(rows, to_half(pixels))
+        return file
+
+    def _blocks_for_training(self) -> Any:
+        """Where only the class token is pooled, the last block need compute no other."""
+        model = self.backbone.model
+        whole = self.backbone.halves.trained
+        if type(model) is not VisionTransformer or model.global_pool != "token":
+            return whole
+        blocks = [block for block in model.blocks if next(block.parameters()).requires_grad]
+        is_plain = blocks and (type(blocks[-1]), type(blocks[-1].attn)) == (Block, Attention)
+        if not (self.backbone.is_cut and is_plain):
+            return whole
+        shortcut = nn.Sequential(*blocks[:-1], ClassTokenBlock(blocks[-1]), model.norm)
+        with torch.no_grad():
+            example = self._views[0].take(np.arange(1), self.backbone.device)
+            agrees = torch.allclose(shortcut(example), whole(example)[:, :1], rtol=1e-2, atol=1e-2)
+        return shortcut if agrees else whole
+
+
+class ClassTokenBlock(nn.Module):
+    """A timm ViT block, with the same parameters, that maps (N, T, D) to its first token alone."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        block = self.block
+        attention = block.attn
+        projected = attention.qkv(block.norm1(tokens)).unflatten(2, (3, attention.num_heads, -1))
+        query, key, value = projected.permute(2, 0, 3, 1, 4)  # each (N, heads, T, head width)
+        attended = functional.scaled_dot_product_attention(
+            attention.q_norm(query[:, :, :1]), attention.k_norm(key), value
+        )
+        first = tokens[:, :1] + block.ls1(attention.proj(attended.transpose(1, 2).flatten(2)))
+        return first + block.ls2(block.mlp(block.norm2(first)))
+
+
+def _save(
+    path: Path, parameters: list[nn.Parameter], optimizer: torch.optim.Optimizer, step: int
+) -> None:
+    state = {"step": step, "parameters": [*_data(parameters)], "optimizer": optimizer.state_dict()}
+    with atomic_write(path) as tmp:
+        torch.save(state, tmp)
+
+
+def _restore(path: Path, parameters: list[nn.Parameter], optimizer: torch.optim.Optimizer) -> int:
+    """Load a checkpoint if there is one, and return the step to go on with."""
+    if not path.is_file():
+        return 0
+    state = torch.load(path, map_location="cpu", weights_only=True)
+    for values, stored in zip(_data(parameters), state["parameters"], strict=True):
+        values.copy_(stored)
+    optimizer.load_state_dict(state["optimizer"])
+    return int(state["step"])
+
+
+def _data(parameters: list[nn.Parameter]) -> Iterator[Tensor]:
+    return (parameter.detach() for parameter in parameters)
