@@ -23,14 +23,14 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 import trunkhub_eval
 from trunkhub import Dataset, open_data
-from trunkhub.cache import cache_dir
 from trunkhub.cards.leaderboard import PLOT, rank
 from trunkhub.catalog.entries import Score
 from trunkhub.catalog.folders import score_of
 from trunkhub.catalog.sources import RESULTS, built_in_entries
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.files import make_folder, write_text
+from trunkhub.core.hardware import keep_freed_memory
 from trunkhub.data.splits import places_within
-from trunkhub.files import make_folder, write_text
-from trunkhub.hardware import keep_freed_memory
 from trunkhub_export import accelerate, load_extractor
 
 MODEL_CARDS = Path(__file__).parents[1] / "model_cards"

@@ -22,9 +22,9 @@ from timm.data import FastCollateMixup, create_transform
 from timm.data.loader import fast_collate
 from torchvision import transforms
 
+from trunkhub.core.distributed import DistributedContext
 from trunkhub.data import Dataset, open_data, pack_data
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.distributed import DistributedContext
 from trunkhub_train import load_recipe
 from trunkhub_train.engine.batches import Batches
 from trunkhub_train.engine.plan import Plan, make_plan

@@ -11,7 +11,7 @@ from typing import get_args
 import numpy as np
 
 from trunkhub import open_data
-from trunkhub.console import show_logs
+from trunkhub.core.console import show_logs
 from trunkhub.data.splits import places_within
 from trunkhub_eval.metrics.episodes import FrozenMethod, sample_episodes, solve_episodes
 from trunkhub_export import load_extractor

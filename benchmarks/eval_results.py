@@ -15,9 +15,9 @@ from pathlib import Path
 
 import trunkhub_eval
 from trunkhub import Result
-from trunkhub.cache import cache_dir
-from trunkhub.console import show_logs
-from trunkhub.files import write_text
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.console import show_logs
+from trunkhub.core.files import write_text
 from trunkhub.formats.tables import format_value
 from trunkhub.models.resizing import at_size
 from trunkhub_export import Extractor, export, load_extractor

@@ -17,8 +17,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from trunkhub import ImageSet, open_data
-from trunkhub.cache import cache_dir
-from trunkhub.console import show_logs
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.console import show_logs
 from trunkhub.data import hold_out
 from trunkhub.models.resizing import at_size
 from trunkhub_eval.probes import logistic

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from trunkhub.cache import cache_dir
+from trunkhub.core.cache import cache_dir
 
 MODELS = ("resnet18.a1_in1k", "resnet50.a1_in1k")
 

@@ -15,7 +15,7 @@ import torch
 from export_common import exported, parser, race
 
 import trunkhub
-from trunkhub.hardware import resolve_device
+from trunkhub.core.hardware import resolve_device
 from trunkhub_export import load_extractor
 from trunkhub_export.extractors.similarity import cosines
 

@@ -18,7 +18,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 from timm.utils.onnx import onnx_export
 
 from trunkhub import InputError
-from trunkhub.hardware import has_native_bf16
+from trunkhub.core.hardware import has_native_bf16
 from trunkhub_export.extractors.openvino_runtime import openvino_core
 
 Peer = Callable[[Iterable[np.ndarray]], np.ndarray]

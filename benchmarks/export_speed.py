@@ -27,7 +27,7 @@ from export_peers import Peer, peers
 from PIL import Image
 
 import trunkhub
-from trunkhub.hardware import has_native_bf16, keep_freed_memory, usable_cores
+from trunkhub.core.hardware import has_native_bf16, keep_freed_memory, usable_cores
 from trunkhub_export import Extractor, accelerate, embed, load_extractor
 from trunkhub_export.exporting.samples import choose_samples
 from trunkhub_export.extractors.similarity import cosines

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 
 from trunkhub import ImageSet, open_data
-from trunkhub.distributed import DistributedContext
-from trunkhub.hardware import autocast, keep_freed_memory
+from trunkhub.core.distributed import DistributedContext
+from trunkhub.core.hardware import autocast, keep_freed_memory
 from trunkhub.models.features import pool
 from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_train import load_recipe

@@ -22,7 +22,7 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 from trunkhub import Dataset, ImageSet, create_model, open_data
-from trunkhub.hardware import has_native_bf16, keep_freed_memory
+from trunkhub.core.hardware import has_native_bf16, keep_freed_memory
 from trunkhub.models.config import architecture_of, timm_config
 from trunkhub.models.features import preprocessing_of
 from trunkhub.models.resolver import resolve_model

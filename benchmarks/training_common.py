@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from trunkhub import Dataset
-from trunkhub.distributed import DistributedContext
+from trunkhub.core.distributed import DistributedContext
 from trunkhub_train import load_recipe
 from trunkhub_train.engine.batches import Inputs, load
 from trunkhub_train.engine.plan import make_plan

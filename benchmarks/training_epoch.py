@@ -18,7 +18,7 @@ from lightly.transforms import BYOLTransform, BYOLView1Transform, BYOLView2Trans
 from training_common import make_trainer, take_turns
 
 import trunkhub
-from trunkhub.hardware import usable_cores
+from trunkhub.core.hardware import usable_cores
 from trunkhub_train import load_recipe
 
 # lightly's views for small images.

@@ -22,7 +22,7 @@ import torch
 from training_common import make_trainer, take_turns
 
 import trunkhub
-from trunkhub.hardware import resolve_device, training_state, usable_cores
+from trunkhub.core.hardware import resolve_device, training_state, usable_cores
 from trunkhub_train import load_recipe
 from trunkhub_train.engine.batches import Inputs, count_workers
 from trunkhub_train.engine.trainer import Trainer

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 import trunkhub
-from trunkhub.console import log
+from trunkhub.core.console import log
 from trunkhub_cli.app import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)

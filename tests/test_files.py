@@ -16,7 +16,7 @@ from PIL import Image
 
 import trunkhub
 from trunkhub import InputError, UnreadableImageError, open_data
-from trunkhub.files import atomic_write, write_text
+from trunkhub.core.files import atomic_write, write_text
 from trunkhub_export import export
 from trunkhub_export.exporting import pipeline
 

@@ -10,8 +10,8 @@ import trunkhub_eval
 from tests.conftest import write_toy_transformer
 from tests.export.reference import assert_close, in_timm
 from tests.training.toys import FAULTY, final_state, make_trainer, toy
-from trunkhub.distributed import DistributedContext
-from trunkhub.hardware import resolve_device, without_tf32
+from trunkhub.core.distributed import DistributedContext
+from trunkhub.core.hardware import resolve_device, without_tf32
 from trunkhub_eval.evaluator import VERSIONS
 from trunkhub_eval.protocols import transfer
 from trunkhub_export import load_extractor

@@ -5,7 +5,8 @@ import sys
 import pytest
 import torch
 
-from trunkhub import InputError, hardware
+from trunkhub import InputError
+from trunkhub.core import hardware
 
 MPS = torch.device("mps", 0)
 

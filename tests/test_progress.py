@@ -9,7 +9,7 @@ import types
 import pytest
 
 from tests.training.toys import toy
-from trunkhub import console
+from trunkhub.core import console
 from trunkhub_eval import knn
 
 

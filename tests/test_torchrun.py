@@ -17,7 +17,7 @@ def save_slowly():
 """
 RUN_RANK = [sys.executable, "-c", "import rank; rank.save_slowly()"]
 LAUNCHERS = {
-    "launch": ["-c", "import rank, trunkhub.launch as it; it.launch(rank.save_slowly, 1)"],
+    "launch": ["-c", "import rank, trunkhub.core.launch as it; it.launch(rank.save_slowly, 1)"],
     "torchrun": ["-m", "trunkhub.torchrun", "--no-python", *RUN_RANK],
 }
 

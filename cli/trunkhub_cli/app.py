@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from trunkhub.errors import InputError, TrunkhubError, describe_os_error
+from trunkhub.core.errors import InputError, TrunkhubError, describe_os_error
 from trunkhub_cli.arguments import echo
 
 _MODULES = ("train", "serve", "export", "embed", "evaluate", "hub", "data")
@@ -71,7 +71,7 @@ def _start(
     """Fit, use, evaluate and publish image backbones. Start with 'trunkhub fit photos'."""
     import logging
 
-    from trunkhub.console import show_logs
+    from trunkhub.core.console import show_logs
 
     show_logs(logging.WARNING if quiet else logging.INFO)
 

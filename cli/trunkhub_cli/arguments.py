@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from trunkhub import hardware
-from trunkhub.keywords import keywords_of
-from trunkhub.text import escaped
+from trunkhub.core import hardware
+from trunkhub.core.keywords import keywords_of
+from trunkhub.core.text import escaped
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

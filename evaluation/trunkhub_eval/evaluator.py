@@ -7,19 +7,19 @@ from typing import Any, Unpack, get_args
 import numpy as np
 
 from trunkhub import Dataset, ImageSet, InputError, Result, open_data
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.files import PathLike, make_folder, output_file
+from trunkhub.core.hardware import resolve_device
+from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import concatenate
 from trunkhub.data.digests import Digests
 from trunkhub.data.grouping.groups import MOST_COMPARED, repeats_of, with_groups
 from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.splits import HELD_OUT_FRACTION
-from trunkhub.files import PathLike, make_folder, output_file
 from trunkhub.formats.results import result_guard, store_result, stored_results
 from trunkhub.formats.rows import SUFFIXES, rows_guard
 from trunkhub.formats.split import read_split
 from trunkhub.formats.trained_on import private_folder, trained_on
-from trunkhub.hardware import resolve_device
-from trunkhub.keywords import with_defaults
 from trunkhub_eval import locations
 from trunkhub_eval.options import EvalOptions, HeldOutSplit, Split, check_at_least, check_choice
 from trunkhub_eval.scores import Scores

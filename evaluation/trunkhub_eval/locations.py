@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from trunkhub import Result
-from trunkhub.cache import cache_dir, optional_write
-from trunkhub.files import write_text
+from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.files import write_text
 from trunkhub.formats.results import stored_results, supersede_result
 
 FORMAT = 1

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
-from trunkhub.errors import InputError, suggest
-from trunkhub.files import PathLike
-from trunkhub.hardware import Device
-from trunkhub.keywords import Keyword
-from trunkhub.sizes import CropMode, SizeLike
+from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import Device
+from trunkhub.core.keywords import Keyword
+from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub_export.options import Precision, Runtime
 
 Split = Literal["test", "val", "train", "all"]

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict
 from scipy.stats import binom
 
 from trunkhub import ImageSet, InputError
+from trunkhub.core.text import printable
 from trunkhub.data.grouping.groups import object_numbers
 from trunkhub.formats.decision import DecisionRule
-from trunkhub.text import printable
 from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import paired_difference
 from trunkhub_eval.options import EvalOptions

@@ -5,10 +5,10 @@ import shutil
 from importlib import import_module
 from pathlib import Path
 
-from trunkhub.cache import cache_dir
-from trunkhub.errors import first_line
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.errors import first_line
+from trunkhub.core.hardware import count_gpus, describe_gpus, usable_cores
 from trunkhub.formats.results import Record
-from trunkhub.hardware import count_gpus, describe_gpus, usable_cores
 from trunkhub_export.installation import (
     distribution_clash,
     installed_version,

@@ -1,6 +1,6 @@
 """The error of this layer."""
 
-from trunkhub.errors import TrunkhubError
+from trunkhub.core.errors import TrunkhubError
 
 
 class ExportError(TrunkhubError):

@@ -9,15 +9,15 @@ from typing import Literal
 import numpy as np
 from pydantic import ValidationError
 
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.options import describe
+from trunkhub.core.sizes import Size, size_in_words
+from trunkhub.core.version import __version__
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.errors import InputError, first_line
 from trunkhub.formats.exports import HEAD_KEY, INFO_KEY, MEANS_KEY, damaged
 from trunkhub.formats.model_folder import Provenance, Scoring
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import check_format
-from trunkhub.options import describe
-from trunkhub.sizes import Size, size_in_words
-from trunkhub.version import __version__
 from trunkhub_export.arrays import Floats
 from trunkhub_export.head import Head
 from trunkhub_export.options import Format

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
-from trunkhub.files import PathLike
-from trunkhub.hardware import Device
-from trunkhub.keywords import Keyword
-from trunkhub.sizes import CropMode, SizeLike
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import Device
+from trunkhub.core.keywords import Keyword
+from trunkhub.core.sizes import CropMode, SizeLike
 
 if TYPE_CHECKING:
     from trunkhub.data.dataset import Dataset

@@ -1,18 +1,18 @@
-from .cache import cache_usage, clear_cache
 from .cards.writing import write_card
 from .catalog.listing import list_catalog, model_info
 from .catalog.registry import register_catalog
+from .core.cache import cache_usage, clear_cache
+from .core.errors import InputError, TrunkhubError
+from .core.version import __version__
 from .data.dataset import Dataset, ImageSet
 from .data.images import UnreadableImageError, load_image
 from .data.preprocessing import Preprocessing
 from .data.resolver import open_data
-from .errors import InputError, TrunkhubError
 from .formats.results import Result, read_result
 from .importing.checkpoint import import_checkpoint
 from .models.factory import create_model, list_models
 from .models.transform import create_transform
 from .publishing.push import Publication, PushResult, push
-from .version import __version__
 
 __all__ = [
     "Dataset",

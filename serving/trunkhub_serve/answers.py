@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field
 from itertools import zip_longest
 from typing import Any
 
+from trunkhub.core.text import printable
 from trunkhub.data.images import ImageLike, load_image
 from trunkhub.data.thumbnails import data_uri, thumbnail
-from trunkhub.text import printable
 
 _SHOWN_IN_A_NOTEBOOK = 20
 

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image, ImageOps
 
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike, atomic_write, make_folder
 from trunkhub.data.images import ImageLike, load_image
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike, atomic_write, make_folder
 from trunkhub_export.arrays import Floats
 from trunkhub_serve.answers import Prediction
 from trunkhub_serve.predictor import Predictor

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
-from trunkhub.hardware import Device
-from trunkhub.keywords import Keyword
+from trunkhub.core.hardware import Device
+from trunkhub.core.keywords import Keyword
 
 KEY_VARIABLE = "TRUNKHUB_API_KEY"
 

@@ -6,12 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import Device
 from trunkhub.data.images import ImageLike
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike
 from trunkhub.formats.decision import DecisionRule
-from trunkhub.hardware import Device
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor, as_list
 from trunkhub_export.extractors.classes import class_names

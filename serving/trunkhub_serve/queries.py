@@ -6,11 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from trunkhub.console import progress
+from trunkhub.core.console import progress
+from trunkhub.core.files import PathLike, output_file, page_guard, write_text
+from trunkhub.core.hardware import Device
+from trunkhub.core.text import check_utf8
 from trunkhub.data.images import IMAGE_SUFFIXES, ImageLike
-from trunkhub.files import PathLike, output_file, page_guard, write_text
-from trunkhub.hardware import Device
-from trunkhub.text import check_utf8
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_serve.answers import Predictions, SearchResults, render

@@ -12,12 +12,12 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from tests.data.making import difference, encoded, scene
+from trunkhub.core.randomness import Draws
 from trunkhub.data import Augment, load_image
 from trunkhub.data.augment import colour, crops, effects, randaugment, resizing
 from trunkhub.data.augment.photos import Photo
 from trunkhub.data.images import open_image
 from trunkhub.data.normalise import normalise
-from trunkhub.data.randomness import Draws
 
 SAMPLES = 2000
 DRAWS = Draws(0, 0, 0, np.arange(SAMPLES))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.data.making import contents_of, image_for, parquet, tar, write
 from trunkhub import InputError, TrunkhubError, open_data
-from trunkhub.cache import cache_dir
+from trunkhub.core.cache import cache_dir
 from trunkhub.data.sources.tars import members
 
 NAMES = {"label": ["dog", "cat"]}

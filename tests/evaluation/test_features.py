@@ -9,7 +9,7 @@ import pytest
 import trunkhub
 import trunkhub_eval
 from trunkhub import InputError, open_data
-from trunkhub.cache import cache_dir
+from trunkhub.core.cache import cache_dir
 from trunkhub_eval.protocols import neighbours
 from trunkhub_export import embed, load_extractor
 from trunkhub_export.extractors import cache

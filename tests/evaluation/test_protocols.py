@@ -18,9 +18,9 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 import trunkhub_eval as ev
 from tests.data.making import parquet, write
 from trunkhub import open_data, read_result
+from trunkhub.core.keywords import with_defaults
 from trunkhub.data import hold_out
 from trunkhub.formats.results import describe_result
-from trunkhub.keywords import with_defaults
 from trunkhub_cli.commands import evaluate
 from trunkhub_eval.metrics.geometry import icda, nc1, nc2
 from trunkhub_export import Head, export, load_extractor

@@ -9,7 +9,7 @@ import pytest
 from sklearn.manifold import trustworthiness
 
 import trunkhub_eval as ev
-from trunkhub.cache import cache_dir
+from trunkhub.core.cache import cache_dir
 from trunkhub.formats.results import Outcomes
 from trunkhub_eval.reporting.comparison import compare, generalisation
 from trunkhub_eval.reporting.entries import gather

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from trunkhub import InputError
-from trunkhub.cache import cache_dir
-from trunkhub.distributed import DistributedContext
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.distributed import DistributedContext
 from trunkhub_eval import fewshot, linear
 from trunkhub_eval.evaluator import Evaluator
 from trunkhub_eval.probes import sgd

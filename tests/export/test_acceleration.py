@@ -16,7 +16,7 @@ import torch
 import trunkhub
 from tests.export.reference import assert_close, in_timm
 from trunkhub import InputError
-from trunkhub.cache import cache_folder
+from trunkhub.core.cache import cache_folder
 from trunkhub_export import accelerate, embed, export, load_extractor
 from trunkhub_export.embedding import parts
 from trunkhub_export.exporting import onnx_graph
@@ -139,7 +139,7 @@ def test_a_graph_that_is_not_the_model_is_not_used(models, onnx_file, images, mo
     monkeypatch.setattr(onnx_graph, "trace", lambda graph: onnx.load(onnx_file))
     other = load_extractor(models("resnet", seed=1))
     assert accelerate(other, precision="auto", images=images).runtime == "eager"
-    with pytest.raises(trunkhub.errors.TrunkhubError, match="cosine of only"):
+    with pytest.raises(trunkhub.core.errors.TrunkhubError, match="cosine of only"):
         accelerate(other, runtime="onnx")(images.image(0))
 
 

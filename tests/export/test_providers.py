@@ -13,7 +13,7 @@ import torch
 from tests.export.reference import assert_close, in_timm
 from tests.standin.runtime import gpu_providers
 from trunkhub import cache_usage, clear_cache
-from trunkhub.cache import cache_dir
+from trunkhub.core.cache import cache_dir
 from trunkhub_export import export, load_extractor
 from trunkhub_export.extractors.providers import CPU, CUDA, TENSORRT
 

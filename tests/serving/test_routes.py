@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from tests.serving.running import metric, uploads, uri, wait_until
-from trunkhub.keywords import with_defaults
+from trunkhub.core.keywords import with_defaults
 from trunkhub_export import load_extractor
 from trunkhub_serve import Gallery, ServeOptions, gallery_info
 from trunkhub_serve.service import batching, schemas

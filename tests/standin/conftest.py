@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from trunkhub import hardware
+from trunkhub.core import hardware
 from trunkhub_export.extractors import providers
 
 

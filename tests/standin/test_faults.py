@@ -14,7 +14,7 @@ from tests.standin import runtime
 from tests.training import test_gpu as steps
 from tests.training.conftest import styles  # noqa: F401
 from trunkhub import TrunkhubError
-from trunkhub.data.randomness import random_seed
+from trunkhub.core.randomness import random_seed
 from trunkhub_train.engine.optimizers import GradScaler
 
 pytestmark = pytest.mark.standin

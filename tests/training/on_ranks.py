@@ -3,7 +3,7 @@
 import torch
 
 from tests.training.toys import make_trainer, tensors_of
-from trunkhub.distributed import init_distributed
+from trunkhub.core.distributed import init_distributed
 from trunkhub_train.engine.monitor import Monitor
 
 

@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 import trunkhub
 import trunkhub_eval
 from tests.training.toys import FAULTY, assert_identical, final_state, lines_of, make_trainer
-from trunkhub import InputError, TrunkhubError, hardware
+from trunkhub import InputError, TrunkhubError
+from trunkhub.core import hardware
 from trunkhub.models.config import timm_config
 from trunkhub.models.features import preprocessing_of
 from trunkhub.models.saving import save_model

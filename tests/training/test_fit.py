@@ -19,8 +19,8 @@ from tests.data.making import encoded, scene, write
 from tests.hub.helpers import edit_weights
 from tests.training.toys import finish, start, wait_for
 from trunkhub import InputError
+from trunkhub.core.hardware import has_native_bf16
 from trunkhub.formats.split import read_split
-from trunkhub.hardware import has_native_bf16
 from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.extractors.similarity import cosines
 from trunkhub_serve import load_predictor

@@ -5,7 +5,7 @@ import torch
 
 import trunkhub
 from tests.training.toys import lines_of, make_trainer, toy
-from trunkhub.distributed import DistributedContext
+from trunkhub.core.distributed import DistributedContext
 from trunkhub_train import train
 from trunkhub_train.engine.batches import load
 from trunkhub_train.methods.registry import METHODS, method_class

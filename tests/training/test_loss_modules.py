@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from trunkhub.distributed import init_distributed
-from trunkhub.launch import launch
+from trunkhub.core.distributed import init_distributed
+from trunkhub.core.launch import launch
 from trunkhub_train.losses import CDLLoss, SupDCLLoss
 
 IMAGES, FEATURES, CLASSES = 12, 6, 3

@@ -6,7 +6,7 @@ import torch
 from tests.training.on_ranks import run_cases
 from tests.training.toys import toy
 from trunkhub import InputError
-from trunkhub.launch import launch
+from trunkhub.core.launch import launch
 from trunkhub_train import list_recipes, load_recipe, train
 from trunkhub_train.methods.registry import METHODS, method_class
 

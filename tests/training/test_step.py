@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import trunkhub
 from tests.training.toys import CPU, assert_identical, make_trainer, tensors_of, toy
-from trunkhub.distributed import DistributedContext
-from trunkhub.hardware import seed_generators
+from trunkhub.core.distributed import DistributedContext
+from trunkhub.core.hardware import seed_generators
 from trunkhub.models.features import EncoderOutput
 from trunkhub_train.engine.batches import epoch_order, load, mix
 from trunkhub_train.engine.optimizers import lr_factor, make_optimizer, set_lr

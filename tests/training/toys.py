@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import trunkhub
-from trunkhub.distributed import DistributedContext
+from trunkhub.core.distributed import DistributedContext
 from trunkhub_train import load_recipe
 from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.engine.trainer import Trainer

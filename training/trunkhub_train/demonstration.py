@@ -6,8 +6,8 @@ from pathlib import Path
 import trunkhub
 import trunkhub_eval
 import trunkhub_export
-from trunkhub.console import log, logs_shown
-from trunkhub.files import PathLike
+from trunkhub.core.console import log, logs_shown
+from trunkhub.core.files import PathLike
 from trunkhub_train.training import train
 
 _RECIPES = {"SupDCL": "supdcl-tiny", "CDL": "cdl-tiny"}

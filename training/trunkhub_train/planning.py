@@ -6,11 +6,11 @@ from typing import Unpack
 
 import torch
 
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike
+from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.resolver import open_data
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike
-from trunkhub.keywords import with_defaults
 from trunkhub_train.engine.counting import StepCounter
 from trunkhub_train.engine.finetuning import settle_backbone
 from trunkhub_train.engine.plan import batch_size_and_epochs, check_model, make_plan, usual_hold_out

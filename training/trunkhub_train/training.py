@@ -9,15 +9,15 @@ from typing import Any, Literal, overload
 
 import torch
 
-from trunkhub.console import log, logs_shown, muted
+from trunkhub.core.console import log, logs_shown, muted
+from trunkhub.core.distributed import init_distributed, is_main_process, launched_ranks
+from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import check_process_count, training_state
+from trunkhub.core.launch import launch
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.resolver import open_data
-from trunkhub.distributed import init_distributed, is_main_process, launched_ranks
-from trunkhub.errors import InputError, TrunkhubError
-from trunkhub.files import PathLike
-from trunkhub.hardware import check_process_count, training_state
-from trunkhub.launch import launch
 from trunkhub_train.engine.dry_run import DryRunEstimate, estimate
 from trunkhub_train.engine.loop import Loop
 from trunkhub_train.engine.plan import Plan, make_plan

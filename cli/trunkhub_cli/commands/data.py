@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from trunkhub.sizes import Size
+from trunkhub.core.sizes import Size
 from trunkhub_cli.arguments import DataArgument, Json, echo
 
 app = typer.Typer()
@@ -78,7 +78,7 @@ def cache(
     """Show what the cache holds, or clear it. Results and downloads are never removed."""
     from rich.filesize import decimal
 
-    from trunkhub.cache import KEPT, REMADE, cache_dir, cache_usage, clear_cache, feature_limit
+    from trunkhub.core.cache import KEPT, REMADE, cache_dir, cache_usage, clear_cache, feature_limit
 
     limit = feature_limit()
     freed = clear_cache() if clear else 0

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 import trunkhub_export
-from trunkhub.sizes import CropMode
+from trunkhub.core.sizes import CropMode
 from trunkhub_cli.arguments import DataArgument, Device, Json, Model, echo
 from trunkhub_export.options import Precision, Runtime
 

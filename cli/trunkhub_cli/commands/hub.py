@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import trunkhub
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub_cli.arguments import Json, Model, echo
 
 app = typer.Typer()

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import trunkhub_serve
-from trunkhub.sizes import CropMode
+from trunkhub.core.sizes import CropMode
 from trunkhub_cli.arguments import DATA_HELP, MODEL_HELP, Device, Json, Model, echo, with_options
 from trunkhub_export.options import Precision
 from trunkhub_serve.options import ServeOptions

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 import typer
 
 import trunkhub_train
-from trunkhub.hardware import GPU, keep_freed_memory
+from trunkhub.core.hardware import GPU, keep_freed_memory
 from trunkhub_cli.arguments import DATA_HELP, DataArgument, Device, Json, echo, with_options
 from trunkhub_train.options import CalibrateOptions, FitOptions, PlanOptions
 

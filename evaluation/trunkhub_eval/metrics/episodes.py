@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from trunkhub.data.randomness import random_bits
+from trunkhub.core.randomness import random_bits
 from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize, softmax
 
 FrozenMethod = Literal["protonet", "matchingnet", "simpleshot", "finetune-frozen"]

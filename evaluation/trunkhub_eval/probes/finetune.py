@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trunkhub import ImageSet
-from trunkhub.console import progress
+from trunkhub.core.console import progress
 from trunkhub_eval.metrics.episodes import Episodes
 from trunkhub_export import Extractor
 from trunkhub_export.arrays import Ints

@@ -17,7 +17,7 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from trunkhub.errors import TrunkhubError
+from trunkhub.core.errors import TrunkhubError
 from trunkhub_export.arrays import Ints, blocks
 
 LOGITS_KEPT = 2**25  # the solver holds about six arrays of this size

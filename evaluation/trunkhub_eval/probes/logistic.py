@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from trunkhub.console import progress
+from trunkhub.core.console import progress
 from trunkhub_eval.probes.lbfgs import (
     LOGITS_KEPT,
     NUMPY,

@@ -15,16 +15,16 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import Dataset
 
 from trunkhub import InputError, TrunkhubError, UnreadableImageError
-from trunkhub.cache import cache_path
-from trunkhub.console import log, progress
+from trunkhub.core.cache import cache_path
+from trunkhub.core.console import log, progress
+from trunkhub.core.distributed import DistributedContext, init_distributed
+from trunkhub.core.files import atomic_write
+from trunkhub.core.hardware import check_process_count, usable_cores
+from trunkhub.core.options import Options
+from trunkhub.core.randomness import random_bits
 from trunkhub.data import Augment, ViewBatch, Views
 from trunkhub.data.normalise import normalise
-from trunkhub.data.randomness import random_bits
 from trunkhub.data.workers import Loader
-from trunkhub.distributed import DistributedContext, init_distributed
-from trunkhub.files import atomic_write
-from trunkhub.hardware import check_process_count, usable_cores
-from trunkhub.options import Options
 from trunkhub_eval.evaluator import Evaluator, Model
 from trunkhub_eval.options import EvalOptions
 from trunkhub_export import Extractor, Head, load_extractor
@@ -60,7 +60,7 @@ def fit_by_sgd(evaluator: Evaluator, model: Model, sgd: SgdOptions, *, nproc: in
     elif isinstance(model, Extractor):
         raise InputError("other processes cannot share a loaded extractor; name the model instead")
     else:
-        from trunkhub.launch import launch
+        from trunkhub.core.launch import launch
 
         check_process_count(device, nproc)
         options = {**evaluator.options, "device": device, "out": None}

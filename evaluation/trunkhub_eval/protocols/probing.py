@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from trunkhub import ImageSet
-from trunkhub.hardware import is_mps
+from trunkhub.core.hardware import is_mps
 from trunkhub_eval.evaluator import Evaluator
 from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.probes import logistic

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from trunkhub import Dataset, InputError, Result, TrunkhubError
-from trunkhub.console import log
-from trunkhub.files import PathLike, output_file
+from trunkhub.core.console import log
+from trunkhub.core.files import PathLike, output_file
+from trunkhub.core.keywords import with_defaults
 from trunkhub.formats.results import (
     DataRecord,
     discard_result,
@@ -17,7 +18,6 @@ from trunkhub.formats.results import (
     store_result,
     stored_results,
 )
-from trunkhub.keywords import with_defaults
 from trunkhub_eval import locations
 from trunkhub_eval.evaluator import VERSIONS, Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import MeanInterval, mean_of_estimates

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from trunkhub import InputError, Result, read_result
-from trunkhub.files import PathLike
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import Device
 from trunkhub.formats.metrics import read_metrics
 from trunkhub.formats.model_folder import CONFIG, METRICS, CandidateRecord
 from trunkhub.formats.results import stored_results
-from trunkhub.hardware import Device
 from trunkhub_eval.evaluator import Data
 from trunkhub_eval.protocols.geometry import geometry
 from trunkhub_eval.protocols.linear import linear

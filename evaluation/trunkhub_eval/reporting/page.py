@@ -7,8 +7,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trunkhub import InputError, Result, __version__, open_data
-from trunkhub.files import PathLike, output_file, page_guard, write_text
-from trunkhub.hardware import Device
+from trunkhub.core.files import PathLike, output_file, page_guard, write_text
+from trunkhub.core.hardware import Device
 from trunkhub_eval.evaluator import Data
 from trunkhub_eval.reporting import plots
 from trunkhub_eval.reporting.comparison import compare, generalisation, plain_name

@@ -4,14 +4,14 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike, output_file
+from trunkhub.core.hardware import MPS, Device, check_process_count, count_gpus
+from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.resolver import open_data
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike, output_file
-from trunkhub.hardware import MPS, Device, check_process_count, count_gpus
-from trunkhub.sizes import CropMode, SizeLike
 from trunkhub_export.embedding.parts import Parts, open_parts
 from trunkhub_export.embedding.table import (
     EmbeddingsInfo,
@@ -101,7 +101,7 @@ def embed(
             log.info("Resuming after %d images", done)
         processes = min(nproc or gpus, len(missing))
         if processes > 1 and not isinstance(model, Extractor):
-            from trunkhub.launch import launch  # which imports torch
+            from trunkhub.core.launch import launch  # which imports torch
 
             if device == MPS:
                 check_process_count(device, processes)

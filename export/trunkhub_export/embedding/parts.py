@@ -15,11 +15,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import atomic_write, make_folder, write_text
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.digests import Digests
-from trunkhub.errors import InputError
-from trunkhub.files import atomic_write, make_folder, write_text
 from trunkhub.formats.versions import read_json
 from trunkhub_export.arrays import Floats
 from trunkhub_export.embedding.table import EmbeddingsInfo

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from trunkhub.core.files import OVERWRITE, atomic_write, replacing_only
+from trunkhub.core.version import __version__
 from trunkhub.data.dataset import UNLABELLED, ImageSet, first_fingerprint
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.files import OVERWRITE, atomic_write, replacing_only
 from trunkhub.formats.model_folder import sha256_of
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import read_json
-from trunkhub.version import __version__
 from trunkhub_export.arrays import Ints
 from trunkhub_export.extractors.cache import Block
 

@@ -9,12 +9,12 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from trunkhub.console import progress
+from trunkhub.core.console import progress
+from trunkhub.core.hardware import GPU, Device
+from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.resolver import open_data
-from trunkhub.hardware import GPU, Device
-from trunkhub.sizes import CropMode, SizeLike
 from trunkhub_export.arrays import Ints, l2_normalize
 from trunkhub_export.embedding.parts import Parts
 from trunkhub_export.extractors.acceleration import accelerate

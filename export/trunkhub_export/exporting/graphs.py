@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub.models.features import embedder, has_projection
 from trunkhub.models.resizing import load_at_size
 from trunkhub.models.resolver import ModelRef
-from trunkhub.sizes import CropMode, SizeLike
 from trunkhub_export.arrays import l2_normalize
 from trunkhub_export.extractors.eager import head_of, load_described
 from trunkhub_export.head import Head

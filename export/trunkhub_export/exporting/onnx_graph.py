@@ -8,7 +8,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub_export.exporting.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
 from trunkhub_export.exporting.pixels import Pixels
 from trunkhub_export.streamlining import streamlined

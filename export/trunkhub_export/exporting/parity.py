@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from trunkhub.console import progress
+from trunkhub.core.console import progress
 from trunkhub.data.dataset import ImageSet
 from trunkhub_export.arrays import Floats
 from trunkhub_export.exporting.graphs import Graph

@@ -5,16 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack, get_args
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, TrunkhubError, first_line, suggest
+from trunkhub.core.files import OVERWRITE, PathLike, atomic_write, output_file, replacing_only
+from trunkhub.core.hardware import Device, resolve_device
+from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.resolver import open_data
-from trunkhub.errors import InputError, TrunkhubError, first_line, suggest
-from trunkhub.files import OVERWRITE, PathLike, atomic_write, output_file, replacing_only
 from trunkhub.formats.exports import read_metadata
 from trunkhub.formats.results import Result, store_result
 from trunkhub.formats.trained_on import keep_for_exports
-from trunkhub.hardware import Device, resolve_device
-from trunkhub.keywords import with_defaults
 from trunkhub.models.resolver import resolve_model
 from trunkhub_export.errors import ExportError
 from trunkhub_export.exporting import parity

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trunkhub.core.errors import InputError
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.errors import InputError
 
 
 class Pixels(nn.Module):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trunkhub.hardware import without_tf32
+from trunkhub.core.hardware import without_tf32
 from trunkhub_export.exporting.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
 from trunkhub_export.exporting.pixels import Pixels
 

@@ -7,10 +7,10 @@ from itertools import islice
 
 import numpy as np
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.images import UnreadableImageError
-from trunkhub.errors import InputError
 
 CHECKED = 32
 CHECKED_INT8 = 128  # quantisation errors vary far more from image to image

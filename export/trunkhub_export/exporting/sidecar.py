@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from trunkhub.files import OVERWRITE, replacing_only, write_text
+from trunkhub.core.files import OVERWRITE, replacing_only, write_text
 from trunkhub.formats.versions import read_json
 from trunkhub_export.extractors.classes import class_names
 from trunkhub_export.head import Head

@@ -10,8 +10,8 @@ from pathlib import Path
 import timm
 import torch
 
+from trunkhub.core.errors import TrunkhubError, first_line
 from trunkhub.data.dataset import ImageSet
-from trunkhub.errors import TrunkhubError, first_line
 from trunkhub_export.errors import ExportError
 from trunkhub_export.exporting import onnx_graph, programs
 from trunkhub_export.exporting.graphs import Graph, quietly

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, cast, get_args
 
 import numpy as np
 
-from trunkhub.console import log, muted
+from trunkhub.core.console import log, muted
+from trunkhub.core.errors import InputError, TrunkhubError, suggest
 from trunkhub.data.dataset import ImageSet
-from trunkhub.errors import InputError, TrunkhubError, suggest
 from trunkhub_export.arrays import Floats, subsample
 from trunkhub_export.extractors import openvino_runtime
 from trunkhub_export.extractors.base import Extractor, FileExtractor

@@ -17,12 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
+from trunkhub.core.hardware import compute_threads, usable_cores
 from trunkhub.data.images import ImageLike, UnreadableImageError, load_image
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.errors import InputError
 from trunkhub.formats.model_folder import Provenance
-from trunkhub.hardware import compute_threads, usable_cores
 from trunkhub_export.arrays import Floats
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo, decode_head, decode_info

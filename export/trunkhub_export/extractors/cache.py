@@ -21,10 +21,16 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save
 
 from trunkhub import ImageSet, InputError
-from trunkhub.cache import cache_dir, cache_folder, feature_limit, optional_write, trim_features
-from trunkhub.console import log, progress
+from trunkhub.core.cache import (
+    cache_dir,
+    cache_folder,
+    feature_limit,
+    optional_write,
+    trim_features,
+)
+from trunkhub.core.console import log, progress
+from trunkhub.core.files import atomic_write
 from trunkhub.data.digests import Digests
-from trunkhub.files import atomic_write
 from trunkhub.formats.versions import hash_of
 from trunkhub_export.arrays import Floats, Ints, Mask, blocks
 from trunkhub_export.extractors.base import Extractor

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trunkhub import InputError
-from trunkhub.imagenet_names import WORDNET_ID, agree_in_order, describe, find_places
-from trunkhub.timm_files import has_timm, timm_info_file
+from trunkhub.core.imagenet_names import WORDNET_ID, agree_in_order, describe, find_places
+from trunkhub.core.timm_files import has_timm, timm_info_file
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.head import Head

@@ -10,8 +10,15 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from torch import Tensor, nn
 
+from trunkhub.core.hardware import (
+    Device,
+    autocast,
+    autocast_dtype,
+    resolve_device,
+    unfuse_attention,
+)
+from trunkhub.core.sizes import CropMode, SizeLike, sides
 from trunkhub.formats.model_folder import config_hash, provenance_of, weights_hash
-from trunkhub.hardware import Device, autocast, autocast_dtype, resolve_device, unfuse_attention
 from trunkhub.models.config import architecture_of, config_of
 from trunkhub.models.factory import load_pretrained
 from trunkhub.models.features import embedder, pool, preprocessing_of
@@ -19,7 +26,6 @@ from trunkhub.models.heads import read_head
 from trunkhub.models.resizing import fit_image_size, load_at_size, traits_of
 from trunkhub.models.resolver import ModelRef
 from trunkhub.models.stored import fetch
-from trunkhub.sizes import CropMode, SizeLike, sides
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.classes import imagenet_ids

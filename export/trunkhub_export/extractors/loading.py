@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import Device, check_device
+from trunkhub.core.sizes import CropMode, SizeLike, as_size, sides
 from trunkhub.formats.model_folder import CONFIG, config_hash, provenance_of
 from trunkhub.formats.versions import read_json
-from trunkhub.hardware import Device, check_device
 from trunkhub.models.resolver import resolve_model
-from trunkhub.sizes import CropMode, SizeLike, as_size, sides
 from trunkhub_export.extractors.base import Extractor, FileExtractor
 from trunkhub_export.metadata import format_of
 

@@ -10,9 +10,9 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from trunkhub.errors import InputError, TrunkhubError, first_line
+from trunkhub.core.errors import InputError, TrunkhubError, first_line
+from trunkhub.core.hardware import GPU, Device, compute_threads
 from trunkhub.formats.exports import damaged
-from trunkhub.hardware import GPU, Device, compute_threads
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import FileExtractor
 from trunkhub_export.extractors.providers import TENSORRT, open_session, open_single_threaded

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.errors import InputError, TrunkhubError
+from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.hardware import compute_threads
 from trunkhub.formats.exports import HEAD_KEY, INFO_KEY
-from trunkhub.hardware import compute_threads
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import FileExtractor
 

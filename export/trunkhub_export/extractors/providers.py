@@ -9,9 +9,9 @@ from typing import Any
 
 import onnxruntime as ort
 
-from trunkhub.console import log
-from trunkhub.errors import InputError, first_line
-from trunkhub.hardware import GPU, MPS, Device, compute_threads, count_gpus
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.hardware import GPU, MPS, Device, compute_threads, count_gpus
 from trunkhub_export.extractors import tensorrt as trt
 from trunkhub_export.installation import runtime_clash
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import onnxruntime as ort
 
-from trunkhub.cache import cache_folder
-from trunkhub.console import log
-from trunkhub.errors import first_line
+from trunkhub.core.cache import cache_folder
+from trunkhub.core.console import log
+from trunkhub.core.errors import first_line
 from trunkhub.formats.exports import read_metadata
 from trunkhub_export.extractors.base import BATCH_SIZE
 from trunkhub_export.metadata import ExportInfo, decode_info

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from trunkhub.cache import cache_folder
-from trunkhub.console import log
+from trunkhub.core.cache import cache_folder
+from trunkhub.core.console import log
+from trunkhub.core.files import draft
 from trunkhub.data.resolver import open_data
-from trunkhub.files import draft
 from trunkhub_export.arrays import Floats
 from trunkhub_export.errors import ExportError
 from trunkhub_export.exporting.graphs import TRACED_BATCH, Graph

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from trunkhub.console import progress
+from trunkhub.core.console import progress
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub_export.arrays import Floats

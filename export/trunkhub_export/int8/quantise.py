@@ -7,8 +7,8 @@ from itertools import islice, pairwise
 import numpy as np
 import onnx
 
-from trunkhub.console import log, progress
-from trunkhub.errors import InputError
+from trunkhub.core.console import log, progress
+from trunkhub.core.errors import InputError
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.providers import open_session
 from trunkhub_export.extractors.similarity import cosines

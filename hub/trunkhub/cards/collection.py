@@ -9,7 +9,7 @@ from trunkhub.cards.render import Place, render_leaderboard
 from trunkhub.cards.writing import entry_card, model_card
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.sources import built_in_entries
-from trunkhub.files import write_text
+from trunkhub.core.files import write_text
 from trunkhub.formats.model_folder import CARD
 
 _BUNDLED_FROM_CARDS = "../hub/trunkhub/catalog/bundled"

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
 from trunkhub.formats.versions import check_format
 
 FORMAT = 1

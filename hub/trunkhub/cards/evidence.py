@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 from safetensors import safe_open
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import PathLike
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import PathLike
 from trunkhub.formats.exports import INFO_KEY, damaged, read_metadata
 from trunkhub.formats.model_folder import (
     EXPORT_SUFFIXES,

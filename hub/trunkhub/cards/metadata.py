@@ -15,7 +15,7 @@ from trunkhub.cards.training_data import training_data
 from trunkhub.catalog.folders import runtime_of
 from trunkhub.catalog.namespaces import TAG
 from trunkhub.catalog.sources import load_catalog
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub.formats.results import Result, describe_result
 
 _CLASSIFY, _EMBED = "image-classification", "image-feature-extraction"

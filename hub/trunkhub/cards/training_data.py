@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from trunkhub.cards.evidence import Evidence
 from trunkhub.cards.facts import data_facts
 from trunkhub.catalog.sources import load_catalog
-from trunkhub.imagenet_names import NEARLY_ALL, WORDNET_ID, describe, find_places, imagenet_classes
+from trunkhub.core.imagenet_names import (
+    NEARLY_ALL,
+    WORDNET_ID,
+    describe,
+    find_places,
+    imagenet_classes,
+)
 
 
 def training_data(evidence: Evidence) -> dict[str, str]:

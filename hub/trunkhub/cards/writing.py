@@ -7,7 +7,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from trunkhub.cache import cache_dir
 from trunkhub.cards.document import UNKNOWN_LICENSE, Card, read_card
 from trunkhub.cards.evidence import Evidence, gather
 from trunkhub.cards.facts import data_facts
@@ -19,8 +18,9 @@ from trunkhub.cards.metadata import (
 )
 from trunkhub.cards.render import Place, render_entry, render_model
 from trunkhub.catalog.entries import Entry
-from trunkhub.console import log
-from trunkhub.files import PathLike, output_file, write_text
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.console import log
+from trunkhub.core.files import PathLike, output_file, write_text
 from trunkhub.formats.model_folder import CARD
 from trunkhub.formats.results import adopt_results
 from trunkhub.models.resolver import ModelRef, resolve_model

@@ -8,10 +8,10 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
-from trunkhub.cache import cache_dir
 from trunkhub.catalog.entries import Entry, dump_entries, plain, read_entries
-from trunkhub.errors import InputError
-from trunkhub.files import make_folder, write_text
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import make_folder, write_text
 
 
 def check_name_is_free(path: Path, name: str, repo: str) -> Entry | None:

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.options import Options, describe
 from trunkhub.formats.versions import check_format
-from trunkhub.options import Options, describe
 
 FORMAT = 1
 SOURCE = "trunkhub"

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from trunkhub.cache import cache_dir, optional_write
 from trunkhub.catalog.entries import Entry, dump_entries, published_name, read_entries
 from trunkhub.catalog.folders import describe_model
-from trunkhub.console import log
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import write_text
+from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import write_text
 from trunkhub.formats.model_folder import CONFIG, read_config
 from trunkhub.models.downloads import download, is_network_error, pinned
 

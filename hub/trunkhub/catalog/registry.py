@@ -12,7 +12,7 @@ from torch import nn
 import trunkhub.architectures  # noqa: F401
 from trunkhub.catalog.entries import SOURCE, Entry
 from trunkhub.catalog.sources import load_catalog
-from trunkhub.console import log
+from trunkhub.core.console import log
 from trunkhub.formats.model_folder import WEIGHTS
 
 _SETTABLE = {field.name for field in fields(PretrainedCfg)} - {"url", "file", "state_dict"}

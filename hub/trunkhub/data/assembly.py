@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.console import log
+from trunkhub.core.console import log
 from trunkhub.data.dataset import Dataset, ImageSet, renumber
 from trunkhub.data.listing import NO_SPLIT, SPLITS, Listing, natural_key, split_within, tidy_name
 from trunkhub.data.names import Names

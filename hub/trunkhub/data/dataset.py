@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trunkhub.console import progress
+from trunkhub.core.console import progress
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.hardware import usable_cores
 from trunkhub.data.digests import Digests, digests_of
 from trunkhub.data.images import UnreadableImageError, load_image
 from trunkhub.data.listing import NO_SPLIT, Paths, Reader, split_name
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.ranges import SourceRange
-from trunkhub.errors import InputError, first_line
 from trunkhub.formats.results import DataRecord
 from trunkhub.formats.versions import hash_of
-from trunkhub.hardware import usable_cores
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.cache import cache_dir, optional_write
-from trunkhub.console import progress
+from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.console import progress
+from trunkhub.core.files import atomic_write
 from trunkhub.data.listing import Reader
 from trunkhub.data.sources.readers import FileReader, SpanReader
-from trunkhub.files import atomic_write
 
 Digests = NDArray[np.bytes_]
 """The first 16 bytes of each file's SHA-256; zeros for a file that cannot be read."""

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from trunkhub.core.errors import InputError
 from trunkhub.data.dataset import Dataset, ImageSet, renumber
 from trunkhub.data.spec import Spec, read_choice
 from trunkhub.data.splits import rank_paths
-from trunkhub.errors import InputError
 
 
 def apply_filters(dataset: Dataset, spec: Spec) -> Dataset:

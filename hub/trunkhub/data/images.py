@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import PathLike
 from trunkhub.data.depth import PixelRange, deep_values, is_deep_colour, with_colours
 from trunkhub.data.modes import to_rgb
 from trunkhub.data.repairs import with_end_marker, without_faulty_metadata
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import PathLike
 
 ImageLike = PathLike | bytes | Image.Image | NDArray[Any]
 

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub.data.names import Names
-from trunkhub.errors import InputError
 
 Paths = NDArray[Any]
 """An array of NumPy strings, which keeps a million paths small, and shared after a fork."""

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.sizes import CropMode
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.images import UnreadableImageError, decoding, open_image, upright_size
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.sizes import CropMode
 
 _PROBES = 24
 _LEAST_KEPT = 0.7  # so 3:2 is too wide for a square, and 4:3 is not

@@ -8,7 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 from PIL import Image
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike, atomic_write
 from trunkhub.data.dataset import Dataset, ImageSet, map_images
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
 from trunkhub.data.listing import COLUMNS
@@ -16,8 +18,6 @@ from trunkhub.data.resolver import open_data
 from trunkhub.data.sources.packed import SCHEMA, PackIndex
 from trunkhub.data.sources.shards import write_shard
 from trunkhub.data.sources.tree import INDEX_FILE
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike, atomic_write
 
 SHARD_BYTES = 1 << 30
 _ROWS_AT_ONCE = 64

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
+from trunkhub.core.sizes import CropMode, check_crop_mode
 from trunkhub.data.images import ImageLike, load_image
-from trunkhub.sizes import CropMode, check_crop_mode
 
 
 class Preprocessing(BaseModel):

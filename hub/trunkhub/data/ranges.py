@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from trunkhub.console import log
+from trunkhub.core.console import log
 from trunkhub.data.depth import (
     PixelRange,
     bounds_of,

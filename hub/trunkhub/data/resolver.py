@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.files import PathLike
 from trunkhub.data.assembly import assemble, with_splits_of_paths, without_splits
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.filters import apply_filters
@@ -19,8 +21,6 @@ from trunkhub.data.sources.options import NONE, SourceOptions, UnclearDataError
 from trunkhub.data.sources.remote import fetch_hub
 from trunkhub.data.spec import Choice, Spec, write_choice
 from trunkhub.data.splits import HELD_OUT_FRACTION, complete_splits
-from trunkhub.errors import InputError, suggest
-from trunkhub.files import PathLike
 
 _SAMPLE = "sample"
 _FORMS = "DATA is a folder, manifest or shards, a known data set's name, hf:owner/name or sample"

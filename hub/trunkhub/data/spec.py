@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from urllib.parse import unquote
 
+from trunkhub.core.errors import InputError, suggest
 from trunkhub.data.listing import tidy_name
-from trunkhub.errors import InputError, suggest
 
 Choice = str | Iterable[str | int]
 """Names or indices: as a list, or as the text of a DATA option."""

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from trunkhub.core.errors import InputError
 from trunkhub.data.dataset import UNLABELLED, Dataset, ImageSet
 from trunkhub.data.grouping.groups import object_numbers, repeats_of, with_groups
-from trunkhub.errors import InputError
 
 HELD_OUT_FRACTION = 0.2
 _SAMPLED = "of each class is held out as the test split"

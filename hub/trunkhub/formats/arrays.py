@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
 from trunkhub.formats.versions import check_format
 
 

@@ -3,7 +3,7 @@
 import zipfile
 from pathlib import Path
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
 
 INFO_KEY = "trunkhub"
 HEAD_KEY = "trunkhub.head"

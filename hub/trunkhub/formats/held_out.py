@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub.formats.arrays import encode_arrays, read_arrays
 
 FORMAT = 1

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.options import describe
+from trunkhub.core.version import __version__
 from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import check_format, hash_of, read_json
-from trunkhub.options import describe
-from trunkhub.version import __version__
 
 if TYPE_CHECKING:
     from torch import Tensor

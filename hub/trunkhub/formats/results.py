@@ -11,13 +11,13 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
-from trunkhub.cache import cache_dir, optional_write
-from trunkhub.console import log
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import PathLike, make_folder, replacing_only, write_text
+from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import PathLike, make_folder, replacing_only, write_text
+from trunkhub.core.options import describe
+from trunkhub.core.version import __version__
 from trunkhub.formats.versions import check_format, hash_of, read_json
-from trunkhub.options import describe
-from trunkhub.version import __version__
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trunkhub.files import atomic_write, replacing_only
+from trunkhub.core.files import atomic_write, replacing_only
 
 SUFFIXES = (".csv", ".parquet")
 _FORMULA_STARTS = tuple("=+-@\t\r")

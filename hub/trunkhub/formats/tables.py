@@ -2,8 +2,8 @@
 
 import html
 
+from trunkhub.core.text import printable
 from trunkhub.formats.results import Result, describe_result
-from trunkhub.text import printable
 
 _CLASSES_LISTED = 20
 

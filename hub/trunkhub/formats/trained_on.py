@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.cache import optional_write
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import atomic_write
+from trunkhub.core.cache import optional_write
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import atomic_write
 from trunkhub.formats.model_folder import CLASSES, CONFIG, TRAINED_ON, config_hash
 from trunkhub.formats.results import waiting_room
 from trunkhub.formats.split import SPLIT

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
 
 
 def check_format(found: object, newest: int, what: str) -> None:

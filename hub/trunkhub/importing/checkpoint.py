@@ -12,9 +12,10 @@ import torch
 
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.sources import load_catalog
-from trunkhub.console import log
-from trunkhub.errors import InputError, first_line, suggest
-from trunkhub.files import PathLike
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line, suggest
+from trunkhub.core.files import PathLike
+from trunkhub.core.sizes import Size, SizeLike, as_size, sides, size_in_words
 from trunkhub.formats.model_folder import (
     Origin,
     check_model_args,
@@ -32,7 +33,6 @@ from trunkhub.models.features import has_projection, mark_projection, preprocess
 from trunkhub.models.resizing import args_at_size, fit_image_size, traits_of
 from trunkhub.models.resolver import check_timm_name, expanded
 from trunkhub.models.saving import save_model
-from trunkhub.sizes import Size, SizeLike, as_size, sides, size_in_words
 
 # CLIP's projection in the layouts of OpenAI, open_clip's timm towers and transformers.
 _PROJECTIONS = ("visual.proj", "visual.head.proj.weight", "visual_projection.weight")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from trunkhub.core.sizes import SizeLike
 from trunkhub.formats.model_folder import CONFIG, WEIGHTS, is_transformers_config
 from trunkhub.formats.versions import read_json
 from trunkhub.importing.preprocessing import with_normalisation
@@ -12,7 +13,6 @@ from trunkhub.models.resizing import args_at_size, fit_image_size, load_at_size,
 from trunkhub.models.resolver import resolve_model
 from trunkhub.models.saving import save_model
 from trunkhub.models.stored import fetch
-from trunkhub.sizes import SizeLike
 
 
 def described_folder(path: Path) -> Path | None:

@@ -6,11 +6,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
-from trunkhub.cache import cache_dir
 from trunkhub.catalog.entries import Checkpoint
-from trunkhub.console import log, progress
-from trunkhub.errors import TrunkhubError, first_line
-from trunkhub.files import atomic_write
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.console import log, progress
+from trunkhub.core.errors import TrunkhubError, first_line
+from trunkhub.core.files import atomic_write
 from trunkhub.formats.model_folder import sha256_of
 
 _CHUNK = 1 << 20

@@ -11,8 +11,8 @@ import torch
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
-from trunkhub.console import log
-from trunkhub.errors import InputError, suggest
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, suggest
 from trunkhub.importing.archives import Saved
 from trunkhub.models.strict import some_of
 

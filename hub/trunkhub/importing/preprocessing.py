@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.errors import InputError
 from trunkhub.importing.matching import METHODS, CheckpointLayout
 
 _LARGEST_UNCROPPED = 96

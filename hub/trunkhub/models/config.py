@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub.formats.model_folder import config_hash, sha256_of, stored_weights_hash
 from trunkhub.formats.versions import hash_of
 from trunkhub.models.authors import authors_settings

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.files import PathLike
+from trunkhub.core.errors import InputError, TrunkhubError, first_line
+from trunkhub.core.files import PathLike
 
 
 class MissingFileError(InputError):

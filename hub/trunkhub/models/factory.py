@@ -16,8 +16,8 @@ from torch import nn
 
 import trunkhub.architectures  # noqa: F401
 from trunkhub.catalog.registry import register_catalog
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike
 from trunkhub.formats.model_folder import stored_weights_hash
 from trunkhub.models.authors import authors_settings
 from trunkhub.models.downloads import explained

@@ -7,8 +7,8 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from trunkhub.core.errors import InputError
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.errors import InputError
 from trunkhub.formats.model_folder import Provenance
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from trunkhub.console import log
-from trunkhub.errors import InputError
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub.models.features import PooledFeatures, has_projection
 
 

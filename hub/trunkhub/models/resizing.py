@@ -11,9 +11,10 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from trunkhub.console import log
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import PathLike
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import PathLike
+from trunkhub.core.sizes import Size, SizeLike, as_size, sides, size_in_words
 from trunkhub.formats.model_folder import CLASSES, provenance_of, weights_hash
 from trunkhub.formats.trained_on import trained_on
 from trunkhub.formats.versions import hash_of
@@ -25,7 +26,6 @@ from trunkhub.models.saving import save_model
 from trunkhub.models.stored import fetch
 from trunkhub.models.transformers import POSITIONS
 from trunkhub.models.transformers_weights import resample_positions
-from trunkhub.sizes import Size, SizeLike, as_size, sides, size_in_words
 
 
 class Traits(NamedTuple):

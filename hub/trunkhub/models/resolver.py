@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from trunkhub.catalog.entries import HUB_PATTERN, SOURCE, Entry
-from trunkhub.errors import InputError, suggest
-from trunkhub.files import PathLike
+from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.files import PathLike
 from trunkhub.formats.model_folder import (
     CONFIG,
     EXPORT_SUFFIXES,

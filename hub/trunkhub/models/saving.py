@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import nn
 
 from trunkhub.cards.writing import write_card
-from trunkhub.console import muted
-from trunkhub.files import atomic_write
+from trunkhub.core.console import muted
+from trunkhub.core.files import atomic_write
 from trunkhub.formats.model_folder import TRAINED_ON, Provenance, weights_hash, write_model
 
 

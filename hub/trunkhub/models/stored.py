@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike
 from trunkhub.formats.model_folder import (
     CARD,
     CLASSES,

@@ -10,7 +10,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 
 _POOLING = ("fc_norm.", "norm.", "attn_pool.")
 """Layers that a transformer gains or loses with another `global_pool`."""

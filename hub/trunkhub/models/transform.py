@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from trunkhub.core.files import PathLike
 from trunkhub.data.images import ImageLike
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.files import PathLike
 from trunkhub.models.factory import create_model
 from trunkhub.models.features import preprocessing_of
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from filelock import FileLock
 
-from trunkhub.cache import cache_path
-from trunkhub.console import log
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import atomic_write, make_folder
+from trunkhub.core.cache import cache_path
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import atomic_write, make_folder
 from trunkhub.formats.model_folder import (
     CONFIG,
     WEIGHTS,

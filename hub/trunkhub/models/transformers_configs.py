@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub.models.transformers_processors import to_preprocessing
 
 Config = Mapping[str, Any]

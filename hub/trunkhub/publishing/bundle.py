@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from trunkhub.cards.evidence import Evidence
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub.formats.model_folder import (
     CLASSES,
     CONFIG,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trunkhub.cards.document import Card, digest
 from trunkhub.cards.metadata import personal
-from trunkhub.console import log
+from trunkhub.core.console import log
 
 _TEXT, _HEADER = "pushed_text", "pushed_header"
 _FENCE = re.compile(r"^ *(?:```|~~~)", re.MULTILINE)

@@ -16,9 +16,9 @@ from trunkhub.cards.writing import model_card
 from trunkhub.catalog.editing import check_name_is_free, register_entry
 from trunkhub.catalog.entries import published_name
 from trunkhub.catalog.folders import describe_model
-from trunkhub.console import log
-from trunkhub.errors import InputError, TrunkhubError
-from trunkhub.files import PathLike, output_file
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.files import PathLike, output_file
 from trunkhub.formats.model_folder import CARD, CONFIG, provenance_of, read_config
 from trunkhub.models.authors import authors_settings
 from trunkhub.models.resolver import resolve_model

@@ -17,10 +17,10 @@ from huggingface_hub import (
     get_token,
 )
 
-from trunkhub.cache import cache_dir
-from trunkhub.console import log
-from trunkhub.errors import InputError, TrunkhubError
-from trunkhub.files import make_folder
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.files import make_folder
 from trunkhub.publishing.bundle import Upload, upload_of
 from trunkhub.publishing.failures import is_passing, requested_wait, reworded, status_of
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trunkhub.cards.evidence import Evidence
-from trunkhub.console import log
+from trunkhub.core.console import log
 from trunkhub.data.preprocessing import Preprocessing
 
 MODEL = "onnx/model.onnx"

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, TrunkhubError
 from trunkhub.data.dataset import map_images
 from trunkhub.data.depth import USUAL_RANGES
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.thumbnails import thumbnail
-from trunkhub.errors import InputError, TrunkhubError
 from trunkhub_export.arrays import l2_normalize
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.cache import extract

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from trunkhub.console import log, logs_shown, muted
+from trunkhub.core.console import log, logs_shown, muted
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike, atomic_write
+from trunkhub.core.hardware import Device
+from trunkhub.core.sizes import CropMode
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.looks import warn_of_losses
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike, atomic_write
-from trunkhub.hardware import Device
-from trunkhub.sizes import CropMode
 from trunkhub_export.extractors.acceleration import accelerate, check_path
 from trunkhub_export.options import Precision
 from trunkhub_serve.gallery.adding import add_photos

@@ -6,12 +6,12 @@ import sqlite3
 from dataclasses import replace
 from pathlib import Path
 
-from trunkhub.console import log, logs_shown
+from trunkhub.core.console import log, logs_shown
+from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import Device
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.listing import tidy_name
-from trunkhub.errors import InputError, suggest
-from trunkhub.files import PathLike
-from trunkhub.hardware import Device
 from trunkhub_serve.gallery.adding import add_photos
 from trunkhub_serve.gallery.classes import refresh_classes
 from trunkhub_serve.gallery.info import GalleryChange, count_images_and_classes

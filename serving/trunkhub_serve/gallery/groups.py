@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from trunkhub.console import muted
+from trunkhub.core.console import muted
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.grouping.links import Links, equal_pairs, join_links
 from trunkhub.data.grouping.names import name_links

@@ -3,8 +3,8 @@
 import sqlite3
 from dataclasses import dataclass
 
-from trunkhub.files import PathLike
-from trunkhub.text import printable
+from trunkhub.core.files import PathLike
+from trunkhub.core.text import printable
 from trunkhub_serve.gallery.store import Snapshot, Store
 
 _CLASSES_LISTED = 30

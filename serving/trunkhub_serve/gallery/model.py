@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import trunkhub_export
-from trunkhub.console import log, muted
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike
-from trunkhub.hardware import GPU, Device, count_gpus
-from trunkhub.sizes import CropMode
+from trunkhub.core.console import log, muted
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import GPU, Device, count_gpus
+from trunkhub.core.sizes import CropMode
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
 from trunkhub_serve.gallery.store import MODEL, Store, UnusableGalleryError

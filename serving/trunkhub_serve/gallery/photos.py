@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trunkhub.core.files import PathLike
+from trunkhub.core.text import check_utf8
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.resolver import open_images
-from trunkhub.files import PathLike
-from trunkhub.text import check_utf8
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import Device, check_device
 from trunkhub.data.images import ImageLike
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike
-from trunkhub.hardware import Device, check_device
 from trunkhub_export.arrays import Floats, Ints
 from trunkhub_export.extractors.base import Extractor, as_list
 from trunkhub_export.extractors.similarity import nearest

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from trunkhub.errors import InputError, TrunkhubError
-from trunkhub.files import PathLike
+from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.files import PathLike
 from trunkhub.formats.versions import check_format
 from trunkhub_serve.gallery import tables
 

@@ -14,7 +14,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException as AnyHTTPException
 
-from trunkhub.version import __version__
+from trunkhub.core.version import __version__
 from trunkhub_export.arrays import l2_normalize
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_serve.gallery.reading import Gallery

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.extractors.classes import class_names

@@ -13,9 +13,9 @@ from fastapi import HTTPException
 from numpy.typing import NDArray
 from PIL import Image
 
+from trunkhub.core.errors import TrunkhubError
+from trunkhub.core.hardware import compute_threads, usable_cores
 from trunkhub.data.images import UnreadableImageError, decoding, load_image, open_image
-from trunkhub.errors import TrunkhubError
-from trunkhub.hardware import compute_threads, usable_cores
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import Extractor
 

@@ -6,8 +6,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from trunkhub.console import log
-from trunkhub.errors import InputError
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub_serve.gallery.store import UnusableGalleryError
 
 GALLERY_UNUSABLE = "the gallery is being replaced, or is damaged; try again in a moment"

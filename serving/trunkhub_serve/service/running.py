@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Unpack
 
-from trunkhub.console import log, logs_shown
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import PathLike
-from trunkhub.keywords import with_defaults
+from trunkhub.core.console import log, logs_shown
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import PathLike
+from trunkhub.core.keywords import with_defaults
 from trunkhub_serve.options import KEY_VARIABLE, ServeOptions
 from trunkhub_serve.predictor import load_source
 

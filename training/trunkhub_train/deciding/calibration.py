@@ -9,13 +9,13 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from trunkhub import InputError, open_data, write_card
-from trunkhub.console import log, muted
-from trunkhub.errors import suggest
-from trunkhub.files import PathLike
+from trunkhub.core.console import log, muted
+from trunkhub.core.errors import suggest
+from trunkhub.core.files import PathLike
+from trunkhub.core.keywords import with_defaults
+from trunkhub.core.text import printable
 from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.held_out import HeldOut
-from trunkhub.keywords import with_defaults
-from trunkhub.text import printable
 from trunkhub_eval.metrics.intervals import proportion
 from trunkhub_train.deciding.fitted import Fitted, open_fitted
 from trunkhub_train.deciding.rules import cheapest_threshold, recall_threshold, sure_threshold

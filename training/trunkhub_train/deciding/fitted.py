@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from trunkhub.files import PathLike
+from trunkhub.core.files import PathLike
 from trunkhub.formats.held_out import HeldOut, read_held_out
 from trunkhub.formats.model_folder import FIT, provenance_of, read_config
 from trunkhub.models.resolver import resolve_model

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from trunkhub import Dataset, ImageSet, InputError
-from trunkhub.console import log, logs_shown
+from trunkhub.core.console import log, logs_shown
+from trunkhub.core.files import PathLike, output_file, page_guard, write_text
+from trunkhub.core.hardware import Device
 from trunkhub.data.resolver import open_images
 from trunkhub.data.sources.readers import FileReader
-from trunkhub.files import PathLike, output_file, page_guard, write_text
 from trunkhub.formats.rows import write_rows
 from trunkhub.formats.trained_on import trained_on
-from trunkhub.hardware import Device
 from trunkhub_export import load_extractor
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.cache import extract

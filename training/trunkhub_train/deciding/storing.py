@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from trunkhub.files import atomic_write
+from trunkhub.core.files import atomic_write
 from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.exports import INFO_KEY, read_metadata
 from trunkhub.formats.model_folder import CONFIG, EXPORT_SUFFIXES, EXPORTS, config_hash

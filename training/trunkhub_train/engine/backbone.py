@@ -7,18 +7,18 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from trunkhub import hardware
-from trunkhub.console import log
+from trunkhub.core import hardware
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.sizes import as_size, sides
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.normalise import normalise
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.errors import InputError, first_line
 from trunkhub.models.config import architecture_of, timm_config
 from trunkhub.models.factory import create_model
 from trunkhub.models.features import EncoderOutput, encode, pool, preprocessing_of
 from trunkhub.models.resizing import args_at_size, load_at_size
 from trunkhub.models.resolver import resolve_model
-from trunkhub.sizes import as_size, sides
 from trunkhub_train.engine.cutting import Halves
 from trunkhub_train.engine.finetuning import trainable_blocks
 from trunkhub_train.recipes.schema import Recipe

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from trunkhub.core.distributed import DistributedContext
+from trunkhub.core.errors import InputError
+from trunkhub.core.hardware import GPU, usable_cores
+from trunkhub.core.randomness import random_bits, random_seed
 from trunkhub.data.augment.views import Views
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.data.randomness import random_bits, random_seed
 from trunkhub.data.workers import Loader
-from trunkhub.distributed import DistributedContext
-from trunkhub.errors import InputError
-from trunkhub.hardware import GPU, usable_cores
 from trunkhub_train.engine.plan import Plan
 from trunkhub_train.methods.base import Method
 from trunkhub_train.recipes.schema import Mixup

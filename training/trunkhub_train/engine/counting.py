@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
-from trunkhub.hardware import autocast_dtype
+from trunkhub.core.hardware import autocast_dtype
 from trunkhub.models.features import EncoderOutput
 from trunkhub_train.engine.backbone import Encoder, UnitImages, build_backbone
 from trunkhub_train.engine.norms import freeze_norms

@@ -7,8 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
-from trunkhub.distributed import DistributedContext
-from trunkhub.hardware import peak_memory
+from trunkhub.core.distributed import DistributedContext
+from trunkhub.core.hardware import peak_memory
 from trunkhub_train.engine.batches import Batches, count_workers, load
 from trunkhub_train.engine.monitor import Monitor
 from trunkhub_train.engine.trainer import Trainer

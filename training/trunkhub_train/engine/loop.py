@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trunkhub.console import Advance, log, progress
-from trunkhub.errors import InputError, TrunkhubError
+from trunkhub.core.console import Advance, log, progress
+from trunkhub.core.errors import InputError, TrunkhubError
 from trunkhub_train.engine.batches import STOP_SIGNALS, Inputs, load
 from trunkhub_train.engine.monitor import Monitor
 from trunkhub_train.engine.step import Metrics

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from trunkhub import hardware
-from trunkhub.console import log, progress
+from trunkhub.core import hardware
+from trunkhub.core.console import log, progress
+from trunkhub.core.randomness import random_bits
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.data.randomness import random_bits
 from trunkhub.formats.model_folder import StartComparison
 from trunkhub.models.features import PooledFeatures
 from trunkhub_eval.metrics.geometry import class_means, nc1, nc2, nc3, nc4, pc_id

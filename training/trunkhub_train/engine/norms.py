@@ -7,7 +7,7 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from trunkhub.distributed import DistributedContext
+from trunkhub.core.distributed import DistributedContext
 
 
 def synchronise_norms(model: nn.Module, dist: DistributedContext) -> nn.Module:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trunkhub.hardware import is_mps
+from trunkhub.core.hardware import is_mps
 from trunkhub_train.engine.finetuning import trainable_blocks
 from trunkhub_train.recipes.schema import Optimizer, Schedule
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.splits import hold_out
-from trunkhub.errors import InputError
 from trunkhub.formats.model_folder import sha256_of
 from trunkhub.formats.results import DataRecord
 from trunkhub.models.config import model_identity

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
-from trunkhub.distributed import DistributedContext
-from trunkhub.hardware import seed_generators
+from trunkhub.core.distributed import DistributedContext
+from trunkhub.core.hardware import seed_generators
 from trunkhub.models.features import EncoderOutput
 from trunkhub_train.engine.batches import Inputs
 from trunkhub_train.engine.norms import RunningStatistics

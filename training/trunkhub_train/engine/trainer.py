@@ -10,10 +10,10 @@ from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from trunkhub.console import log
-from trunkhub.distributed import DistributedContext
-from trunkhub.errors import InputError
-from trunkhub.hardware import Precision, autocast_dtype, seed_generators, unfuse_attention
+from trunkhub.core.console import log
+from trunkhub.core.distributed import DistributedContext
+from trunkhub.core.errors import InputError
+from trunkhub.core.hardware import Precision, autocast_dtype, seed_generators, unfuse_attention
 from trunkhub.models.features import EncoderOutput
 from trunkhub.models.heads import check_head_fits, has_bias, write_head
 from trunkhub_train.engine.backbone import Encoder, UnitImages, build_backbone

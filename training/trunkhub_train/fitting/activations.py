@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from trunkhub import ImageSet, InputError
-from trunkhub.console import log, progress
+from trunkhub.core.console import log, progress
+from trunkhub.core.hardware import autocast, usable_cores, without_tf32
 from trunkhub.formats.versions import hash_of
-from trunkhub.hardware import autocast, usable_cores, without_tf32
 from trunkhub.models.features import pool
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.extractors.base import prefetch

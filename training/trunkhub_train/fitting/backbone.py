@@ -10,15 +10,21 @@ from timm.models import Eva, VisionTransformer
 from torch import Tensor
 
 from trunkhub import ImageSet, Preprocessing
-from trunkhub.files import PathLike
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import (
+    Device,
+    autocast,
+    autocast_dtype,
+    resolve_device,
+    unfuse_attention,
+)
+from trunkhub.core.sizes import CropMode, Size, SizeLike, sides
 from trunkhub.formats.model_folder import config_hash, provenance_of, weights_hash
 from trunkhub.formats.versions import hash_of
-from trunkhub.hardware import Device, autocast, autocast_dtype, resolve_device, unfuse_attention
 from trunkhub.models.config import architecture_of, config_of
 from trunkhub.models.features import pool, preprocessing_of
 from trunkhub.models.resizing import args_at_size, fit_image_size, load_at_size, traits_of
 from trunkhub.models.resolver import ModelRef, resolve_model
-from trunkhub.sizes import CropMode, Size, SizeLike, sides
 from trunkhub_export.arrays import subsample
 from trunkhub_export.extractors.acceleration import LEAST_COSINE
 from trunkhub_train.engine.cutting import Halves, cut_after_frozen

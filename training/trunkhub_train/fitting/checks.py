@@ -8,7 +8,7 @@ from difflib import get_close_matches
 import numpy as np
 
 from trunkhub import Dataset, ImageSet, InputError
-from trunkhub.console import log
+from trunkhub.core.console import log
 from trunkhub.data.checking.check import data_warnings, inspect_images
 from trunkhub.data.dataset import concatenate
 from trunkhub.data.digests import Digests

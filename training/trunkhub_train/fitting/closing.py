@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from trunkhub import Dataset, Result, write_card
-from trunkhub.console import log, muted
+from trunkhub.core.console import log, muted
+from trunkhub.core.hardware import Device
 from trunkhub.formats.model_folder import EXPORTS
 from trunkhub.formats.results import store_result
 from trunkhub.formats.verdict import CROSS_VALIDATED, beats_majority, verdict
-from trunkhub.hardware import Device
 from trunkhub_eval import classify, retrieval
 from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.scores import classification, majority_baseline

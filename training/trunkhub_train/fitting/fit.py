@@ -14,15 +14,15 @@ from typing import Unpack
 import numpy as np
 
 from trunkhub import Dataset, InputError, open_data
-from trunkhub.console import log, logs_shown
+from trunkhub.core.console import log, logs_shown
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import resolve_device
+from trunkhub.core.keywords import with_defaults
+from trunkhub.core.sizes import as_size, size_in_words
 from trunkhub.data.resolver import draw_options
-from trunkhub.files import PathLike
 from trunkhub.formats.split import read_split
 from trunkhub.formats.trained_on import trained_on
-from trunkhub.hardware import resolve_device
-from trunkhub.keywords import with_defaults
 from trunkhub.models.resolver import resolve_model
-from trunkhub.sizes import as_size, size_in_words
 from trunkhub_eval.options import check_choice
 from trunkhub_train.fitting.activations import run_frozen
 from trunkhub_train.fitting.backbone import Backbone

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from trunkhub.console import log
-from trunkhub.errors import InputError
-from trunkhub.files import write_text
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import write_text
+from trunkhub.core.options import describe
 from trunkhub.formats.model_folder import FIT
 from trunkhub.formats.results import Record
 from trunkhub.formats.versions import check_format, read_json
-from trunkhub.options import describe
 from trunkhub_train.fitting.budget import Budget
 from trunkhub_train.fitting.result import FitResult
 from trunkhub_train.runs.folder import check_empty, lock_folder

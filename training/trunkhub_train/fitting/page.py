@@ -9,9 +9,9 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trunkhub import Dataset, ImageSet, __version__
+from trunkhub.core.files import write_text
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.thumbnails import data_uri, thumbnail
-from trunkhub.files import write_text
 from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.held_out import HeldOut, read_held_out
 from trunkhub.formats.model_folder import CandidateRecord, provenance_of, read_config

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trunkhub.hardware import without_tf32
+from trunkhub.core.hardware import without_tf32
 from trunkhub_export.arrays import Floats, Ints, blocks, subsample
 from trunkhub_train.fitting.activations import Activations
 from trunkhub_train.fitting.adapters import LinearAdapter

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
+from trunkhub.core.text import printable
 from trunkhub.formats.model_folder import CARD, EXPORTS, CandidateRecord
-from trunkhub.text import printable
 
 _COLUMNS = {"top1": "top-1", "balanced": "balanced"}
 _CANDIDATES_SHOWN = 3

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trunkhub.cache import cache_folder
+from trunkhub.core.cache import cache_folder
 from trunkhub_export.arrays import Floats, Ints
 
 

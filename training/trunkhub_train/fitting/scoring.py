@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trunkhub.console import progress
+from trunkhub.core.console import progress
 from trunkhub.formats.model_folder import CandidateRecord
 from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_export.arrays import Floats, Ints

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trunkhub.console import log
+from trunkhub.core.console import log
 from trunkhub_train.fitting import budget as budgeting
 from trunkhub_train.fitting.activations import FrozenPass
 from trunkhub_train.fitting.backbone import Backbone

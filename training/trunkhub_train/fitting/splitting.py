@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from trunkhub import Dataset, ImageSet, InputError
-from trunkhub.console import log
+from trunkhub.core.console import log
 from trunkhub.data.dataset import concatenate
 from trunkhub.data.digests import Digests
 from trunkhub.data.grouping.groups import object_numbers, repeats_of, with_groups

@@ -4,11 +4,11 @@ import math
 import os
 
 from trunkhub import ImageSet, InputError
-from trunkhub.console import log
-from trunkhub.files import PathLike
-from trunkhub.hardware import resolve_device
+from trunkhub.core.console import log
+from trunkhub.core.files import PathLike
+from trunkhub.core.hardware import resolve_device
+from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub.models.resolver import resolve_model
-from trunkhub.sizes import CropMode, SizeLike
 from trunkhub_train.fitting.activations import cache_of
 from trunkhub_train.fitting.backbone import Backbone, load_backbone
 from trunkhub_train.fitting.budget import CLOSING_SECONDS

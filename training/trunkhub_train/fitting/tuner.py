@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trunkhub import ImageSet
-from trunkhub.console import progress
+from trunkhub.core.console import progress
+from trunkhub.core.files import atomic_write
+from trunkhub.core.hardware import autocast
 from trunkhub.data import Augment, Views
 from trunkhub.data.normalise import normalise
-from trunkhub.files import atomic_write
-from trunkhub.hardware import autocast
 from trunkhub.models.features import pool
 from trunkhub_export.arrays import Ints, blocks
 from trunkhub_train.engine.finetuning import trainable_blocks

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from trunkhub.hardware import is_mps
+from trunkhub.core.hardware import is_mps
 
 # Sums are integers, so they do not depend on how ranks, micro-batches or a resume grouped them.
 _ONE = 2**36

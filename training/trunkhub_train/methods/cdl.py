@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from trunkhub.options import Options, Probability
+from trunkhub.core.options import Options, Probability
 from trunkhub_train.losses import CDLLoss
 
 

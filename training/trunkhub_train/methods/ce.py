@@ -2,7 +2,7 @@
 
 from torch.nn.functional import cross_entropy
 
-from trunkhub.options import Probability
+from trunkhub.core.options import Probability
 from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions
 
 

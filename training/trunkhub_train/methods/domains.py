@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions
 from trunkhub_train.methods.ce import CrossEntropy
 

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from trunkhub.options import Probability
+from trunkhub.core.options import Probability
 from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions
 
 

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from trunkhub.options import Probability
+from trunkhub.core.options import Probability
 from trunkhub_train.losses.class_means import ClassMeans
 from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions
 

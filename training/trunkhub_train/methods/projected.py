@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import PositiveInt
 from torch import Tensor
 
-from trunkhub import hardware
+from trunkhub.core import hardware
 from trunkhub_train.losses.mlp import Mlp
 from trunkhub_train.methods.base import Batch, Context, Method, MethodOptions
 

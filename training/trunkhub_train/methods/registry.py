@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from trunkhub.errors import InputError, first_line, suggest
+from trunkhub.core.errors import InputError, first_line, suggest
 from trunkhub_train.methods.base import Method
 
 METHODS = {

@@ -6,7 +6,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import nn
 
-from trunkhub import hardware
+from trunkhub.core import hardware
 from trunkhub_train.losses import SupDCLLoss
 from trunkhub_train.methods.barlow import BarlowTwins
 from trunkhub_train.methods.base import Batch, Context, LossDict, Method

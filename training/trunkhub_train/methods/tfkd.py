@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch.nn.functional import cross_entropy, kl_div
 
-from trunkhub.options import Probability
+from trunkhub.core.options import Probability
 from trunkhub_train.methods.base import Batch, LossDict, Method, MethodOptions
 
 _CONFIDENCE = 0.99

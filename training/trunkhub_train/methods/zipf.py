@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, cross_entropy, interpolate, kl_div
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 from trunkhub_train.methods.base import Batch, Context, LossDict, Method, MethodOptions
 from trunkhub_train.methods.logits import off_label, zipf_target
 

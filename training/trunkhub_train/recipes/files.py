@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from trunkhub.errors import InputError, first_line, suggest
-from trunkhub.files import PathLike
+from trunkhub.core.errors import InputError, first_line, suggest
+from trunkhub.core.files import PathLike
 from trunkhub.formats.versions import check_format
 
 BUNDLED = Path(__file__).parent

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from trunkhub.errors import InputError, suggest
-from trunkhub.files import PathLike
+from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.files import PathLike
+from trunkhub.core.options import Options, describe
 from trunkhub.formats.versions import check_format
-from trunkhub.options import Options, describe
 from trunkhub_train.methods.registry import method_class
 from trunkhub_train.recipes.files import BUNDLED, find_file, parse_yaml, read_lineage, read_yaml
 from trunkhub_train.recipes.schema import FORMAT, RENAMED_KEYS, Recipe, rename_keys

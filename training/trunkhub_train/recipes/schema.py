@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
+from trunkhub.core.hardware import Device, Precision
+from trunkhub.core.options import Options, Probability
+from trunkhub.core.sizes import CropMode
 from trunkhub.data.augment.options import Augment
-from trunkhub.hardware import Device, Precision
-from trunkhub.options import Options, Probability
-from trunkhub.sizes import CropMode
 from trunkhub_train.methods.base import MethodOptions
 from trunkhub_train.methods.cdl import CdlOptions
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import yaml
 
-from trunkhub.files import PathLike
-from trunkhub.options import Options
+from trunkhub.core.files import PathLike
+from trunkhub.core.options import Options
 from trunkhub_train.recipes.files import BUNDLED, find_file
 from trunkhub_train.recipes.loading import load_recipe
 from trunkhub_train.recipes.schema import Recipe

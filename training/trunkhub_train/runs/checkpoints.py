@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from trunkhub.console import log
-from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.files import atomic_write
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, TrunkhubError, first_line
+from trunkhub.core.files import atomic_write
 from trunkhub.formats.versions import check_format
 
 FORMAT = 1

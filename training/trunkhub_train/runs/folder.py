@@ -9,13 +9,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import make_folder, write_text
+from trunkhub.core.hardware import Precision
 from trunkhub.data.dataset import first_fingerprint
-from trunkhub.errors import InputError
-from trunkhub.files import make_folder, write_text
 from trunkhub.formats.model_folder import CONFIG, RECIPE
 from trunkhub.formats.results import DataRecord
 from trunkhub.formats.versions import check_format, read_json
-from trunkhub.hardware import Precision
 from trunkhub_train.engine.plan import Plan
 from trunkhub_train.recipes.loading import load_recipe
 from trunkhub_train.recipes.schema import RENAMED_KEYS, RESCUE_KEYS, RESUMABLE_KEYS

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from trunkhub.files import atomic_write
+from trunkhub.core.files import atomic_write
 from trunkhub.formats.metrics import FORMAT, read_metrics
 from trunkhub.formats.model_folder import CURVES, METRICS
 from trunkhub_train.runs.trackers import Tracker

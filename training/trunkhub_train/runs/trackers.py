@@ -4,7 +4,7 @@ import importlib.util
 import os
 from typing import Protocol
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
 from trunkhub_train.recipes.schema import Recipe
 from trunkhub_train.runs.folder import RunFolder
 

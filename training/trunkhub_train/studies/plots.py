@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from trunkhub.files import atomic_write
+from trunkhub.core.files import atomic_write
 from trunkhub.formats.metrics import read_metrics
 from trunkhub.formats.model_folder import METRICS
 from trunkhub_train.studies.summary import StudySummary

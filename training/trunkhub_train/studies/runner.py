@@ -6,10 +6,10 @@ from typing import Any
 
 import trunkhub_eval
 from trunkhub.catalog.entries import Entry
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, TrunkhubError, suggest
 from trunkhub.data.dataset import Dataset, first_fingerprint
 from trunkhub.data.resolver import open_data
-from trunkhub.errors import InputError, TrunkhubError, suggest
 from trunkhub.formats.metrics import read_metrics
 from trunkhub.formats.model_folder import CONFIG, METRICS
 from trunkhub.formats.results import read_result

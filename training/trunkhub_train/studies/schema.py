@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 import trunkhub_eval
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike
-from trunkhub.options import Options, describe
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike
+from trunkhub.core.options import Options, describe
 from trunkhub_train.recipes.files import bundled_names, find_file, read_lineage, read_yaml
 
 FORMAT = 1

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from trunkhub.console import log, logs_shown, muted
+from trunkhub.core.console import log, logs_shown, muted
+from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.files import PathLike, make_folder, replacing_only, write_text
 from trunkhub.data.dataset import UNLABELLED, Dataset
 from trunkhub.data.splits import HELD_OUT_FRACTION
-from trunkhub.errors import InputError, suggest
-from trunkhub.files import PathLike, make_folder, replacing_only, write_text
 from trunkhub.models.resolver import resolve_model
 from trunkhub_train.recipes.files import BUNDLED, find_file
 from trunkhub_train.recipes.loading import (

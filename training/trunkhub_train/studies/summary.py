@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import field_validator
 from scipy.stats import t as student
 
+from trunkhub.core.version import __version__
 from trunkhub.formats.results import Record
-from trunkhub.version import __version__
 
 FORMAT = 1
 _OLD_KEY, _NEW_KEY = "own head", "classifier top-1"

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trunkhub.core.randomness import Draws
 from trunkhub.data.augment.options import Augment
-from trunkhub.data.randomness import Draws
 
 _ATTEMPTS = 10
 

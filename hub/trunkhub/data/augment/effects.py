@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from trunkhub.core.randomness import Draws
+from trunkhub.core.sizes import Size, sides
 from trunkhub.data.augment import colour
 from trunkhub.data.augment.colour import Pixels
 from trunkhub.data.augment.crops import draw_shifts, shift
 from trunkhub.data.augment.options import Augment
 from trunkhub.data.augment.randaugment import IMAGENET_MEAN, randaugment
-from trunkhub.data.randomness import Draws
-from trunkhub.sizes import Size, sides
 
 _IMAGENET_STD = (58, 57, 57)
 _ERASE_ATTEMPTS = 10

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from trunkhub.options import Options, Probability
+from trunkhub.core.options import Options, Probability
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 _POLICY = re.compile(r"rand(-((m|mmax|n)[0-9]+|inc[01]|(mstd|p)[0-9]+(\.[0-9]+)?))*")

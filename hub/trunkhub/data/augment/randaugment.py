@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from trunkhub.core.randomness import Draws
 from trunkhub.data.augment import colour
 from trunkhub.data.augment.colour import Pixels
 from trunkhub.data.augment.resizing import BATCHED_SIDE
-from trunkhub.data.randomness import Draws
 
 IMAGENET_MEAN = (124, 116, 104)
 _FILTERS = {Image.Resampling.BICUBIC: cv2.INTER_CUBIC, Image.Resampling.BILINEAR: cv2.INTER_LINEAR}

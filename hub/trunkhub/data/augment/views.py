@@ -9,6 +9,9 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trunkhub.core.errors import InputError
+from trunkhub.core.randomness import Draws, random_seed
+from trunkhub.core.sizes import Size, sides
 from trunkhub.data.augment.colour import Pixels
 from trunkhub.data.augment.crops import draw_boxes
 from trunkhub.data.augment.effects import apply_effects
@@ -19,9 +22,6 @@ from trunkhub.data.augment.resizing import BATCHED_SIDE, resize_box, resize_boxe
 from trunkhub.data.dataset import UNLABELLED, ImageSet
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
 from trunkhub.data.preprocessing import Preprocessing
-from trunkhub.data.randomness import Draws, random_seed
-from trunkhub.errors import InputError
-from trunkhub.sizes import Size, sides
 
 _STAND_INS = 100
 _PIXELS_AT_ONCE = 1 << 24  # bounds the memory of images that are open but not yet cropped

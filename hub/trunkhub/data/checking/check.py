@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.cache import cache_path
+from trunkhub.core.cache import cache_path
+from trunkhub.core.errors import InputError
+from trunkhub.core.files import PathLike, make_folder, output_file, replacing_only
+from trunkhub.core.sizes import Size, sides
 from trunkhub.data.augment.options import Augment
 from trunkhub.data.checking.copies import SIGNATURE, find_copies, signature
 from trunkhub.data.checking.report import Copies, Copy, DataReport
@@ -22,10 +25,7 @@ from trunkhub.data.looks import losses
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.resolver import open_data
 from trunkhub.data.spec import Spec
-from trunkhub.errors import InputError
-from trunkhub.files import PathLike, make_folder, output_file, replacing_only
 from trunkhub.formats.versions import hash_of
-from trunkhub.sizes import Size, sides
 
 _TWO_VIEWS = Augment(jitter=0.8, greyscale=0.2, blur=(1.0, 0.1), solarize=(0.0, 0.2))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from trunkhub.text import printable
+from trunkhub.core.text import printable
 
 FORMAT = 1
 _LISTED = 10

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
+from trunkhub.core.files import atomic_write
+from trunkhub.core.randomness import random_bits
+from trunkhub.core.sizes import Size
 from trunkhub.data.augment.options import Augment
 from trunkhub.data.augment.views import Views
 from trunkhub.data.dataset import ImageSet
-from trunkhub.data.randomness import random_bits
 from trunkhub.data.splits import places_within
-from trunkhub.files import atomic_write
-from trunkhub.sizes import Size
 
 _ROWS = 12
 _EPOCHS = 3

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.cache import cache_dir, optional_write
-from trunkhub.console import log
+from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.console import log
+from trunkhub.core.files import atomic_write
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.grouping.links import Links, equal_pairs, join_links
 from trunkhub.data.grouping.names import name_links
 from trunkhub.data.grouping.pixels import pixel_links
-from trunkhub.files import atomic_write
 
 MOST_COMPARED = 250_000
 """In a larger set, groups rest on the files' bytes and names alone."""

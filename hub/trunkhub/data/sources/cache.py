@@ -6,8 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trunkhub.cache import cache_path
-from trunkhub.files import atomic_write, make_folder
+from trunkhub.core.cache import cache_path
+from trunkhub.core.files import atomic_write, make_folder
 
 _FORMAT = 1
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from trunkhub.core.errors import InputError, first_line
 from trunkhub.data.sources.columns import as_text, find_columns
 from trunkhub.data.sources.options import SourceOptions
-from trunkhub.errors import InputError, first_line
 
 Row = tuple[int, list[str]]
 """A line's number and its cells."""

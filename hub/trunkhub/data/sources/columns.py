@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from trunkhub.core.errors import InputError, suggest
 from trunkhub.data.listing import IDENTIFIER, NO_SPLIT, split_name, split_within
 from trunkhub.data.sources.identifiers import is_identifier
 from trunkhub.data.sources.options import NONE, SourceOptions
-from trunkhub.errors import InputError, suggest
 
 # In order of preference, and spelled as `_plain` leaves them.
 _HEADINGS = {

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from trunkhub.core.errors import InputError
+from trunkhub.core.text import check_utf8
 from trunkhub.data.images import has_image_suffix
 from trunkhub.data.listing import Listing, as_paths, check_one_set
 from trunkhub.data.sources.folders import list_by_folders
@@ -23,8 +25,6 @@ from trunkhub.data.sources.tree import (
     Tree,
     scan,
 )
-from trunkhub.errors import InputError
-from trunkhub.text import check_utf8
 
 # Packs and shards are imported where they are met, so that folders and tables need no Arrow.
 

@@ -4,7 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, suggest
 from trunkhub.data.listing import (
     NO_SPLIT,
     Listing,
@@ -18,7 +19,6 @@ from trunkhub.data.sources.labels import placeholders_among
 from trunkhub.data.sources.options import NO_LABELS, NONE, SourceOptions, UnclearDataError
 from trunkhub.data.sources.readers import FileReader
 from trunkhub.data.sources.tree import folders_of
-from trunkhub.errors import InputError, suggest
 
 Folder = tuple[str, ...]
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
 from trunkhub.data.listing import Listing
 from trunkhub.data.names import Names
 from trunkhub.data.sources.matlab import read_mat
 from trunkhub.data.sources.text import read_text
-from trunkhub.errors import InputError, first_line
 
 _VALIDATION_IMAGE = re.compile(r"(?:^|/)ILSVRC2012_val_([0-9]{8})\.JPEG$")
 _OTHER_DOWNLOAD = re.compile(r"(?:^|/)(ILSVRC2012_img_(?:train_t3|test)[^/]*)")

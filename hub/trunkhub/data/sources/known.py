@@ -10,13 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trunkhub.cache import cache_dir
-from trunkhub.console import log
+from trunkhub.core.cache import cache_dir
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, TrunkhubError, first_line
+from trunkhub.core.files import make_folder
 from trunkhub.data.listing import Listing
 from trunkhub.data.sources import standard_splits as standard
 from trunkhub.data.sources.remote import fetch_hub, is_offline
-from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.files import make_folder
 
 
 @dataclass(frozen=True)

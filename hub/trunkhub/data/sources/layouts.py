@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from trunkhub.core.errors import InputError, first_line
 from trunkhub.data.listing import Listing, as_paths
 from trunkhub.data.names import Names
 from trunkhub.data.sources.arrays import list_cifar10, list_cifar100, list_idx, list_svhn
@@ -12,7 +13,6 @@ from trunkhub.data.sources.readers import FileReader
 from trunkhub.data.sources.standard_splits import caltech_split, cub_class_sets
 from trunkhub.data.sources.text import read_text
 from trunkhub.data.sources.tree import scan, subfolders
-from trunkhub.errors import InputError, first_line
 
 Row = tuple[str, str | None, str | None]
 """An image's path, class and split."""

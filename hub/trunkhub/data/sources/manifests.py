@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub.data.listing import Listing, as_paths, split_name, split_within
 from trunkhub.data.names import BLANK, Names
 from trunkhub.data.sources.columns import check_columns
@@ -20,7 +21,6 @@ from trunkhub.data.sources.options import NO_LABELS, NONE, SourceOptions, Unclea
 from trunkhub.data.sources.readers import ListedFileReader
 from trunkhub.data.sources.roles import OTHER, columns_by_role, with_label
 from trunkhub.data.sources.tables import Table, read_tables
-from trunkhub.errors import InputError
 
 _ROLES = ("label", "split", "domain", "group")
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from trunkhub.core.errors import InputError
 from trunkhub.data.listing import Listing
 from trunkhub.data.spec import Spec
-from trunkhub.errors import InputError
 
 NONE = "none"
 """The value of `::label` or `::group` that asks for no such column."""

@@ -6,14 +6,14 @@ from pathlib import Path
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
+from trunkhub.core.errors import InputError
+from trunkhub.core.options import describe
 from trunkhub.data.listing import COLUMNS, Listing
 from trunkhub.data.sources.arrow import listing_of
 from trunkhub.data.sources.readers import SpanReader
 from trunkhub.data.sources.shards import read_shard
 from trunkhub.data.sources.tree import INDEX_FILE
-from trunkhub.errors import InputError
 from trunkhub.formats.versions import check_format, read_json
-from trunkhub.options import describe
 
 FORMAT = 1
 SCHEMA = pa.schema([*((name, pa.large_string()) for name in COLUMNS), ("image", pa.large_binary())])

@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from rich.filesize import decimal
 
-from trunkhub.console import log, progress
+from trunkhub.core.console import log, progress
+from trunkhub.core.errors import InputError, TrunkhubError, first_line
+from trunkhub.core.files import make_folder
 from trunkhub.data.listing import COLUMNS, IDENTIFIER, Listing, SourceReader, splits_of_files
 from trunkhub.data.sources.arrow import ColumnReader, listing_of, texts
 from trunkhub.data.sources.cache import derive, derived_path
@@ -33,8 +35,6 @@ from trunkhub.data.sources.labels import with_one_label_each
 from trunkhub.data.sources.options import NONE, SourceOptions
 from trunkhub.data.sources.readers import SpanReader
 from trunkhub.data.sources.shards import read_shard, write_shard
-from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.files import make_folder
 from trunkhub.formats.rows import holds_predictions
 
 IN_MEMORY_BYTES = 200 << 20

@@ -12,7 +12,8 @@ from glob import escape
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub.data.images import read_file
 from trunkhub.data.listing import IDENTIFIER, NO_SPLIT, Listing, as_paths, split_name, split_within
 from trunkhub.data.names import BLANK, Names
@@ -34,7 +35,6 @@ from trunkhub.data.sources.tree import (
     folders_of,
     stem_of,
 )
-from trunkhub.errors import InputError
 
 Rows = NDArray[np.int64]
 """Each image's row in the tables, or BLANK."""

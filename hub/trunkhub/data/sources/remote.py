@@ -9,13 +9,13 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from trunkhub.cache import cache_dir, optional_write
-from trunkhub.console import log
+from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, TrunkhubError, first_line
+from trunkhub.core.files import write_text
 from trunkhub.data.images import has_image_suffix
 from trunkhub.data.listing import check_one_set, split_within
 from trunkhub.data.sources.tree import TABLE_SUFFIXES
-from trunkhub.errors import InputError, TrunkhubError, first_line
-from trunkhub.files import write_text
 
 _REFERENCE = re.compile(
     r"hf:(?P<repo>[\w.-]+/[\w.-]+)(?:/(?P<folder>[^@]*))?(?:@(?P<revision>.+))?"

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trunkhub.console import log
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError
 from trunkhub.data.listing import NO_SPLIT, Listing, split_name
 from trunkhub.data.names import Names
 from trunkhub.data.sources.columns import (
@@ -20,7 +21,6 @@ from trunkhub.data.sources.folders import by_folders_choice, leaves_of
 from trunkhub.data.sources.identifiers import is_identifier, names_an_object
 from trunkhub.data.sources.options import NO_LABELS, SourceOptions, UnclearDataError
 from trunkhub.data.sources.tables import Table
-from trunkhub.errors import InputError
 
 OTHER = "other:"
 """Starts the name of a column without a role, which may yet turn out to be the label."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
 
 _BATCH_BYTES = 1 << 25
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from trunkhub.core.errors import InputError
 from trunkhub.data.listing import NO_SPLIT, SPLITS, Listing
 from trunkhub.data.names import Names
 from trunkhub.data.splits import places_within, rank_paths
-from trunkhub.errors import InputError
 
 _CALTECH_TRAINING = 30
 # Ravi and Larochelle's division of miniImageNet; the other 64 classes are the base.

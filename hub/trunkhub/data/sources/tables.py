@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from trunkhub.core.errors import InputError
 from trunkhub.data.images import has_image_suffix
 from trunkhub.data.sources.cells import Row, json_rows, parquet_rows, sheet_rows
 from trunkhub.data.sources.columns import find_columns, names_images
@@ -17,7 +18,6 @@ from trunkhub.data.sources.finding import ImageFinder, clean_path
 from trunkhub.data.sources.options import SourceOptions, UnclearDataError
 from trunkhub.data.sources.text import read_text
 from trunkhub.data.sources.tree import SHEET_SUFFIXES, stem_of
-from trunkhub.errors import InputError
 
 _ALIGNED = "  "
 _SEPARATORS = (",", "\t", ";", "|", _ALIGNED, " ")

@@ -12,7 +12,9 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from trunkhub.console import progress
+from trunkhub.core.console import progress
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.imagenet_names import imagenet_classes
 from trunkhub.data.images import has_image_suffix
 from trunkhub.data.listing import COLUMNS, Listing, Paths, as_paths, splits_of_files
 from trunkhub.data.names import Names
@@ -32,8 +34,6 @@ from trunkhub.data.sources.options import NO_LABELS, NONE, SourceOptions, Unclea
 from trunkhub.data.sources.readers import SpanReader
 from trunkhub.data.sources.text import read_text
 from trunkhub.data.sources.tree import TABLE_SUFFIXES, is_hidden
-from trunkhub.errors import InputError, first_line
-from trunkhub.imagenet_names import imagenet_classes
 
 _NUMBERING = re.compile(r"([-_]of|[-_/]?[0-9])+$")
 _CUT_SHORT = "it is cut short"

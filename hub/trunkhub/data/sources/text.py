@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from trunkhub.core.errors import InputError, first_line
 from trunkhub.data.sources.options import UnclearDataError
-from trunkhub.errors import InputError, first_line
 
 _CODE_PAGES = {
     "::encoding=cp1252": "reads it as Excel saves CSV in Western Europe and the Americas",

@@ -7,11 +7,11 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.text import check_utf8
 from trunkhub.data.images import EVERY_IMAGE_SUFFIX, is_image_file
 from trunkhub.data.names import Names
 from trunkhub.data.sources.options import Exclusions
-from trunkhub.errors import InputError, first_line
-from trunkhub.text import check_utf8
 
 INDEX_FILE = "trunkhub-data.json"
 """Marks the folder of a pack."""

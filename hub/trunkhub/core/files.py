@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trunkhub.errors import InputError, first_line
+from trunkhub.core.errors import InputError, first_line
 
 PathLike = str | os.PathLike[str]
 OverwriteCheck = Callable[[Path], object]

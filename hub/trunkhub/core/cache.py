@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
-from trunkhub.console import log
-from trunkhub.errors import InputError, first_line
-from trunkhub.files import make_folder
+from trunkhub.core.console import log
+from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.files import make_folder
 
 REMADE = {
     "features": "embeddings of images",

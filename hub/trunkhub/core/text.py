@@ -2,7 +2,7 @@
 
 import re
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 
 
 def printable(text: str) -> str:

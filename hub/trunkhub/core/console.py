@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Protocol
 
-from trunkhub.text import escaped
+from trunkhub.core.text import escaped
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -19,10 +19,10 @@ from torch.distributed.elastic.multiprocessing.api import DefaultLogsSpecs, Sign
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from trunkhub.console import log, show_logs
-from trunkhub.errors import InputError, LostRankError, TrunkhubError, describe_os_error
-from trunkhub.hardware import usable_cores
-from trunkhub.torchrun import time_to_save
+from trunkhub.core.console import log, show_logs
+from trunkhub.core.errors import InputError, LostRankError, TrunkhubError, describe_os_error
+from trunkhub.core.hardware import usable_cores
+from trunkhub.core.shutdown import time_to_save
 
 # The agent passes these on to the processes, and waits for them to end.
 _AGENT_SIGNALS = [

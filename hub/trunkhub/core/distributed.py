@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from trunkhub.errors import LostRankError, TrunkhubError, describe_os_error
-from trunkhub.hardware import Device, check_process_count, claim_device, resolve_device
+from trunkhub.core.errors import LostRankError, TrunkhubError, describe_os_error
+from trunkhub.core.hardware import Device, check_process_count, claim_device, resolve_device
 
 T = TypeVar("T")
 

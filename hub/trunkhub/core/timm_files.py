@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from trunkhub.errors import InputError
+from trunkhub.core.errors import InputError
 
 
 def has_timm() -> bool:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trunkhub.timm_files import timm_info_file
+from trunkhub.core.timm_files import timm_info_file
 
 WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 NEARLY_ALL = 0.95

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
-from trunkhub.errors import InputError, suggest
+from trunkhub.core.errors import InputError, suggest
 
 Size = int | tuple[int, int]
 """A square's side, or (height, width)."""

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from trunkhub.errors import InputError, suggest
+from trunkhub.core.errors import InputError, suggest
 
 if TYPE_CHECKING:
     import torch
@@ -88,7 +88,7 @@ def seed_generators(device: torch.device, stream: str, *keys: int) -> None:
     """Seed the CPU's generator and the device's from a stream's name and some counters."""
     import torch
 
-    from trunkhub.data.randomness import random_seed
+    from trunkhub.core.randomness import random_seed
 
     seed = random_seed(stream, *keys)
     torch.default_generator.manual_seed(seed)
