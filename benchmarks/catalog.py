@@ -27,7 +27,7 @@ from trunkhub.cards.leaderboard import PLOT, rank
 from trunkhub.catalog.entries import Score
 from trunkhub.catalog.folders import score_of
 from trunkhub.catalog.sources import RESULTS, built_in_entries
-from trunkhub.core.cache import cache_dir
+from trunkhub.core.cache import cache_location
 from trunkhub.core.files import make_folder, write_text
 from trunkhub.core.hardware import keep_freed_memory
 from trunkhub.data.splits import places_within
@@ -43,7 +43,7 @@ def subject_of(score: Score) -> tuple[str, str]:
 
 
 def store(name: str, score: Score) -> None:
-    with FileLock(make_folder(cache_dir()) / "catalog-results.lock"):
+    with FileLock(make_folder(cache_location("locks")) / "catalog-results.lock"):
         record = json.loads(RESULTS.read_bytes())
         earlier = [Score(**fields) for fields in record["models"].get(name, [])]
         scores = {subject_of(each): each for each in [*earlier, score]}

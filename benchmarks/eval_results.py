@@ -15,7 +15,7 @@ from pathlib import Path
 
 import trunkhub_eval
 from trunkhub import Result
-from trunkhub.core.cache import cache_dir
+from trunkhub.core.cache import cache_location
 from trunkhub.core.console import show_logs
 from trunkhub.core.files import write_text
 from trunkhub.formats.tables import format_value
@@ -37,7 +37,7 @@ TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 
 def both_runtimes(model: str, size: str) -> list[Extractor]:
-    store = cache_dir() / "benchmarks"
+    store = cache_location("benchmarks")
     source = at_size(model, int(size), store) if size else model
     if not (path := store / f"{Path(source).name}.onnx").exists():
         export(source, path)

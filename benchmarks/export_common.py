@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from trunkhub.core.cache import cache_dir
+from trunkhub.core.cache import cache_location
 
 MODELS = ("resnet18.a1_in1k", "resnet50.a1_in1k")
 
@@ -19,7 +19,7 @@ def parser(description: str | None, data: str) -> argparse.ArgumentParser:
     arguments.add_argument(
         "--work",
         type=Path,
-        default=cache_dir() / "benchmarks",
+        default=cache_location("benchmarks"),
         help="where exported files are kept between runs; empty it after changing the exporter",
     )
     return arguments

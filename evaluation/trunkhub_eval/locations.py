@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from trunkhub import Result
-from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.cache import cache_location, optional_write
 from trunkhub.core.files import write_text
 from trunkhub.formats.results import stored_results, supersede_result
 
@@ -52,4 +52,4 @@ def recall(result: Result) -> DataLocation | None:
 
 
 def _path(result: Result) -> Path:
-    return cache_dir() / "origins" / f"v{FORMAT}" / f"{result.key}.json"
+    return cache_location("origins", f"v{FORMAT}", f"{result.key}.json")

@@ -78,7 +78,7 @@ def cache(
     """Show what the cache holds, or clear it. Results and downloads are never removed."""
     from rich.filesize import decimal
 
-    from trunkhub.core.cache import KEPT, REMADE, cache_dir, cache_usage, clear_cache, feature_limit
+    from trunkhub.core.cache import FOLDERS, cache_dir, cache_usage, clear_cache, feature_limit
 
     limit = feature_limit()
     freed = clear_cache() if clear else 0
@@ -90,7 +90,7 @@ def cache(
             )
         )
         return
-    echo(f"{cache_dir()}: freed {decimal(freed)}" if clear else cache_dir())
-    for name, meaning in (REMADE | KEPT).items():
-        echo(f"{decimal(usage[name]):>10}  {name:<12} {meaning}")
+    echo(f"{cache_dir()}: freed {decimal(freed)}" if clear else str(cache_dir()))
+    for name, folder in FOLDERS.items():
+        echo(f"{decimal(usage[name]):>10}  {name:<12} {folder.holds}")
     echo(f"Features may take {decimal(limit)}; TRUNKHUB_CACHE_GB changes that.")

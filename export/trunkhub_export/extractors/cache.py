@@ -22,8 +22,8 @@ from safetensors.numpy import load, save
 
 from trunkhub import ImageSet, InputError
 from trunkhub.core.cache import (
-    cache_dir,
     cache_folder,
+    cache_location,
     feature_limit,
     optional_write,
     trim_features,
@@ -266,4 +266,4 @@ def _check_finite(values: Floats, images: ImageSet, rows: Ints, model: str) -> N
 
 
 def _root() -> Path:
-    return cache_dir() / "features" / f"v{FORMAT}"
+    return cache_location("features", f"v{FORMAT}")

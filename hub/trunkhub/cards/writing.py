@@ -18,7 +18,7 @@ from trunkhub.cards.metadata import (
 )
 from trunkhub.cards.render import Place, render_entry, render_model
 from trunkhub.catalog.entries import Entry
-from trunkhub.core.cache import cache_dir
+from trunkhub.core.cache import cache_location
 from trunkhub.core.console import log
 from trunkhub.core.files import PathLike, output_file, write_text
 from trunkhub.formats.model_folder import CARD
@@ -91,7 +91,7 @@ def entry_card(entry: Entry, old: Card, chosen: Mapping[str, Any]) -> Card:
 def _usual_place(ref: ModelRef) -> Path:
     if ref.folder:
         return ref.folder / CARD
-    return cache_dir() / "cards" / f"{ref.name.replace('/', '--')}.md"
+    return cache_location("cards", f"{ref.name.replace('/', '--')}.md")
 
 
 def _free_name(path: Path) -> Path:

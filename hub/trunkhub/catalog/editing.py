@@ -9,7 +9,7 @@ import yaml
 from filelock import FileLock
 
 from trunkhub.catalog.entries import Entry, dump_entries, plain, read_entries
-from trunkhub.core.cache import cache_dir
+from trunkhub.core.cache import cache_location
 from trunkhub.core.errors import InputError
 from trunkhub.core.files import make_folder, write_text
 
@@ -30,7 +30,7 @@ def register_entry(path: Path, entry: Entry, repo: str) -> None:
     """Add or update `entry`, leaving the other entries and their comments as they are."""
     path = path.resolve()  # replacing a link would detach it from the team's file
     key = hashlib.sha256(bytes(path)).hexdigest()[:16]
-    with FileLock(make_folder(cache_dir() / "locks") / f"catalog-{key}.lock"):
+    with FileLock(make_folder(cache_location("locks")) / f"catalog-{key}.lock"):
         if old := check_name_is_free(path, entry.name, repo):
             kept = {"description": old.description, "paper": old.paper}
             entry = entry.model_copy(update=kept | {"recipe": entry.recipe or old.recipe})

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from trunkhub.catalog.entries import Entry, dump_entries, published_name, read_entries
 from trunkhub.catalog.folders import describe_model
-from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.cache import cache_location, optional_write
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.files import write_text
@@ -26,7 +26,7 @@ def namespace_entries(owner: str, *, refresh: bool) -> list[Entry]:
     """Return the models of a user or organisation. The last listing is kept for use offline."""
     if not re.fullmatch(r"\w[\w.-]*", owner):
         raise InputError(f"hf-hub:{owner} is not a namespace; write hf-hub:OWNER")
-    listing = cache_dir() / "catalogs" / f"{owner}.yaml"
+    listing = cache_location("catalogs", f"{owner}.yaml")
     if refresh and (entries := _fetch(owner)) is not None:
         with optional_write():
             write_text(listing, dump_entries(entries))

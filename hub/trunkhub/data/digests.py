@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.cache import cache_location, optional_write
 from trunkhub.core.console import progress
 from trunkhub.core.files import atomic_write
 from trunkhub.data.listing import Reader
@@ -29,7 +29,7 @@ def digests_of(reader: Reader, rows: NDArray[np.int64]) -> Digests:
         return _hash_files(reader, rows)
     stamps = np.fromiter(_stamps(reader, rows), "S16", len(rows))
     name = hashlib.sha256(repr(reader.home).encode()).hexdigest()[:32]
-    path = cache_dir() / "digests" / f"v{FORMAT}" / f"{name}.npy"
+    path = cache_location("digests", f"v{FORMAT}", f"{name}.npy")
     known = np.zeros((2, 1), "S16")  # stamps in order, and their digests
     with suppress(OSError, ValueError, EOFError):
         known = np.load(path)

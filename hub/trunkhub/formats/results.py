@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
-from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.cache import cache_location, optional_write
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.files import PathLike, make_folder, replacing_only, write_text
@@ -277,7 +277,7 @@ def _result_folders(model_folder: Path | None, weights_hash: str) -> list[Path]:
 
 def waiting_room(weights_hash: str) -> Path:
     """Return the cache's folder for what belongs to weights that have no model folder at hand."""
-    return cache_dir() / "results" / _slug(weights_hash)
+    return cache_location("results", _slug(weights_hash))
 
 
 def _file_name(result: Result) -> str:

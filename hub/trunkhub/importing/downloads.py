@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from trunkhub.catalog.entries import Checkpoint
-from trunkhub.core.cache import cache_dir
+from trunkhub.core.cache import cache_location
 from trunkhub.core.console import log, progress
 from trunkhub.core.errors import TrunkhubError, first_line
 from trunkhub.core.files import atomic_write
@@ -20,7 +20,7 @@ _TIMEOUT = 60
 def download_checkpoint(checkpoint: Checkpoint) -> Path:
     """Return the cached file, downloading it first if need be."""
     url = checkpoint.url
-    folder = cache_dir() / "checkpoints" / hashlib.sha256(url.encode()).hexdigest()[:16]
+    folder = cache_location("checkpoints") / hashlib.sha256(url.encode()).hexdigest()[:16]
     path = folder / (Path(urlsplit(url).path).name.lstrip(".") or "checkpoint")
     if not path.is_file():
         log.info("Downloading %s", url)

@@ -17,7 +17,7 @@ from huggingface_hub import (
     get_token,
 )
 
-from trunkhub.core.cache import cache_dir
+from trunkhub.core.cache import cache_location
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, TrunkhubError
 from trunkhub.core.files import make_folder
@@ -144,7 +144,9 @@ def open_repository(name: str) -> Iterator[Repository]:
         )
     if not (token.isascii() and token.isprintable()):
         raise InputError("the Hugging Face token holds characters that no token has; copy it again")
-    with TemporaryDirectory(prefix="push-", dir=make_folder(cache_dir())) as downloads:
+    with TemporaryDirectory(
+        prefix="push-", dir=make_folder(cache_location("downloads"))
+    ) as downloads:
         yield Repository(name, token, Path(downloads))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.cache import cache_location, optional_write
 from trunkhub.core.console import log
 from trunkhub.core.files import atomic_write
 from trunkhub.data.dataset import ImageSet
@@ -54,7 +54,7 @@ def _remembered_groups(images: ImageSet) -> NDArray[np.int64]:
         message = "With over %s images, only their bytes and names are compared to find repeats"
         log.info(message, f"{MOST_COMPARED:,}")
         return join_links(len(images), _copy_links(images), name_links(images))
-    path = cache_dir() / "groups" / f"v{_FORMAT}" / f"{images.fingerprint[:32]}.npy"
+    path = cache_location("groups", f"v{_FORMAT}", f"{images.fingerprint[:32]}.npy")
     with suppress(OSError, ValueError, EOFError):
         return np.load(path)
     groups = join_links(len(images), _copy_links(images), name_links(images), pixel_links(images))

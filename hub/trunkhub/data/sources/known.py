@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trunkhub.core.cache import cache_dir
+from trunkhub.core.cache import cache_location
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, TrunkhubError, first_line
 from trunkhub.core.files import make_folder
@@ -89,7 +89,9 @@ def known_name(text: str) -> str | None:
 def fetch_known(name: str) -> tuple[Path, tuple[str, ...]]:
     """Return the folder of a known data set, downloading it if need be, and notes on its origin."""
     known = KNOWN[name]
-    home = Path(os.environ.get("TRUNKHUB_DATA") or cache_dir() / "datasets").expanduser().absolute()
+    home = (
+        Path(os.environ.get("TRUNKHUB_DATA") or cache_location("datasets")).expanduser().absolute()
+    )
     for folder in (home / each for each in (name, *known.folders)):
         if folder.is_dir() and any(folder.iterdir()):
             return folder, ()

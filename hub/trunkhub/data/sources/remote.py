@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from trunkhub.core.cache import cache_dir, optional_write
+from trunkhub.core.cache import cache_location, optional_write
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, TrunkhubError, first_line
 from trunkhub.core.files import write_text
@@ -107,7 +107,7 @@ def _wanted(names: list[str]) -> list[str]:
 def _receipt(repo: str, folder: str, revision: str | None) -> Path:
     """Return the file that marks a download as complete, which the Hub's cache does not record."""
     key = hashlib.sha256(json.dumps([1, repo, folder, revision or "main"]).encode()).hexdigest()
-    return cache_dir() / "downloads" / f"{key[:32]}.json"
+    return cache_location("downloads", f"{key[:32]}.json")
 
 
 def _cached(repo: str, folder: str, revision: str | None) -> Path | None:
