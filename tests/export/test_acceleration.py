@@ -147,7 +147,7 @@ def test_a_graph_that_is_not_the_model_is_not_used(models, onnx_file, images, mo
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "bf16"}, r"pip install 'trunkhub\[openvino\]'"),
+        ({"precision": "bf16"}, "pip install openvino"),
         ({"precision": "bf16", "runtime": "onnx"}, "has no bf16"),
         ({"precision": "int8"}, "export it with --int8"),
         ({"precision": "bf15"}, "bf16"),

@@ -2,10 +2,13 @@
 
 import shutil
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
+import trunkhub
 from tests.serving.helpers import burst
 from trunkhub_export import load_extractor
 from trunkhub_export.arrays import l2_normalize
@@ -96,3 +99,10 @@ def test_one_photo_checks_nothing_so_known_is_null(plain_onnx, queries, tmp_path
     found = load_predictor(tmp_path / "g")(queries[-1])
     assert found.to_dict()["predictions"][0]["known"] is None
     assert "unknown" not in str(found) + found._repr_html_()
+
+
+def test_a_gallery_of_format_1_knows_what_it_knew(clothing):
+    stored = pq.read_table(Path(__file__).parents[1] / "stored/fit-1/gallery.parquet")
+    images = trunkhub.open_data("sample::classes=0:3").split("test")
+    found = load_predictor(clothing)([images.read(row) for row in range(12)])
+    assert [each.known for each in found] == stored["known"].to_pylist()

@@ -29,7 +29,7 @@ def openvino_core() -> Any:
         import openvino
     except ImportError as error:
         raise InputError(
-            "this needs OpenVINO, which is missing; run: pip install 'trunkhub[openvino]'"
+            "this needs OpenVINO, which is missing; run: pip install openvino"
         ) from error
     finally:
         if hidden:

@@ -61,7 +61,10 @@ def identity_of(extractor: Extractor) -> dict[str, Any]:
 
 def made_vectors(extractor: Extractor, facts: Facts) -> bool:
     """Tell whether this is the model of the gallery that has these facts."""
-    return identity_of(extractor) == facts["model"]
+    identity = identity_of(extractor)
+    # An older gallery lacks the settings that came later. No pixel range is stored as no key.
+    keys = {*facts["model"], "pixel_range"}
+    return all(identity.get(key) == facts["model"].get(key) for key in keys)
 
 
 def open_model(store: Store, facts: Facts, device: Device) -> Extractor:
