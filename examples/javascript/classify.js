@@ -9,19 +9,36 @@
  * @param image    {rgba, width, height}: four bytes a pixel, row by row, at any size.
  */
 export async function classify(ort, session, sidecar, { rgba, width, height }) {
-  if (sidecar.input !== "uint8 NHWC" || !sidecar.outputs.scores) {
+  if (sidecar.input !== "uint8 NHWC" || !sidecar.outputs.probabilities) {
     throw new Error("Export the model with --preprocess --scores --sidecar.");
   }
   const pixels = new ort.Tensor("uint8", onWhite(rgba), [1, height, width, 3]);
   const outputs = await session.run({ pixels });
 
   const scores = outputs.scores.data;
-  const best = placeOfHighest(scores);
-  return {
-    label: sidecar.classes[best],
+  const probabilities = outputs.probabilities.data;
+  const { classes, threshold, decision } = sidecar;
+  const best = chooseClass(probabilities, decision);
+  const answer = {
+    label: classes[best],
+    probability: probabilities[best],
     score: scores[best],
-    known: sidecar.threshold === null ? null : scores[best] >= sidecar.threshold,
+    known: threshold === null ? null : scores.some((score) => score >= threshold),
   };
+  if (decision?.sure_from) answer.unsure = probabilities[best] < decision.sure_from;
+  return answer;
+}
+
+// The most probable class, among those that the rule of `trunkhub calibrate` allows.
+function chooseClass(probabilities, decision) {
+  let allowed = [...probabilities.keys()];
+  const alarms = decision?.alarm_classes ?? [];
+  if (alarms.length) {
+    const alarmProbability = alarms.reduce((sum, place) => sum + probabilities[place], 0);
+    const raisesAlarm = alarmProbability >= decision.alarm_from;
+    allowed = allowed.filter((place) => alarms.includes(place) === raisesAlarm);
+  }
+  return allowed.reduce((best, place) => (probabilities[place] > probabilities[best] ? place : best));
 }
 
 // Drop the alpha channel as trunkhub does, by laying the picture on white.
@@ -34,8 +51,4 @@ function onWhite(rgba) {
     }
   }
   return rgb;
-}
-
-function placeOfHighest(values) {
-  return values.reduce((best, value, place) => (value > values[best] ? place : best), 0);
 }

@@ -20,12 +20,17 @@ async function decode(file) {
   return { rgba: context.getImageData(0, 0, width, height).data, width, height };
 }
 
+function inWords({ label, probability, known, unsure }) {
+  if (known === false) return `unknown, nearest ${label}`;
+  const guess = `${label} ${Math.round(100 * probability)}%`;
+  return unsure ? `unsure, perhaps ${guess}` : guess;
+}
+
 async function show(file, session, sidecar) {
   const item = document.createElement("li");
   try {
     const answer = await classify(ort, session, sidecar, await decode(file));
-    const name = answer.known === false ? `unknown, nearest ${answer.label}` : answer.label;
-    item.textContent = `${file.name}: ${name} (score ${answer.score.toFixed(2)})`;
+    item.textContent = `${file.name}: ${inWords(answer)}`;
     item.dataset.answer = JSON.stringify(answer);
   } catch (error) {
     item.textContent = `${file.name}: ${error.message}`;

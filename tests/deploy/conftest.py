@@ -1,12 +1,14 @@
 """These tests install packages, and so need a network. `make test-deploy` runs them."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from PIL import ExifTags, Image
 
+from tests.hub.helpers import edit_config
 from tests.serving.conftest import browser, page  # noqa: F401
 from trunkhub_export import export
 
@@ -48,12 +50,18 @@ def photos(wardrobe, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def web_models(fitted, wardrobe, tmp_path_factory):
-    """The export that the manual gives for other languages, in float32 and in int8."""
+    """The export that the manual gives for other languages, in float32 and in int8.
+
+    The float32 one has a decision rule, which raises an alarm for bags and coats early.
+    """
+    with_rule = shutil.copytree(fitted.model, tmp_path_factory.mktemp("rule") / "model")
+    rule = {"goal": "a test", "alarm_classes": [0, 2], "alarm_from": 0.1, "sure_from": 0.5}
+    edit_config(with_rule, {"decision": rule})
     files = {}
-    for precision in ("float32", "int8"):
+    for precision, model in (("float32", with_rule), ("int8", fitted.model)):
         files[precision] = tmp_path_factory.mktemp(precision) / "model.onnx"
         options = {"preprocess": True, "scores": True, "sidecar": True, "data": wardrobe}
         if precision == "int8":  # how well a toy model quantises does not matter here
             options |= {"int8": True, "min_cosine": 0.5, "min_agreement": 0}
-        export(fitted.model, files[precision], **options)
+        export(model, files[precision], **options)
     return files

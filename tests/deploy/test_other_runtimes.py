@@ -40,19 +40,34 @@ def example(installed, web_models, precision):
 
 @pytest.fixture
 def expected(web_models, precision, photos):
-    return [
-        (each.label, pytest.approx(each.score, abs=TOLERANCES[precision]), each.known)
-        for each in load_predictor(web_models[precision])(photos)
-    ]
+    answers = []
+    for prediction in load_predictor(web_models[precision])(photos):
+        answer = prediction.to_dict()
+        del answer["path"], answer["top"]
+        answer["score"] = pytest.approx(prediction.score, abs=TOLERANCES[precision])
+        # A probability moves further, as logits are cosines times a large factor.
+        answer["probability"] = pytest.approx(prediction.probability, abs=5 * TOLERANCES[precision])
+        answers.append(answer)
+    return answers
 
 
-def summaries(answers):
-    return [(each["label"], each["score"], each["known"]) for each in map(json.loads, answers)]
+def summaries(lines):
+    answers = [json.loads(line) for line in lines]
+    for answer in answers:
+        answer.pop("path", None)
+    return answers
 
 
 def test_node(example, photos, expected, run):
     printed = run("node", "predict.js", "model.onnx", *photos, cwd=example)
     assert summaries(printed.splitlines()) == expected
+
+
+def test_the_decision_rule_changes_some_of_these_answers(web_models, fitted, photos):
+    with_rule = load_predictor(web_models["float32"])(photos)
+    without = load_predictor(fitted.onnx)(photos)
+    assert [each.label for each in with_rule] != [each.label for each in without]
+    assert {each.unsure for each in with_rule} == {False, True}
 
 
 def test_a_browser(example, photos, expected, page):

@@ -159,7 +159,7 @@ assert not {"torch", "timm", "torchvision"} & sys.modules.keys()
     ("metadata", "cause"),
     [
         ({}, "not written by 'trunkhub export'"),
-        ({"trunkhub": '{"format": 3}'}, "upgrade trunkhub"),
+        ({"trunkhub": '{"format": 4}'}, "upgrade trunkhub"),
         ({"trunkhub": '{"format": 1}'}, "model: field required"),
         ({"trunkhub": "{"}, "export the model again"),
     ],

@@ -1,4 +1,4 @@
-"""The service as a real process, and ways to talk to it."""
+"""The service, as a real process or in this one, and ways to talk to it."""
 
 import base64
 import http.client
@@ -11,7 +11,17 @@ import time
 from contextlib import contextmanager
 
 import httpx
+from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+
+from trunkhub.core.keywords import with_defaults
+from trunkhub_serve import ServeOptions
+from trunkhub_serve.service.app import create_app
+
+
+def client_of(source, key="", **options):
+    app = create_app(source, with_defaults(ServeOptions, options), key, local=True)
+    return TestClient(app, base_url="http://localhost")
 
 
 @contextmanager

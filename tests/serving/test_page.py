@@ -77,7 +77,7 @@ def test_a_dropped_folder_is_answered_in_order_with_labels(page, service, photos
     drop(page, photos / "cat", tmp_path / "empty", photos / "dog/1.png")
     expect(cards.locator("> figure")).to_have_text(["0.png", "1.png", "2.png", "1.png"])
     expect(page.get_by_role("alert")).to_have_text("The folder empty holds no photos.")
-    expect(cards.last.locator("th")).to_have_text(["Class", "Similarity"])
+    expect(cards.last.locator("th")).to_have_text(["Class", "Probability"])
     expect(cards.last.locator(".matches figure").first).to_have_text("dogSimilarity 1.00dog/1.png")
 
 

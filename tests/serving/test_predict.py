@@ -32,10 +32,11 @@ def test_scores_are_timms_softmax_and_without_a_threshold_known_is_null(model_fo
         scores, outputs = (
             model(transform(Image.open(queries[0]).convert("RGB"))[None])[0].softmax(0).topk(2)
         )
-    top = [
-        {"label": model.pretrained_cfg["label_names"][k], "score": pytest.approx(score, abs=1e-5)}
-        for k, score in zip(outputs, scores.tolist(), strict=True)
-    ]
+    top = []
+    for output, score in zip(outputs, scores.tolist(), strict=True):
+        softmax = pytest.approx(score, abs=1e-5)
+        label = model.pretrained_cfg["label_names"][output]
+        top.append({"label": label, "score": softmax, "probability": softmax})
     done = cli("predict", model_folder, queries[0], "--top", 2, "--json")
     assert json.loads(done.out) == {
         "predictions": [{"path": queries[0].name, **top[0], "known": None, "top": top}]
@@ -45,19 +46,17 @@ def test_scores_are_timms_softmax_and_without_a_threshold_known_is_null(model_fo
 
 
 def test_top1_equals_evaluations_and_the_threshold_is_the_models(fitted, wardrobe, tmp_path):
-    found = predict(fitted.onnx, wardrobe, split="test")
+    found = predict(fitted.onnx, wardrobe, split="test", top=7)
     right = [each.label == each.path.split("/")[1] for each in found]
     assert (
         100 * np.mean(right)
         == trunkhub_eval.classify(fitted.onnx, wardrobe, out=tmp_path / "r.json").metrics["top1"]
     )
     threshold = load_predictor(fitted).threshold
-    assert [each.known for each in found] == [each.score >= threshold for each in found]
-    middle = np.median([each.score for each in found])
-    assert (
-        sum(each.known for each in predict(fitted.onnx, wardrobe, split="test", threshold=middle))
-        == 14
-    )
+    highest = [max(each.score for each in answer.top) for answer in found]
+    assert [each.known for each in found] == [score >= threshold for score in highest]
+    stricter = predict(fitted.onnx, wardrobe, split="test", threshold=np.median(highest))
+    assert sum(each.known for each in stricter) == 14
 
 
 def test_paths_bytes_images_and_arrays_agree_and_display(fitted, queries):
@@ -156,15 +155,16 @@ def test_an_export_with_scores_and_its_sidecar_predict_without_trunkhub(
     batch = trunkhub.Preprocessing(**facts["preprocessing"])(queries)
     if scoring == "cosine":
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        embeddings, scores = session.run(["embeddings", "scores"], {"images": batch})
+        embeddings, scores, probabilities = session.run(None, {"images": batch})
     else:
-        embeddings, scores = (
-            t.detach().numpy() for t in torch.jit.load(path)(torch.from_numpy(batch))
-        )
+        outputs = torch.jit.load(path)(torch.from_numpy(batch))
+        embeddings, scores, probabilities = (output.detach().numpy() for output in outputs)
     predictor = load_predictor(model)
-    expected = predictor(queries)
-    assert [facts["classes"][k] for k in scores.argmax(axis=1)] == [each.label for each in expected]
-    assert scores.max(axis=1) == pytest.approx([each.score for each in expected], abs=1e-4)
+    for row, expected in enumerate(predictor(queries)):
+        best = probabilities[row].argmax()
+        assert facts["classes"][best] == expected.label
+        assert probabilities[row, best] == pytest.approx(expected.probability, abs=1e-4)
+        assert scores[row, best] == pytest.approx(expected.score, abs=1e-4)
     assert facts["threshold"] == predictor.threshold
     np.testing.assert_allclose(embeddings, load_predictor(path).extractor(queries), atol=1e-4)
 

@@ -9,20 +9,12 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 from PIL import Image
 
-from tests.serving.running import metric, uploads, uri, wait_until
-from trunkhub.core.keywords import with_defaults
+from tests.serving.running import client_of, metric, uploads, uri, wait_until
 from trunkhub_export import load_extractor
-from trunkhub_serve import Gallery, ServeOptions, gallery_info
+from trunkhub_serve import Gallery, gallery_info
 from trunkhub_serve.service import batching, schemas
-from trunkhub_serve.service.app import create_app
-
-
-def client_of(source, key="", **options):
-    app = create_app(source, with_defaults(ServeOptions, options), key, local=True)
-    return TestClient(app, base_url="http://localhost")
 
 
 @pytest.fixture
@@ -97,6 +89,7 @@ def test_the_model_is_described(service, clothing):
         "classes": list(info.classes),
         "scoring": "cosine",
         "threshold": info.threshold,
+        "decision": None,
         "gallery_images": 12,
     }
 
@@ -112,7 +105,8 @@ def test_answers_fit_the_schemas_that_are_published(service, photo, queries):
         schema = getattr(schemas, published["schema"]["$ref"].rpartition("/")[2])
         answer = service.post(route, **arguments)
         parsed = schema.model_validate_json(answer.content, strict=True)
-        assert parsed.model_dump(mode="json") == answer.json()
+        absent = {"predictions": {0: {"unsure"}}}  # as this model has no rule
+        assert parsed.model_dump(mode="json", exclude=absent) == answer.json()
 
 
 @pytest.mark.parametrize("value", ["1", "[]", "{}", '""'])

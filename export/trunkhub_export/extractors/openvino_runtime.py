@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trunkhub.core.errors import InputError, TrunkhubError
 from trunkhub.core.hardware import compute_threads
-from trunkhub.formats.exports import HEAD_KEY, INFO_KEY
+from trunkhub.formats.exports import KEYS
 from trunkhub_export.arrays import Floats
 from trunkhub_export.extractors.base import FileExtractor
 
@@ -61,7 +61,7 @@ class OpenVinoExtractor(FileExtractor):
             self._model = openvino_core().read_model(path)
         except RuntimeError as error:
             raise _unsupported(path, error) from error
-        keys = [key for key in (INFO_KEY, HEAD_KEY) if self._model.has_rt_info(["framework", key])]
+        keys = [key for key in KEYS if self._model.has_rt_info(["framework", key])]
         entries = {key: self._model.get_rt_info(["framework", key]).astype(str) for key in keys}
         super().__init__(path, entries, folder)
         self.bf16 = bf16

@@ -8,6 +8,7 @@ from trunkhub.core.errors import InputError, first_line
 INFO_KEY = "trunkhub"
 HEAD_KEY = "trunkhub.head"
 MEANS_KEY = "trunkhub.means"
+KEYS = (INFO_KEY, HEAD_KEY, MEANS_KEY)
 
 
 def read_metadata(path: Path) -> dict[str, str]:
@@ -24,7 +25,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.partition("/extra/")[2]: name for name in archive.namelist()}
-            keys = members.keys() & {INFO_KEY, HEAD_KEY, MEANS_KEY}
+            keys = members.keys() & set(KEYS)
             return {key: archive.read(members[key]).decode() for key in keys}
     except (zipfile.BadZipFile, UnicodeDecodeError) as error:
         raise damaged(path, first_line(error)) from error

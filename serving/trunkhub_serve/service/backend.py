@@ -92,6 +92,7 @@ class Backend:
             classes=list(class_names(head)) if head else [],
             scoring=head.scoring if head else None,
             threshold=threshold,
+            decision=head.decision.goal if head and head.decision else None,
             gallery_images=source.info().images if isinstance(source, Gallery) else None,
         )
 

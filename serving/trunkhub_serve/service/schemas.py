@@ -119,6 +119,8 @@ class ModelDescription(Schema):
     """What a score is: `cosine`, `max_softmax` for a probability, or another rule."""
     threshold: float | None
     """The least score of a known image. Without one, `known` is null."""
+    decision: str | None
+    """The goal of the rule that `calibrate` stored with the model, if there is one."""
     gallery_images: int | None
     """How many images `/search` looks through; null if the service has no gallery."""
 
