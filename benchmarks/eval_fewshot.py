@@ -15,7 +15,7 @@ from trunkhub.core.console import show_logs
 from trunkhub.data.splits import places_within
 from trunkhub_eval.metrics.episodes import FrozenMethod, sample_episodes, solve_episodes
 from trunkhub_export import load_extractor
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
 
 
 def main() -> None:

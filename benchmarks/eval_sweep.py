@@ -26,7 +26,7 @@ from trunkhub_eval.probes.lbfgs import NUMPY, Backend
 from trunkhub_eval.probes.logistic import PAPER_PENALTIES
 from trunkhub_export import load_extractor
 from trunkhub_export.arrays import Floats, Ints
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
 
 Labelled = tuple[Floats, Ints]
 

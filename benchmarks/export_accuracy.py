@@ -22,9 +22,9 @@ from sklearn.preprocessing import normalize
 
 import trunkhub
 from trunkhub_export import load_extractor
-from trunkhub_export.exporting.samples import choose_samples
-from trunkhub_export.extractors.similarity import cosines
-from trunkhub_export.int8.activations import CalibrationBatches
+from trunkhub_export.running.similarity import cosines
+from trunkhub_export.writing.int8.activations import CalibrationBatches
+from trunkhub_export.writing.samples import choose_samples
 
 
 @torch.inference_mode()

@@ -17,7 +17,7 @@ from export_common import exported, parser, race
 import trunkhub
 from trunkhub.core.hardware import resolve_device
 from trunkhub_export import load_extractor
-from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.running.similarity import cosines
 
 
 @torch.inference_mode()

@@ -18,7 +18,7 @@ from export_common import exported, parser, verdict
 from trunkhub import InputError
 from trunkhub_eval import classify, retrieval
 from trunkhub_export import accelerate, export, load_extractor
-from trunkhub_export.extractors.similarity import cosines, nearest
+from trunkhub_export.running.similarity import cosines, nearest
 
 WITHHELD = 13
 

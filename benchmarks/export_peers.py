@@ -19,7 +19,7 @@ from timm.utils.onnx import onnx_export
 
 from trunkhub import InputError
 from trunkhub.core.hardware import has_native_bf16
-from trunkhub_export.extractors.openvino_runtime import openvino_core
+from trunkhub_export.running.backends.openvino_runtime import openvino_core
 
 Peer = Callable[[Iterable[np.ndarray]], np.ndarray]
 

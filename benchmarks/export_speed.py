@@ -29,8 +29,8 @@ from PIL import Image
 import trunkhub
 from trunkhub.core.hardware import has_native_bf16, keep_freed_memory, usable_cores
 from trunkhub_export import Extractor, accelerate, embed, load_extractor
-from trunkhub_export.exporting.samples import choose_samples
-from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.running.similarity import cosines
+from trunkhub_export.writing.samples import choose_samples
 
 SETS = ("avx2", "avx512_f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "dot")
 EAGER = "eager float32"

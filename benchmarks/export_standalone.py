@@ -18,7 +18,7 @@ import torch
 from export_common import exported, parser, verdict
 from PIL import Image
 
-from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.running.similarity import cosines
 
 PAGE = Path(__file__).parents[1] / "docs" / "export-standalone.md"
 DRIVER = """

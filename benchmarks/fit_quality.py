@@ -29,7 +29,7 @@ from trunkhub.models.resolver import resolve_model
 from trunkhub.models.saving import save_model
 from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_export import accelerate, load_extractor
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
 from trunkhub_train import fit
 from trunkhub_train.options import DEFAULT_INIT
 

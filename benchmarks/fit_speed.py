@@ -22,8 +22,8 @@ from PIL import Image
 from trunkhub import open_data
 from trunkhub.models.resolver import resolve_model
 from trunkhub.models.stored import fetch
-from trunkhub_export.extractors.cache import Features, remember
-from trunkhub_export.extractors.eager import EagerExtractor
+from trunkhub_export.running.backends.eager import EagerExtractor
+from trunkhub_export.running.cache import Features, remember
 from trunkhub_train.options import DEFAULT_INIT
 
 PLAIN = """

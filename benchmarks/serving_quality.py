@@ -15,7 +15,7 @@ import numpy as np
 import trunkhub_eval
 from trunkhub import Dataset, open_data
 from trunkhub.data.splits import places_within, rank_paths
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
 from trunkhub_serve import Predictor, add_to_gallery, build_gallery, load_predictor, predict
 
 

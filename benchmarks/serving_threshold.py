@@ -13,7 +13,7 @@ import numpy as np
 
 from trunkhub import ImageSet, open_data
 from trunkhub.data.resolver import open_images
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
 from trunkhub_serve import Predictor, build_gallery, load_predictor
 
 

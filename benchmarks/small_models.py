@@ -15,7 +15,7 @@ import numpy as np
 
 from trunkhub import Dataset, open_data
 from trunkhub_export import ExportError, export
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
 from trunkhub_serve import Predictor, load_predictor
 from trunkhub_train import fit
 

@@ -18,7 +18,7 @@ import trunkhub
 from trunkhub import InputError, UnreadableImageError, open_data
 from trunkhub.core.files import atomic_write, write_text
 from trunkhub_export import export
-from trunkhub_export.exporting import pipeline
+from trunkhub_export.writing import pipeline
 
 STUDY = "recipe: ce-tiny\nseeds: [0]\nrows: {a: {model: ./model}}\nmeasures: {k: {protocol: knn}}"
 TRAIN = "train ce-tiny epochs=1 workers=0 --data photos --out"

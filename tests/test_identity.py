@@ -25,7 +25,7 @@ from trunkhub.formats.model_folder import config_hash
 from trunkhub_eval import evaluator
 from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.embedding import parts
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
 from trunkhub_train import study, train
 
 QUICK = {"epochs": 1, "workers": 0, "validation.hold_out": 0}

@@ -15,7 +15,7 @@ import timm
 import trunkhub
 import trunkhub_export
 import trunkhub_train
-from trunkhub_export.extractors.classes import imagenet_ids
+from trunkhub_export.running.classes import imagenet_ids
 from trunkhub_train import StudySummary, load_recipe
 from trunkhub_train.studies.schema import load_study
 
@@ -128,7 +128,7 @@ def test_features_neighbours_and_class_names_need_no_torch():
     run("""
         import sys, numpy as np
         from trunkhub_export import Head
-        from trunkhub_export.extractors import cache, classes, similarity
+        from trunkhub_export.running import cache, classes, similarity
         head = Head(weight=np.zeros((1000, 2)), bias=np.zeros(1000))
         assert classes.match_head(head, ["goldfish"]).names[1] == "goldfish"
         assert "torch" not in sys.modules

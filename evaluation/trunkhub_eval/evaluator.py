@@ -27,8 +27,8 @@ from trunkhub_eval.splits import divide, hold_out_of, images_of, validation_spli
 from trunkhub_eval.stored_split import with_stored_split
 from trunkhub_export import Extractor, accelerate, load_extractor
 from trunkhub_export.arrays import Mask
-from trunkhub_export.extractors.cache import Features, extract, extractor_key
-from trunkhub_export.extractors.loading import uncropped_mode
+from trunkhub_export.running.cache import Features, extract, extractor_key
+from trunkhub_export.running.loading import uncropped_mode
 
 Model = PathLike | Extractor
 Data = PathLike | Dataset

@@ -14,7 +14,7 @@ from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import paired_difference
 from trunkhub_eval.options import EvalOptions
 from trunkhub_export.arrays import Ints, Mask
-from trunkhub_export.extractors.classes import UNKNOWN, require_head
+from trunkhub_export.running.classes import UNKNOWN, require_head
 
 _RISK = 0.025  # of a false alarm from all classes together, as from the overall interval
 _LISTED = 20

@@ -22,8 +22,8 @@ from trunkhub_eval.metrics.accuracy import (
 )
 from trunkhub_eval.metrics.intervals import MeanInterval, paired_difference, proportion, wilson
 from trunkhub_export.arrays import Floats, Ints, Mask, blocks
-from trunkhub_export.extractors.cache import Features
-from trunkhub_export.extractors.classes import MatchedHead
+from trunkhub_export.running.cache import Features
+from trunkhub_export.running.classes import MatchedHead
 
 _MISTAKES_KEPT = 12
 _MATRIX_CLASSES, _PAIRS, _IMAGES_A_SIDE = 20, 6, 3

@@ -1,12 +1,12 @@
+from .acceleration import accelerate
 from .diagnosis import Diagnosis, DoctorReport, doctor
 from .embedding.job import embed
 from .errors import ExportError
-from .exporting.pipeline import export
-from .extractors.acceleration import accelerate
-from .extractors.base import Extractor
-from .extractors.loading import load_extractor
 from .head import Head
 from .options import ExportOptions
+from .running.extractor import Extractor
+from .running.loading import load_extractor
+from .writing.pipeline import export
 
 __all__ = [
     "Diagnosis",

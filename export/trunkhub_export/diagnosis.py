@@ -93,7 +93,7 @@ def _torch_gpus(problems: list[str]) -> list[str]:
 
 
 def _try_providers(problems: list[str]) -> dict[str, str]:
-    from trunkhub_export.extractors.providers import CPU, CUDA, TENSORRT
+    from trunkhub_export.running.backends.providers import CPU, CUDA, TENSORRT
 
     outcomes = {provider: _try(provider) for provider in (CPU, CUDA, TENSORRT)}
     is_for_cpu = is_runtime_alone() and not installed_version("onnxruntime-gpu")
@@ -110,7 +110,7 @@ def _try(provider: str) -> str:
     """Run a convolution, which needs cuDNN on a GPU."""
     import numpy as np
 
-    from trunkhub_export.extractors.providers import open_provider
+    from trunkhub_export.running.backends.providers import open_provider
 
     try:
         session = open_provider(_PROBE.read_bytes(), provider)

@@ -13,9 +13,9 @@ from trunkhub.core.hardware import Device
 from trunkhub.data.images import ImageLike
 from trunkhub.formats.decision import DecisionRule
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.base import Extractor, as_list
-from trunkhub_export.extractors.classes import class_names
 from trunkhub_export.head import Head
+from trunkhub_export.running.classes import class_names
+from trunkhub_export.running.extractor import Extractor, as_list
 from trunkhub_serve.answers import ClassScore, Prediction, Predictions, names_of
 from trunkhub_serve.gallery.reading import Gallery, check_top
 from trunkhub_serve.gallery.store import is_gallery

@@ -12,7 +12,7 @@ from trunkhub.core.hardware import Device
 from trunkhub.core.text import check_utf8
 from trunkhub.data.images import IMAGE_SUFFIXES, ImageLike
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.running.extractor import Extractor
 from trunkhub_serve.answers import Predictions, SearchResults, render
 from trunkhub_serve.explaining import HeatMapFolder
 from trunkhub_serve.gallery.reading import Gallery, check_top

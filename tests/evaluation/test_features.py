@@ -12,8 +12,8 @@ from trunkhub import InputError, open_data
 from trunkhub.core.cache import cache_dir
 from trunkhub_eval.protocols import neighbours
 from trunkhub_export import embed, load_extractor
-from trunkhub_export.extractors import cache
-from trunkhub_export.extractors.cache import count_missing, extract, extractor_key
+from trunkhub_export.running import cache
+from trunkhub_export.running.cache import count_missing, extract, extractor_key
 
 
 def test_no_image_is_computed_twice(extractor, own_clothes, clothes, arrays, computed):

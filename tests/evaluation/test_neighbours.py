@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import KNeighborsClassifier
 
 from trunkhub_eval.metrics import neighbours
-from trunkhub_export.extractors import similarity
+from trunkhub_export.running import similarity
 
 
 @pytest.fixture(autouse=True)

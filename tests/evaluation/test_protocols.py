@@ -24,7 +24,7 @@ from trunkhub.formats.results import describe_result
 from trunkhub_cli.commands import evaluate
 from trunkhub_eval.metrics.geometry import icda, nc1, nc2
 from trunkhub_export import Head, export, load_extractor
-from trunkhub_export.extractors.classes import match_head
+from trunkhub_export.running.classes import match_head
 
 PROTOCOLS = {
     "classify": {},

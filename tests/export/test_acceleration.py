@@ -17,13 +17,13 @@ import trunkhub
 from tests.export.reference import assert_close, in_timm
 from trunkhub import InputError
 from trunkhub.core.cache import cache_folder
-from trunkhub_export import accelerate, embed, export, load_extractor
+from trunkhub_export import accelerate, acceleration, embed, export, load_extractor
 from trunkhub_export.embedding import parts
-from trunkhub_export.exporting import onnx_graph
-from trunkhub_export.extractors import acceleration, eager, openvino_runtime, traced
-from trunkhub_export.extractors.cache import Features, count_missing, extract, remember
-from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.running.backends import eager, openvino_runtime
+from trunkhub_export.running.cache import Features, count_missing, extract, remember
+from trunkhub_export.running.similarity import cosines
 from trunkhub_export.streamlining import streamlined
+from trunkhub_export.writing import onnx_graph, traced
 
 
 @pytest.fixture

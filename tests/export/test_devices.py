@@ -11,7 +11,7 @@ import torch
 from tests.export.reference import assert_close, in_timm
 from trunkhub import InputError, clear_cache
 from trunkhub_export import diagnosis, embed, export, installation, load_extractor
-from trunkhub_export.extractors import providers
+from trunkhub_export.running.backends import providers
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 

@@ -19,15 +19,15 @@ from onnxruntime.quantization import QuantType, quantize_static
 import trunkhub
 from tests.export.reference import PREPROCESSING, assert_close, in_timm
 from trunkhub_export import ExportError, export, load_extractor
-from trunkhub_export.exporting import onnx_graph, parity
-from trunkhub_export.exporting.parity import Comparison
-from trunkhub_export.extractors.providers import open_session
-from trunkhub_export.extractors.similarity import cosines
-from trunkhub_export.int8.activations import CalibrationBatches, Histogram, channel_extremes
-from trunkhub_export.int8.equalise import equalise
-from trunkhub_export.int8.layers import Layer, find_layers, integer_tensors, store_weights
-from trunkhub_export.int8.quantise import _calibrate, _robust_layers, quantise
-from trunkhub_export.int8.rounding import Moments, round_layer
+from trunkhub_export.running.backends.providers import open_session
+from trunkhub_export.running.similarity import cosines
+from trunkhub_export.writing import onnx_graph, parity
+from trunkhub_export.writing.int8.activations import CalibrationBatches, Histogram, channel_extremes
+from trunkhub_export.writing.int8.equalise import equalise
+from trunkhub_export.writing.int8.layers import Layer, find_layers, integer_tensors, store_weights
+from trunkhub_export.writing.int8.quantise import _calibrate, _robust_layers, quantise
+from trunkhub_export.writing.int8.rounding import Moments, round_layer
+from trunkhub_export.writing.parity import Comparison
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from PIL import Image
 from tests.export.reference import PREPROCESSING, assert_close, in_timm
 from trunkhub import InputError
 from trunkhub_export import export, load_extractor
-from trunkhub_export.exporting.pixels import Pixels, _rounded
+from trunkhub_export.writing.pixels import Pixels, _rounded
 
 
 @given(st.integers(0, 10**6), st.integers(1, 40))

@@ -14,11 +14,11 @@ from sklearn.neighbors import NearestNeighbors
 
 import trunkhub
 from trunkhub_export import ExportError, export, load_extractor
-from trunkhub_export.exporting import programs
-from trunkhub_export.exporting.parity import limits_for
-from trunkhub_export.exporting.samples import choose_samples
-from trunkhub_export.extractors.similarity import cosines, neighbour_agreement
 from trunkhub_export.metadata import GraphOptions
+from trunkhub_export.running.similarity import cosines, neighbour_agreement
+from trunkhub_export.writing import programs
+from trunkhub_export.writing.parity import limits_for
+from trunkhub_export.writing.samples import choose_samples
 
 
 class Corrupted(torch.nn.Module):

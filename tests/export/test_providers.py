@@ -15,7 +15,7 @@ from tests.standin.runtime import gpu_providers
 from trunkhub import cache_usage, clear_cache
 from trunkhub.core.cache import cache_dir
 from trunkhub_export import export, load_extractor
-from trunkhub_export.extractors.providers import CPU, CUDA, TENSORRT
+from trunkhub_export.running.backends.providers import CPU, CUDA, TENSORRT
 
 EARLIER = Path(__file__).parents[1] / "stored/release-0.1/run/model/exports/model.pt"
 

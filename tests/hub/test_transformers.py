@@ -16,7 +16,7 @@ import trunkhub_eval
 from tests.hub.helpers import assert_refused, files_of
 from trunkhub import InputError
 from trunkhub_export import embed, export, load_extractor
-from trunkhub_export.extractors.classes import match_head
+from trunkhub_export.running.classes import match_head
 from trunkhub_train import train
 
 VIT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 7}

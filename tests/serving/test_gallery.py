@@ -19,9 +19,9 @@ from PIL import Image
 
 from tests.serving.helpers import noise
 from trunkhub import InputError
-from trunkhub_export import load_extractor
+from trunkhub_export import acceleration, load_extractor
 from trunkhub_export.arrays import l2_normalize
-from trunkhub_export.extractors import acceleration, openvino_runtime
+from trunkhub_export.running.backends import openvino_runtime
 from trunkhub_serve import (
     Gallery,
     add_to_gallery,

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from trunkhub.core import hardware
-from trunkhub_export.extractors import providers
+from trunkhub_export.running.backends import providers
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from unittest.mock import patch
 import numpy as np
 import onnxruntime as ort
 
-from trunkhub_export.extractors import providers
-from trunkhub_export.extractors.providers import CPU, CUDA, TENSORRT
+from trunkhub_export.running.backends import providers
+from trunkhub_export.running.backends.providers import CPU, CUDA, TENSORRT
 
 
 @dataclass

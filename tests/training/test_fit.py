@@ -22,7 +22,7 @@ from trunkhub import InputError
 from trunkhub.core.hardware import has_native_bf16
 from trunkhub.formats.split import read_split
 from trunkhub_export import embed, export, load_extractor
-from trunkhub_export.extractors.similarity import cosines
+from trunkhub_export.running.similarity import cosines
 from trunkhub_serve import load_predictor
 from trunkhub_train import fit
 from trunkhub_train.fitting import activations, closing

@@ -3,8 +3,8 @@
 import numpy as np
 
 from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize
-from trunkhub_export.extractors.similarity import nearest
 from trunkhub_export.head import class_sums
+from trunkhub_export.running.similarity import nearest
 
 _NEIGHBOURS = 5
 _EXAMINED = 500

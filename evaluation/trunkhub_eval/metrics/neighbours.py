@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize
-from trunkhub_export.extractors.similarity import nearest
+from trunkhub_export.running.similarity import nearest
 
 TEMPERATURE = 0.07
 _GALLERY_BLOCK = 8192

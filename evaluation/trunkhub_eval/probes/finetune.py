@@ -13,7 +13,7 @@ from trunkhub.core.console import progress
 from trunkhub_eval.metrics.episodes import Episodes
 from trunkhub_export import Extractor
 from trunkhub_export.arrays import Ints
-from trunkhub_export.extractors.eager import EagerExtractor
+from trunkhub_export.running.backends.eager import EagerExtractor
 
 STEPS = 25
 LR = 5e-5

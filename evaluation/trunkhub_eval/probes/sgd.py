@@ -28,10 +28,10 @@ from trunkhub.data.workers import Loader
 from trunkhub_eval.evaluator import Evaluator, Model
 from trunkhub_eval.options import EvalOptions
 from trunkhub_export import Extractor, Head, load_extractor
+from trunkhub_export.acceleration import path_of
 from trunkhub_export.arrays import Ints, blocks
-from trunkhub_export.extractors.acceleration import path_of
-from trunkhub_export.extractors.cache import extractor_key
-from trunkhub_export.extractors.eager import EagerExtractor
+from trunkhub_export.running.backends.eager import EagerExtractor
+from trunkhub_export.running.cache import extractor_key
 
 FORMAT = 2
 

@@ -13,7 +13,7 @@ from trunkhub_eval.metrics.intervals import proportion
 from trunkhub_eval.options import EvalOptions
 from trunkhub_eval.scores import answers_of, classification, majority_baseline
 from trunkhub_export import Extractor, load_extractor
-from trunkhub_export.extractors.classes import (
+from trunkhub_export.running.classes import (
     UNKNOWN,
     imagenet_classes,
     logits_in_blocks,

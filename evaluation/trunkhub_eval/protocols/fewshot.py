@@ -19,7 +19,7 @@ from trunkhub_eval.options import (
 )
 from trunkhub_eval.scores import Scores
 from trunkhub_export.arrays import Ints
-from trunkhub_export.extractors.cache import Features
+from trunkhub_export.running.cache import Features
 
 FewShotMethod = Literal["protonet", "matchingnet", "simpleshot", "finetune", "finetune-frozen"]
 

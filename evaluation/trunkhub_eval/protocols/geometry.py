@@ -10,8 +10,8 @@ from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics import geometry as measure
 from trunkhub_eval.options import EvalOptions, refuse_predictions
 from trunkhub_eval.scores import Scores
-from trunkhub_export.extractors.cache import Features
-from trunkhub_export.extractors.classes import UNKNOWN, match_head
+from trunkhub_export.running.cache import Features
+from trunkhub_export.running.classes import UNKNOWN, match_head
 
 
 def geometry(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result:

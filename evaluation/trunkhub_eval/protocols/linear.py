@@ -16,8 +16,8 @@ from trunkhub_eval.options import (
 from trunkhub_eval.protocols.probing import note_unseen_classes, probe, score
 from trunkhub_eval.scores import Scores
 from trunkhub_export.arrays import subsample
-from trunkhub_export.extractors.cache import Features
-from trunkhub_export.extractors.classes import UNKNOWN, match_head
+from trunkhub_export.running.cache import Features
+from trunkhub_export.running.classes import UNKNOWN, match_head
 
 Solver = Literal["lbfgs", "sgd"]
 _RELATIVE_PENALTIES = np.logspace(3, -2, 11)

@@ -22,8 +22,8 @@ from trunkhub_eval.options import (
 from trunkhub_eval.protocols.probing import note_unseen_classes
 from trunkhub_eval.scores import Scores, classification, outcomes_of
 from trunkhub_export.arrays import Floats, Ints, blocks
-from trunkhub_export.extractors.cache import memoized
-from trunkhub_export.extractors.similarity import nearest
+from trunkhub_export.running.cache import memoized
+from trunkhub_export.running.similarity import nearest
 
 GalleryKind = Literal["train", "self"]
 

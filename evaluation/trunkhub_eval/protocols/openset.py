@@ -15,9 +15,9 @@ from trunkhub_eval.metrics.rejection import auroc, oscr
 from trunkhub_eval.options import EvalOptions, check_choice
 from trunkhub_eval.scores import Scores, answers_of, outcomes_of
 from trunkhub_export.arrays import Floats, Ints, blocks
-from trunkhub_export.extractors.cache import Features
-from trunkhub_export.extractors.classes import UNKNOWN, MatchedHead, match_head
 from trunkhub_export.head import Head, nearest_mean_head, threshold_at
+from trunkhub_export.running.cache import Features
+from trunkhub_export.running.classes import UNKNOWN, MatchedHead, match_head
 
 _TPR = 0.95
 

@@ -13,8 +13,8 @@ from trunkhub_eval.probes.lbfgs import Backend
 from trunkhub_eval.scores import Scores, classification
 from trunkhub_eval.splits import hold_out_of
 from trunkhub_export import Head
-from trunkhub_export.extractors.cache import Features
-from trunkhub_export.extractors.classes import logits_in_blocks
+from trunkhub_export.running.cache import Features
+from trunkhub_export.running.classes import logits_in_blocks
 
 
 def probe(

@@ -14,8 +14,8 @@ from trunkhub_eval.reporting.comparison import Group
 from trunkhub_eval.reporting.entries import COLOURS, ModelColumn
 from trunkhub_eval.reporting.plots import plot_map
 from trunkhub_export.arrays import Floats, l2_normalize, subsample
-from trunkhub_export.extractors.cache import Features, cached
-from trunkhub_export.extractors.similarity import nearest
+from trunkhub_export.running.cache import Features, cached
+from trunkhub_export.running.similarity import nearest
 
 _MAP_POINTS = 600
 _QUERIES, _NEIGHBOURS, _MISTAKES = 3, 5, 12

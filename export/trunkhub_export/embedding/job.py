@@ -12,6 +12,7 @@ from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.resolver import open_data
+from trunkhub_export.acceleration import accelerate, path_of
 from trunkhub_export.embedding.parts import Parts, open_parts
 from trunkhub_export.embedding.table import (
     EmbeddingsInfo,
@@ -19,10 +20,9 @@ from trunkhub_export.embedding.table import (
     write_embeddings,
 )
 from trunkhub_export.embedding.worker import Settings, compute, compute_shard, select_images
-from trunkhub_export.extractors.acceleration import accelerate, path_of
-from trunkhub_export.extractors.base import BATCH_SIZE, Extractor
-from trunkhub_export.extractors.loading import load_extractor, uncropped_mode
 from trunkhub_export.options import Precision, Runtime
+from trunkhub_export.running.extractor import BATCH_SIZE, Extractor
+from trunkhub_export.running.loading import load_extractor, uncropped_mode
 
 
 def embed(

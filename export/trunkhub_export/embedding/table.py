@@ -17,7 +17,7 @@ from trunkhub.formats.model_folder import sha256_of
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import read_json
 from trunkhub_export.arrays import Ints
-from trunkhub_export.extractors.cache import Block
+from trunkhub_export.running.cache import Block
 
 FORMAT = 1
 KEY = "trunkhub"

@@ -15,12 +15,12 @@ from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.resolver import open_data
+from trunkhub_export.acceleration import accelerate
 from trunkhub_export.arrays import Ints, l2_normalize
 from trunkhub_export.embedding.parts import Parts
-from trunkhub_export.extractors.acceleration import accelerate
-from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.cache import Block, FeatureCache, extractor_key
-from trunkhub_export.extractors.loading import load_extractor
+from trunkhub_export.running.cache import Block, FeatureCache, extractor_key
+from trunkhub_export.running.extractor import Extractor
+from trunkhub_export.running.loading import load_extractor
 
 
 class Settings(TypedDict):

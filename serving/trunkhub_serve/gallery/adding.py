@@ -20,8 +20,8 @@ from trunkhub.data.depth import USUAL_RANGES
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.thumbnails import thumbnail
 from trunkhub_export.arrays import l2_normalize
-from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
+from trunkhub_export.running.extractor import Extractor
 from trunkhub_serve.gallery.classes import refresh_classes
 from trunkhub_serve.gallery.info import GalleryChange, count_images_and_classes
 from trunkhub_serve.gallery.model import made_vectors

@@ -13,7 +13,7 @@ from trunkhub.core.hardware import Device
 from trunkhub.core.sizes import CropMode
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.looks import warn_of_losses
-from trunkhub_export.extractors.acceleration import accelerate, check_path
+from trunkhub_export.acceleration import accelerate, check_path
 from trunkhub_export.options import Precision
 from trunkhub_serve.gallery.adding import add_photos
 from trunkhub_serve.gallery.info import GalleryChange

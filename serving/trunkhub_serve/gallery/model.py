@@ -10,8 +10,8 @@ from trunkhub.core.errors import InputError
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import GPU, Device, count_gpus
 from trunkhub.core.sizes import CropMode
-from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
+from trunkhub_export.running.backends.onnx_runtime import OnnxExtractor
+from trunkhub_export.running.extractor import Extractor
 from trunkhub_serve.gallery.store import MODEL, Store, UnusableGalleryError
 from trunkhub_serve.gallery.tables import Facts
 
@@ -92,7 +92,7 @@ def open_model(store: Store, facts: Facts, device: Device) -> Extractor:
 
 
 def _open_in_bf16(path: Path, device: Device) -> Extractor:
-    from trunkhub_export.extractors.openvino_runtime import OpenVinoExtractor, has_bf16
+    from trunkhub_export.running.backends.openvino_runtime import OpenVinoExtractor, has_bf16
 
     may_use_gpu = device == GPU or (device == "auto" and count_gpus())
     plain = OnnxExtractor(path, None, device) if may_use_gpu else None

@@ -10,9 +10,9 @@ from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import Device, check_device
 from trunkhub.data.images import ImageLike
 from trunkhub_export.arrays import Floats, Ints
-from trunkhub_export.extractors.base import Extractor, as_list
-from trunkhub_export.extractors.similarity import nearest
 from trunkhub_export.head import COSINE_SCALE, Head, cosine_head
+from trunkhub_export.running.extractor import Extractor, as_list
+from trunkhub_export.running.similarity import nearest
 from trunkhub_serve.answers import Match, SearchResult, SearchResults, names_of
 from trunkhub_serve.gallery.info import GalleryInfo, describe
 from trunkhub_serve.gallery.model import made_vectors, open_model

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException as AnyHTTPException
 
 from trunkhub.core.version import __version__
 from trunkhub_export.arrays import l2_normalize
-from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.running.extractor import Extractor
 from trunkhub_serve.gallery.reading import Gallery
 from trunkhub_serve.options import ServeOptions
 from trunkhub_serve.service import schemas

@@ -8,8 +8,8 @@ import numpy as np
 
 from trunkhub.core.errors import InputError
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.classes import class_names
+from trunkhub_export.running.classes import class_names
+from trunkhub_export.running.extractor import Extractor
 from trunkhub_serve.answers import Predictions, SearchResults
 from trunkhub_serve.gallery.reading import Gallery
 from trunkhub_serve.options import ServeOptions

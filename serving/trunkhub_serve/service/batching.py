@@ -17,7 +17,7 @@ from trunkhub.core.errors import TrunkhubError
 from trunkhub.core.hardware import compute_threads, usable_cores
 from trunkhub.data.images import UnreadableImageError, decoding, load_image, open_image
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.running.extractor import Extractor
 
 MOST_IMAGES = 64
 """In a request, and in a batch."""

@@ -16,7 +16,7 @@ from trunkhub.formats.rows import write_rows
 from trunkhub.formats.trained_on import trained_on
 from trunkhub_export import load_extractor
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.cache import extract
+from trunkhub_export.running.cache import extract
 from trunkhub_train.deciding.fitted import Fitted, open_fitted
 from trunkhub_train.fitting.page import picture_of, render_page
 

@@ -25,8 +25,8 @@ from trunkhub.models.config import architecture_of, config_of
 from trunkhub.models.features import pool, preprocessing_of
 from trunkhub.models.resizing import args_at_size, fit_image_size, load_at_size, traits_of
 from trunkhub.models.resolver import ModelRef, resolve_model
+from trunkhub_export.acceleration import LEAST_COSINE
 from trunkhub_export.arrays import subsample
-from trunkhub_export.extractors.acceleration import LEAST_COSINE
 from trunkhub_train.engine.cutting import Halves, cut_after_frozen
 from trunkhub_train.engine.finetuning import (
     WITH_BATCH_NORM,

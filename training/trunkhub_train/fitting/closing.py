@@ -16,7 +16,7 @@ from trunkhub_eval.metrics.accuracy import predict
 from trunkhub_eval.scores import classification, majority_baseline
 from trunkhub_export import Extractor, accelerate, export, load_extractor
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.cache import Features, extract, remember
+from trunkhub_export.running.cache import Features, extract, remember
 from trunkhub_train.fitting.assessment import FEWEST_TEST_OBJECTS, cross_validate, learning_curve
 from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.classifiers import fit_classifier

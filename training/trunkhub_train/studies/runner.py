@@ -19,7 +19,7 @@ from trunkhub.models.resizing import at_size
 from trunkhub.models.resolver import resolve_model
 from trunkhub_eval.evaluator import VERSIONS
 from trunkhub_export import load_extractor
-from trunkhub_export.extractors.cache import extractor_key
+from trunkhub_export.running.cache import extractor_key
 from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.recipes.schema import RENAMED_KEYS, RESUMABLE_KEYS, Recipe, rename_keys
 from trunkhub_train.runs.folder import RunFolder

@@ -10,8 +10,8 @@ from trunkhub.core.sizes import CropMode, SizeLike, as_size, sides
 from trunkhub.formats.model_folder import CONFIG, config_hash, provenance_of
 from trunkhub.formats.versions import read_json
 from trunkhub.models.resolver import resolve_model
-from trunkhub_export.extractors.base import Extractor, FileExtractor
 from trunkhub_export.metadata import format_of
+from trunkhub_export.running.extractor import Extractor, FileExtractor
 
 if TYPE_CHECKING:
     from trunkhub.data.dataset import ImageSet
@@ -51,7 +51,7 @@ def load_extractor(
         return _unchanged(
             open_export(path, ref.folder, device, gpu, tensorrt), image_size, crop_mode
         )
-    from trunkhub_export.extractors.eager import EagerExtractor
+    from trunkhub_export.running.backends.eager import EagerExtractor
 
     return EagerExtractor(ref, device, gpu, image_size, crop_mode)
 
@@ -89,11 +89,11 @@ def open_export(
 ) -> Extractor:
     extractor: Extractor
     if format_of(path) == "onnx":
-        from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
+        from trunkhub_export.running.backends.onnx_runtime import OnnxExtractor
 
         extractor = OnnxExtractor(path, folder, device, gpu, tensorrt)
     else:
-        from trunkhub_export.extractors.pytorch import ProgramExtractor
+        from trunkhub_export.running.backends.pytorch import ProgramExtractor
 
         extractor = ProgramExtractor(path, folder, device, gpu)
     if folder is not None and not _is_from(extractor, folder):

@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from trunkhub_export.arrays import Floats
-from trunkhub_export.int8.layers import Layer, readers_of, token_tensors
+from trunkhub_export.writing.int8.layers import Layer, readers_of, token_tensors
 
 _COMMUTING = ("Relu", "MaxPool", "Add")
 _SHARES = (0.5, 0.75)  # of the activations' unevenness, the least and most that weights take on

@@ -14,7 +14,7 @@ from trunkhub.core.errors import InputError, TrunkhubError
 from trunkhub.core.hardware import compute_threads
 from trunkhub.formats.exports import KEYS
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.base import FileExtractor
+from trunkhub_export.running.extractor import FileExtractor
 
 _TELEMETRY = "openvino_telemetry"
 _LARGE_IMAGE = 3 * 128 * 128  # from here up, a graph compiled for exactly one image is fastest

@@ -10,14 +10,14 @@ from trunkhub.core.console import log, muted
 from trunkhub.core.errors import InputError, TrunkhubError, suggest
 from trunkhub.data.dataset import ImageSet
 from trunkhub_export.arrays import Floats, subsample
-from trunkhub_export.extractors import openvino_runtime
-from trunkhub_export.extractors.base import Extractor, FileExtractor
-from trunkhub_export.extractors.cache import extract
-from trunkhub_export.extractors.similarity import cosines
 from trunkhub_export.options import Precision, Runtime
+from trunkhub_export.running.backends import openvino_runtime
+from trunkhub_export.running.cache import extract
+from trunkhub_export.running.extractor import Extractor, FileExtractor
+from trunkhub_export.running.similarity import cosines
 
 if TYPE_CHECKING:
-    from trunkhub_export.extractors.eager import EagerExtractor
+    from trunkhub_export.running.backends.eager import EagerExtractor
 
 LEAST_COSINE = 0.999
 _PROBES = 8
@@ -90,7 +90,7 @@ def _moved(extractor: Extractor, precision: Precision | None, runtime: str | Non
         eager = cast("EagerExtractor", extractor)
         if runtime == "eager":
             return eager.in_bf16()
-        from trunkhub_export.extractors.traced import TracedExtractor
+        from trunkhub_export.writing.traced import TracedExtractor
 
         return TracedExtractor(eager, runtime, bf16=bf16)
     if not (_is_onnx_file(extractor) and runtime == "openvino"):

@@ -13,13 +13,13 @@ import torch
 from trunkhub.core.errors import TrunkhubError, first_line
 from trunkhub.data.dataset import ImageSet
 from trunkhub_export.errors import ExportError
-from trunkhub_export.exporting import onnx_graph, programs
-from trunkhub_export.exporting.graphs import Graph, quietly
-from trunkhub_export.exporting.pixels import Pixels
-from trunkhub_export.int8.activations import CalibrationBatches
-from trunkhub_export.int8.quantise import quantise
 from trunkhub_export.metadata import Quantisation, encode, format_of
 from trunkhub_export.options import Format
+from trunkhub_export.writing import onnx_graph, programs
+from trunkhub_export.writing.graphs import Graph, quietly
+from trunkhub_export.writing.int8.activations import CalibrationBatches
+from trunkhub_export.writing.int8.quantise import quantise
+from trunkhub_export.writing.pixels import Pixels
 
 
 def write(graph: Graph, tmp: Path, calibration: ImageSet | None, floor: float) -> Graph:

@@ -14,8 +14,8 @@ from trunkhub.core.errors import TrunkhubError, first_line
 from trunkhub.core.hardware import Device, resolve_device, without_tf32
 from trunkhub.formats.exports import damaged, read_metadata
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.base import FileExtractor
 from trunkhub_export.metadata import format_of
+from trunkhub_export.running.extractor import FileExtractor
 
 
 class ProgramExtractor(FileExtractor):

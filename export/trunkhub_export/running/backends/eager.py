@@ -27,11 +27,11 @@ from trunkhub.models.resizing import fit_image_size, load_at_size, traits_of
 from trunkhub.models.resolver import ModelRef
 from trunkhub.models.stored import fetch
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.classes import imagenet_ids
-from trunkhub_export.extractors.pytorch import forward
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo, GraphOptions
+from trunkhub_export.running.backends.pytorch import forward
+from trunkhub_export.running.classes import imagenet_ids
+from trunkhub_export.running.extractor import Extractor
 from trunkhub_export.streamlining import streamlined
 
 

@@ -9,8 +9,8 @@ from trunkhub import InputError
 from trunkhub.core.imagenet_names import WORDNET_ID, agree_in_order, describe, find_places
 from trunkhub.core.timm_files import has_timm, timm_info_file
 from trunkhub_export.arrays import Floats, Ints, blocks
-from trunkhub_export.extractors.base import Extractor
 from trunkhub_export.head import Head
+from trunkhub_export.running.extractor import Extractor
 
 UNKNOWN = -1
 _IMAGENET_SUBSETS = {

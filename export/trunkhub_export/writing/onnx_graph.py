@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from trunkhub.core.errors import InputError
-from trunkhub_export.exporting.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
-from trunkhub_export.exporting.pixels import Pixels
 from trunkhub_export.streamlining import streamlined
+from trunkhub_export.writing.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
+from trunkhub_export.writing.pixels import Pixels
 
 OPSET = 20
 IMAGES = "images"

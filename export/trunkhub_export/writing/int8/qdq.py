@@ -12,9 +12,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from trunkhub_export.int8.activations import Grid
-from trunkhub_export.int8.layers import Layer, drop_unread, integer_tensors
-from trunkhub_export.int8.rounding import Rounded
+from trunkhub_export.writing.int8.activations import Grid
+from trunkhub_export.writing.int8.layers import Layer, drop_unread, integer_tensors
+from trunkhub_export.writing.int8.rounding import Rounded
 
 
 def write_qdq(

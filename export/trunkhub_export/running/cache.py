@@ -33,7 +33,7 @@ from trunkhub.core.files import atomic_write
 from trunkhub.data.digests import Digests
 from trunkhub.formats.versions import hash_of
 from trunkhub_export.arrays import Floats, Ints, Mask, blocks
-from trunkhub_export.extractors.base import Extractor
+from trunkhub_export.running.extractor import Extractor
 
 FORMAT = 1
 _SHARD_ROWS = 8192

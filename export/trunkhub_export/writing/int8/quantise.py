@@ -10,17 +10,17 @@ import onnx
 from trunkhub.core.console import log, progress
 from trunkhub.core.errors import InputError
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.providers import open_session
-from trunkhub_export.extractors.similarity import cosines
-from trunkhub_export.int8.activations import (
+from trunkhub_export.running.backends.providers import open_session
+from trunkhub_export.running.similarity import cosines
+from trunkhub_export.writing.int8.activations import (
     CalibrationBatches,
     Grid,
     Histogram,
     channel_extremes,
     watch,
 )
-from trunkhub_export.int8.equalise import equalise, smooth
-from trunkhub_export.int8.layers import (
+from trunkhub_export.writing.int8.equalise import equalise, smooth
+from trunkhub_export.writing.int8.layers import (
     Layer,
     find_layers,
     integer_tensors,
@@ -28,8 +28,8 @@ from trunkhub_export.int8.layers import (
     token_tensors,
     worth_quantising,
 )
-from trunkhub_export.int8.qdq import write_qdq
-from trunkhub_export.int8.rounding import Moments, Rounded, round_layer
+from trunkhub_export.writing.int8.qdq import write_qdq
+from trunkhub_export.writing.int8.rounding import Moments, Rounded, round_layer
 
 _CHECK_BATCHES = 6
 _MOST_SEGMENTS = 16

@@ -14,14 +14,14 @@ from trunkhub.core.files import draft
 from trunkhub.data.resolver import open_data
 from trunkhub_export.arrays import Floats
 from trunkhub_export.errors import ExportError
-from trunkhub_export.exporting.graphs import TRACED_BATCH, Graph
-from trunkhub_export.exporting.writing import write
-from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.eager import EagerExtractor
-from trunkhub_export.extractors.onnx_runtime import OnnxExtractor
-from trunkhub_export.extractors.openvino_runtime import OpenVinoExtractor
-from trunkhub_export.extractors.similarity import cosines
 from trunkhub_export.metadata import GraphOptions
+from trunkhub_export.running.backends.eager import EagerExtractor
+from trunkhub_export.running.backends.onnx_runtime import OnnxExtractor
+from trunkhub_export.running.backends.openvino_runtime import OpenVinoExtractor
+from trunkhub_export.running.extractor import Extractor
+from trunkhub_export.running.similarity import cosines
+from trunkhub_export.writing.files import write
+from trunkhub_export.writing.graphs import TRACED_BATCH, Graph
 
 _SANE_COSINE = 0.99  # tells a wrong graph from a rounded one
 

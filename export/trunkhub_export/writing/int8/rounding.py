@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from trunkhub_export.arrays import Floats
-from trunkhub_export.int8.layers import Layer
+from trunkhub_export.writing.int8.layers import Layer
 
 # x86 processors without VNNI add pairs of uint8 x int8 products in 16 bits, which saturates with
 # weights beyond 64. Staying within that gives the same answers on every processor.

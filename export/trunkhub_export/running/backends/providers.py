@@ -12,8 +12,8 @@ import onnxruntime as ort
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.hardware import GPU, MPS, Device, compute_threads, count_gpus
-from trunkhub_export.extractors import tensorrt as trt
 from trunkhub_export.installation import runtime_clash
+from trunkhub_export.running.backends import tensorrt as trt
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"

@@ -13,11 +13,11 @@ from PIL import Image
 from trunkhub.core.console import progress
 from trunkhub.data.dataset import ImageSet
 from trunkhub_export.arrays import Floats
-from trunkhub_export.exporting.graphs import Graph
-from trunkhub_export.extractors.base import Extractor
-from trunkhub_export.extractors.pytorch import forward
-from trunkhub_export.extractors.similarity import cosines, neighbour_agreement
 from trunkhub_export.metadata import GraphOptions
+from trunkhub_export.running.backends.pytorch import forward
+from trunkhub_export.running.extractor import Extractor
+from trunkhub_export.running.similarity import cosines, neighbour_agreement
+from trunkhub_export.writing.graphs import Graph
 
 BATCH_SIZES = (1, 3, 12)
 """The last one repeats. The traced size is not among them."""

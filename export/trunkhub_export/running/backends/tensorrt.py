@@ -11,8 +11,8 @@ from trunkhub.core.cache import cache_folder
 from trunkhub.core.console import log
 from trunkhub.core.errors import first_line
 from trunkhub.formats.exports import read_metadata
-from trunkhub_export.extractors.base import BATCH_SIZE
 from trunkhub_export.metadata import ExportInfo, decode_info
+from trunkhub_export.running.extractor import BATCH_SIZE
 
 LARGEST_BATCH = 256
 """An engine refuses more images than its profile allows."""

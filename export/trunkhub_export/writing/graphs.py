@@ -17,9 +17,9 @@ from trunkhub.models.features import embedder, has_projection
 from trunkhub.models.resizing import load_at_size
 from trunkhub.models.resolver import ModelRef
 from trunkhub_export.arrays import l2_normalize
-from trunkhub_export.extractors.eager import head_of, load_described
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo, GraphOptions
+from trunkhub_export.running.backends.eager import head_of, load_described
 
 TRACED_BATCH = 2  # torch.export takes a batch of 1 for a constant
 PIXEL_AXES = {0: "batch", 1: "height", 2: "width"}

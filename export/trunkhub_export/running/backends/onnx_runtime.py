@@ -14,9 +14,9 @@ from trunkhub.core.errors import InputError, TrunkhubError, first_line
 from trunkhub.core.hardware import GPU, Device, compute_threads
 from trunkhub.formats.exports import damaged
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.base import FileExtractor
-from trunkhub_export.extractors.providers import TENSORRT, open_session, open_single_threaded
-from trunkhub_export.extractors.tensorrt import LARGEST_BATCH
+from trunkhub_export.running.backends.providers import TENSORRT, open_session, open_single_threaded
+from trunkhub_export.running.backends.tensorrt import LARGEST_BATCH
+from trunkhub_export.running.extractor import FileExtractor
 
 _IMAGES_PER_THREAD = 8  # below this, sharing each image among the cores answers sooner
 

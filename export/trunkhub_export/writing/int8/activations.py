@@ -10,8 +10,8 @@ from trunkhub.core.console import progress
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub_export.arrays import Floats
-from trunkhub_export.extractors.providers import open_session
-from trunkhub_export.int8.layers import token_tensors
+from trunkhub_export.running.backends.providers import open_session
+from trunkhub_export.writing.int8.layers import token_tensors
 
 LEVELS = 255
 _BATCH_SIZE = 4  # every activation of a batch is in memory at once

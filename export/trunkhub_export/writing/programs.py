@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from trunkhub.core.hardware import without_tf32
-from trunkhub_export.exporting.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
-from trunkhub_export.exporting.pixels import Pixels
+from trunkhub_export.writing.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
+from trunkhub_export.writing.pixels import Pixels
 
 
 class Half(nn.Module):

@@ -17,13 +17,6 @@ from trunkhub.formats.results import Result, store_result
 from trunkhub.formats.trained_on import keep_for_exports
 from trunkhub.models.resolver import resolve_model
 from trunkhub_export.errors import ExportError
-from trunkhub_export.exporting import parity
-from trunkhub_export.exporting.graphs import Graph, build_graph
-from trunkhub_export.exporting.samples import FEWEST_FOR_INT8, Samples, choose_samples
-from trunkhub_export.exporting.sidecar import check_sidecar, write_sidecar
-from trunkhub_export.exporting.writing import write
-from trunkhub_export.extractors.classes import class_names, imagenet_ids
-from trunkhub_export.extractors.loading import open_export
 from trunkhub_export.metadata import (
     SUFFIXES,
     ExportInfo,
@@ -32,6 +25,13 @@ from trunkhub_export.metadata import (
     format_of,
 )
 from trunkhub_export.options import ExportOptions, Format, Returns
+from trunkhub_export.running.classes import class_names, imagenet_ids
+from trunkhub_export.running.loading import open_export
+from trunkhub_export.writing import parity
+from trunkhub_export.writing.files import write
+from trunkhub_export.writing.graphs import Graph, build_graph
+from trunkhub_export.writing.samples import FEWEST_FOR_INT8, Samples, choose_samples
+from trunkhub_export.writing.sidecar import check_sidecar, write_sidecar
 
 PROTOCOL_VERSION = 1
 

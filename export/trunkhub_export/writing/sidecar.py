@@ -5,9 +5,9 @@ from pathlib import Path
 
 from trunkhub.core.files import OVERWRITE, replacing_only, write_text
 from trunkhub.formats.versions import read_json
-from trunkhub_export.extractors.classes import class_names
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo
+from trunkhub_export.running.classes import class_names
 
 FORMAT = 2
 """2 adds `decision`, and the class is the place of the highest probability, not score."""

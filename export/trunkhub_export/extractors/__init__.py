@@ -1,1 +1,0 @@
-"""One interface over eager PyTorch, ONNX Runtime, TorchScript and `torch.export`."""
