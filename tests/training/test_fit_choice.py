@@ -100,9 +100,10 @@ def activations_of(tokens):
 def test_the_pooling_finds_one_telling_patch_among_many():
     rng = np.random.default_rng(0)
     labels = np.arange(400) % 2
-    tokens = rng.normal(size=(400, 50, 16))
-    tokens[np.arange(400), rng.integers(1, 50, 400), :2] = np.column_stack(
-        [6 + 0 * labels, 6 * labels - 3]
+    tokens = rng.normal(size=(400, 50, 192))
+    any_defect, *defect_of_class = rng.normal(size=(3, 192))
+    tokens[np.arange(400), rng.integers(1, 50, 400)] += (
+        any_defect + np.array(defect_of_class)[labels]
     )
     activations = activations_of(tokens)
     pooling = train_pooling(activations, np.arange(300), labels, heads=2)

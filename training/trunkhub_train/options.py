@@ -55,6 +55,8 @@ class FitOptions(TypedDict, total=False):
     crop_mode: Annotated[CropMode | None, Keyword(None)]
     """How an image is fitted; by default `squash`, which keeps all of it. If there is time,
     validation also tries a crop."""
+    seed: Annotated[int, Keyword(0, metavar="N")]
+    """Seeds the validation folds and the training. `::split_seed=` seeds the test split."""
     skip_faulty: Annotated[bool, Keyword(False)]
     """Leave out unreadable images, and those with two labels or a misspelt one."""
     device: Annotated[Device, Keyword("auto")]

@@ -40,6 +40,7 @@ class Embedder:
         self._labels = validation.labels
         self._train = validation.train
         self._visible = validation.visible
+        self._seed = validation.seed
         self._heads = heads
         self._poolings: dict[bytes, AttentionPooling] = {}
         self._adapters: dict[tuple[bool, str, bytes], LinearAdapter] = {}
@@ -81,7 +82,9 @@ class Embedder:
             return self.class_token if route.adapter else None
         key = fitted.tobytes()
         if key not in self._poolings:
-            self._poolings[key] = train_pooling(self.activations, fitted, self._labels, self._heads)
+            self._poolings[key] = train_pooling(
+                self.activations, fitted, self._labels, self._heads, self._seed
+            )
         return self._poolings[key]
 
     def adapter(self, route: Route, fitted: Ints) -> LinearAdapter | None:

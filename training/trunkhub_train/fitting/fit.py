@@ -75,7 +75,7 @@ def fit(data: PathLike | Dataset, out: PathLike, **options: Unpack[FitOptions]) 
         }
         seen = np.concatenate([trained_on(start.ref.folder) for start in starts])
         split = split_by_object(dataset, passes[starts[0]].layout, read_split(run.model), seen)
-        validation = plan_validation(split, options["favour"])
+        validation = plan_validation(split, options["favour"], options["seed"])
         choice = search_frozen(passes, validation)
 
         reason = reason_not_to_tune(
@@ -109,6 +109,8 @@ def _checked_options(out: PathLike, given: FitOptions) -> FitOptions:
     check_choice("favour", options["favour"], Favour)
     if not 0 <= options["time"] < math.inf:
         raise InputError(f"--time is a number of minutes, 0 or more, not {options['time']}")
+    if not 0 <= options["seed"] < 2**32:
+        raise InputError(f"--seed lies between 0 and {2**32 - 1}, and is not {options['seed']}")
     if not os.fspath(out).strip():
         raise InputError("fit needs a run folder; name one with --out")
     resolve_device(options["device"])
@@ -117,7 +119,8 @@ def _checked_options(out: PathLike, given: FitOptions) -> FitOptions:
 
 def _run_key(data: Dataset, starts: Sequence[Backbone], options: FitOptions) -> str:
     """Hash all that decides the model: the starts, the options, and every image with its label."""
-    asked = [float(options["time"]), options["favour"], options["crop_mode"], draw_options(data)]
+    asked = [float(options["time"]), options["favour"], options["crop_mode"], options["seed"]]
+    asked.append(draw_options(data))
     described = [[start.identity for start in starts], asked, data.classes, [*data.splits]]
     digest = hashlib.sha256(json.dumps([described, data.images.is_grouped]).encode())
     for images in data.splits.values():
@@ -136,6 +139,8 @@ def _command(data: Dataset, options: FitOptions) -> str:
         words += ["--image-size", size_in_words(as_size(options["image_size"]))]
     if options["crop_mode"]:
         words += ["--crop-mode", options["crop_mode"]]
+    if options["seed"]:
+        words += ["--seed", str(options["seed"])]
     if options["skip_faulty"]:
         words += ["--skip-faulty"]
     return shlex.join(words)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trunkhub.data.randomness import random_bits
 from trunkhub.data.splits import places_within
 from trunkhub_export.arrays import Ints, Mask
 from trunkhub_train.fitting.splitting import Split
@@ -41,6 +42,7 @@ class Validation:
     """The fold that holds an image out. Test images are in none, and are never fitted."""
     train: Ints
     favour: Favour
+    seed: int = 0
 
     @property
     def num_classes(self) -> int:
@@ -101,20 +103,21 @@ class Validation:
     def _divisible_classes(self) -> Ints:
         """Return the classes that have images to hold out, in a random order."""
         held = np.flatnonzero(self.fold_numbers != NEVER_HELD)
-        return np.random.default_rng(0).permutation(np.unique(self.labels[held]))
+        return np.random.default_rng(self.seed).permutation(np.unique(self.labels[held]))
 
 
-def plan_validation(split: Split, favour: Favour) -> Validation:
+def plan_validation(split: Split, favour: Favour, seed: int) -> Validation:
     """Deal the training objects into folds. The data's own validation split is the only fold."""
     train = split.rows("train")
-    order = np.argsort(np.argsort(split.images.digests(), kind="stable"))
+    contents = np.frombuffer(split.images.digests().tobytes(), np.uint64)[::2]
+    order = np.argsort(np.argsort(random_bits("folds", seed, contents), kind="stable"))
     fold_numbers = np.full(len(split.images), NEVER_HELD)
     if len(split.rows("val")):
         fold_numbers[split.rows("val")] = 0
     else:
         shuffled = train[np.argsort(order[train])]
         fold_numbers[shuffled] = deal_into_folds(split.labels[shuffled], split.objects[shuffled])
-    return Validation(split.labels, split.objects, order, fold_numbers, train, favour)
+    return Validation(split.labels, split.objects, order, fold_numbers, train, favour, seed)
 
 
 def deal_into_folds(labels: Ints, objects: Ints) -> Ints:

@@ -36,9 +36,9 @@ class AttentionPooling(nn.Module):
     values are linear, so they are taken of the pooled token alone. No token is ever projected.
     """
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, seed: int = 0) -> None:
         super().__init__()
-        generator = torch.Generator().manual_seed(0)
+        generator = torch.Generator().manual_seed(seed)
         self.query = nn.Parameter(0.05 * torch.randn(heads, width // heads, generator=generator))
         self.key = seeded_linear(width, width, generator).weight
         self.value = seeded_linear(width, width, generator)
@@ -91,18 +91,18 @@ class AttentionPooling(nn.Module):
 
 @torch.enable_grad()
 def train_pooling(
-    activations: Activations, rows: Ints, labels: Ints, heads: int
+    activations: Activations, rows: Ints, labels: Ints, heads: int, seed: int = 0
 ) -> AttentionPooling:
     """Train a pooling, from random weights, to tell the classes of these rows apart."""
     assert activations.tokens is not None
     width = activations.tokens.row_shape[-1]
     classes = np.unique(labels[rows])
-    pooling = AttentionPooling(width, heads).to(activations.device)
-    head = seeded_linear(width, len(classes), torch.Generator().manual_seed(1))
+    pooling = AttentionPooling(width, heads, seed).to(activations.device)
+    head = seeded_linear(width, len(classes), torch.Generator().manual_seed(seed + 1))
     head.to(activations.device)
     optimizer = make_optimizer([([*pooling.parameters()], _LR), ([*head.parameters()], HEAD_LR)])
 
-    batches = BalancedBatches(rows, labels)
+    batches = BalancedBatches(rows, labels, seed)
     steps = int(np.clip(_EPOCHS * len(rows) // BATCH_SIZE, _FEWEST_STEPS, _MOST_STEPS))
     for step in range(steps):
         batch = batches(step)

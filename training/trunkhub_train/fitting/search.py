@@ -85,7 +85,9 @@ def fine_tune(
     deadline: float,
 ) -> Choice:
     """Train on one fold. If that wins there, go on training with all images."""
-    tuner = Tuner(choice.winner.backbone, split.images, frozen.trunk, validation.labels)
+    tuner = Tuner(
+        choice.winner.backbone, split.images, frozen.trunk, validation.labels, validation.seed
+    )
     budget = run.record.budget  # a resumed run keeps its own
     advice = run.record.advice
     if budget is None:

@@ -47,18 +47,24 @@ class Tuner:
     """Holds its own copy of the backbone, so that the pretrained one stays a candidate."""
 
     def __init__(
-        self, pretrained: Backbone, images: ImageSet, trunk: RowFile | None, labels: Ints
+        self,
+        pretrained: Backbone,
+        images: ImageSet,
+        trunk: RowFile | None,
+        labels: Ints,
+        seed: int = 0,
     ) -> None:
         self.backbone = replace(
             pretrained, model=copy.deepcopy(pretrained.model), is_fine_tuned=True
         )
         self._images = images
         self._labels = labels
+        self._seed = seed
         self._views = [trunk or self._pixels()]
         self._trained_blocks = self._blocks_for_training()
 
         width = self.backbone.embed(self.backbone.probes(images)[:1]).shape[1]
-        self._head = seeded_linear(width, labels.max() + 1, torch.Generator().manual_seed(0))
+        self._head = seeded_linear(width, labels.max() + 1, torch.Generator().manual_seed(seed))
         self._head.to(self.backbone.device)
 
     @property
@@ -85,7 +91,12 @@ class Tuner:
         backbone = self.backbone
         like = backbone.preprocessing
         views = Views(
-            self._images, size=like.input_size[1:], augment=_AUGMENT, count=1, seed=0, like=like
+            self._images,
+            size=like.input_size[1:],
+            augment=_AUGMENT,
+            count=1,
+            seed=self._seed,
+            like=like,
         )
         with progress("Augmented views", (count - len(self._views)) * len(rows)) as advance:
             for number in range(len(self._views), count):
@@ -115,7 +126,7 @@ class Tuner:
         first_step = _restore(checkpoint, parameters, optimizer)
 
         classes = np.unique(self._labels[rows])
-        batches = BalancedBatches(rows, self._labels, seed=len(rows))
+        batches = BalancedBatches(rows, self._labels, seed=self._seed + len(rows))
         saved = time.monotonic()
         with progress("Fine-tuning", steps, done=first_step) as advance:
             for step in range(first_step, steps):
