@@ -20,10 +20,13 @@ from trunkhub.data.splits import (
     purpose_of_test_split,
 )
 from trunkhub.formats.split import FAULTY, REPEAT, StoredSplit
-from trunkhub_export.arrays import Floats, Ints
+from trunkhub_export.arrays import Floats, Ints, l2_normalize
+from trunkhub_export.head import class_sums
 
 _ALIGNED = Closeness(strict=0.35, lenient=0.65, full_from=0.07)
 _UNALIGNED = Closeness(strict=0.1, lenient=0.1)
+_RICH_DIMENSIONS = 50  # about as many as DINOv2's patches vary in, for which those limits hold
+_MOST_SAMPLED = 1000
 
 
 @dataclass(frozen=True)
@@ -130,10 +133,32 @@ def patch_links(layout: Floats, labels: Ints) -> Links:
     Their average finds a copy that was both mirrored and cropped.
     """
     labels = labels.astype(np.int64)
-    aligned = close_pairs(layout.reshape(len(layout), -1), labels, _ALIGNED)
+    descriptors = layout.reshape(len(layout), -1)
+    # The fewer directions the features vary in, the closer two unrelated images come by chance:
+    # in d dimensions, a ratio r of distances is about as rare as r ** (d / 2).
+    power = max(1.0, _RICH_DIMENSIONS / effective_dimensions(descriptors, labels))
+    closeness = _ALIGNED._replace(strict=_ALIGNED.strict**power, lenient=_ALIGNED.lenient**power)
+    aligned = close_pairs(descriptors, labels, closeness)
     averages = layout.mean(axis=1, dtype=np.float32)
     unaligned = close_pairs(averages, labels, _UNALIGNED)
     return np.concatenate([aligned, unaligned], axis=1)
+
+
+def effective_dimensions(descriptors: Floats, labels: Ints) -> float:
+    """Estimate in how many directions the images of a class differ.
+
+    In d dimensions, the squared cosine of two random directions averages 1 / d.
+    """
+    rows = np.flatnonzero(np.bincount(labels)[labels] > 1)
+    rows = rows[np.argsort(labels[rows], kind="stable")][:_MOST_SAMPLED]
+    if not len(rows):
+        return _RICH_DIMENSIONS
+    units = l2_normalize(descriptors[rows].astype(np.float32))
+    _, members, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
+    means = class_sums(units, members, len(sizes)) / sizes[:, None]
+    residuals = l2_normalize(units - means[members])
+    cosines = (residuals @ residuals.T)[np.triu_indices(len(rows), k=1)]
+    return 1 / max(float(np.mean(cosines**2)), 1e-6)
 
 
 def _check_some_are_new(is_repeat: np.ndarray, name: str) -> None:
