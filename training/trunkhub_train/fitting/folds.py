@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trunkhub.data.randomness import random_bits
+from trunkhub.core.randomness import random_bits
 from trunkhub.data.splits import places_within
 from trunkhub_export.arrays import Ints, Mask
 from trunkhub_train.fitting.splitting import Split
