@@ -1,11 +1,11 @@
-"""Measure the catalog's Hub models for their cards and the leaderboard. Then run `make cards`.
+"""Measure the catalog's Hub models for their cards and the leaderboard.
 
     python benchmarks/catalog.py DATA... [--model NAME]... [--per-class N]
     python benchmarks/catalog.py --speed
 
 The first form runs the linear probe, k-NN and retrieval on each DATA, and replaces a model's
 results on any other part of that data set. The second times the models on one core. Both update
-hub/trunkhub/catalog/results.json and the leaderboard's plot.
+hub/trunkhub/catalog/results.json, the cards, the leaderboard and its plot.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 import trunkhub_eval
 from trunkhub import Dataset, open_data
+from trunkhub.cards.collection import refresh_cards
 from trunkhub.cards.leaderboard import PLOT, rank
 from trunkhub.catalog.entries import Score
 from trunkhub.catalog.folders import score_of
@@ -31,7 +32,7 @@ from trunkhub.core.cache import cache_location
 from trunkhub.core.files import make_folder, write_text
 from trunkhub.core.hardware import keep_freed_memory
 from trunkhub.data.splits import places_within
-from trunkhub_export import accelerate, load_extractor
+from trunkhub_export import load_extractor
 
 MODEL_CARDS = Path(__file__).parents[1] / "model_cards"
 METRICS = ("top1", "map", "recall_at_1")
@@ -65,11 +66,10 @@ def thinned(data: Dataset, per_class: int | None) -> Dataset:
 
 
 def measure(name: str, sources: list[Dataset]) -> None:
-    images = [data.images for data in sources]
-    extractor = accelerate(load_extractor(name, device="cpu"), precision="auto", images=images)
+    """Measure as `trunkhub eval` does, which keeps the whole of a wide image."""
     for data in sources:
         for protocol in (trunkhub_eval.linear, trunkhub_eval.knn, trunkhub_eval.retrieval):
-            result = protocol(extractor, data)
+            result = protocol(name, data, precision="auto")
             kept = [key for key in result.metrics if key in METRICS]
             metrics = {key: round(result.metrics[key] or 0, 2) for key in kept}
             intervals = {
@@ -139,6 +139,7 @@ def main() -> None:
         if sources:
             measure(name, sources)
     draw()
+    refresh_cards(MODEL_CARDS)
 
 
 if __name__ == "__main__":

@@ -153,8 +153,10 @@ def test_from_the_hub_by_a_bare_name_without_transformers_or_its_code(hub, clien
     hub.add("acme/vit", files)
     code = """
         import sys, trunkhub
-        sys.modules["transformers"] = None
-        print(trunkhub.create_model("acme/vit", True).head.bias.sum().item())
+        from pytest import MonkeyPatch
+        with MonkeyPatch.context() as patch:  # later tests share this process
+            patch.setitem(sys.modules, "transformers", None)
+            print(trunkhub.create_model("acme/vit", True).head.bias.sum().item())
     """
     expected = trunkhub.create_model(folder, True).head.bias.sum().item()
     for offline in (0, 1):
