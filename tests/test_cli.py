@@ -71,3 +71,14 @@ def test_version_and_recipes(cli):
     assert cli("--version").out == f"{trunkhub.__version__}\n"
     assert "supdcl-tiny" in cli("recipes").out
     assert "# The weight of the decorrelation loss." in cli("recipes", "supdcl-tiny", "--all").out
+
+
+def test_an_error_names_the_flag_on_the_command_line(cli, model_folder):
+    outcome = cli("push", model_folder, "acme/clothes", "--tag", "a b")
+    assert "--tag 'a b' cannot name a commit" in outcome.err
+
+
+def test_an_error_names_the_keyword_in_python_even_after_a_command(cli, model_folder):
+    cli("--version")
+    with pytest.raises(trunkhub.InputError, match="tag='a b' cannot name a commit"):
+        trunkhub.push(model_folder, "acme/clothes", tag="a b")

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from trunkhub.core.errors import InputError, TrunkhubError, describe_os_error
+from trunkhub.core.errors import InputError, TrunkhubError, describe_os_error, on_command_line
 from trunkhub_cli.arguments import echo
 
 _MODULES = ("train", "serve", "export", "embed", "evaluate", "hub", "data")
@@ -76,6 +76,7 @@ def _start(
     show_logs(logging.WARNING if quiet else logging.INFO)
 
 
+@on_command_line()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with 2 and any other failure with 1."""
     if arguments is None:

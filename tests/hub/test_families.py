@@ -147,7 +147,7 @@ def test_import_asks_which_activation_a_bare_clip_checkpoint_has(tmp_path):
     arch, model_args = architecture_of(resolve_model(tmp_path))
     del model_args["act_layer"]
     file = (tmp_path / "model.safetensors").rename(tmp_path / "tuned.safetensors")
-    with pytest.raises(InputError, match="--arch vit_base_patch16_clip_quickgelu_224"):
+    with pytest.raises(InputError, match="arch='vit_base_patch16_clip_quickgelu_224'"):
         trunkhub.import_checkpoint(file, tmp_path / "ours", arch=arch, model_args=model_args)
 
 

@@ -99,7 +99,7 @@ def test_the_backbone_is_found(convert, layout, zipped):
 
 def test_two_different_copies_need_a_choice(convert):
     checkpoint = {"state_dict": at("online.net.", OTHER) | at("target.net.", RIGHT)}
-    with pytest.raises(InputError, match=r"--prefix: 'state_dict.online.net.', 'state_dict.target"):
+    with pytest.raises(InputError, match=r"`prefix`: 'state_dict.online.net.', 'state_dict.target"):
         convert(checkpoint)
     with pytest.raises(InputError, match="choose from"):
         convert(checkpoint, prefix="get.net")

@@ -95,8 +95,8 @@ def test_every_methods_loss_runs_on_shapes_alone(name):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "give --data, or --images and --classes"),
-        (SIZES | {"tflops": 0}, "--tflops must be above 0"),
+        ({}, "give `data`, or `images` and `classes`"),
+        (SIZES | {"tflops": 0}, "`tflops` must be above 0"),
         (SIZES | {"nproc": 5}, "does not divide among 5 GPUs"),
         (SIZES | {"data": "sample"}, "one or the other"),
     ],

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import torch
 
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike
 from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
@@ -104,20 +104,23 @@ def plan_run(
     options = with_defaults(PlanOptions, options)
     for name, value in {"nproc": nproc, **options}.items():
         if isinstance(value, int | float) and not 0 < value < math.inf:
-            raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value}")
+            raise InputError(f"{as_option(name)} must be above 0, not {value}")
     loaded = load_recipe(recipe, overrides)
     check_model(loaded)
     if method_class(loaded.method.name).sees_images:
         raise InputError(
             f"{loaded.method.name} runs networks of its own, which cannot be counted; "
-            "time it with --dry-run and --data on a GPU"
+            f"time it on a GPU, with {as_option('dry_run', True)} and {as_option('data')}"
         )
 
     if data is None:
         origin = None if isinstance(recipe, Recipe) else bundled_origin(recipe, FORMAT)
         images, classes = _data_size(loaded, origin, options)
     elif options["images"] or options["classes"]:
-        raise InputError("--images and --classes stand in for --data; give one or the other")
+        raise InputError(
+            f"{as_option('images')} and {as_option('classes')} stand in for {as_option('data')}; "
+            "give one or the other"
+        )
     else:
         plan = make_plan(loaded, open_data(data), nproc)
         images, classes = len(plan.train), len(plan.data.classes)
@@ -154,7 +157,8 @@ def _data_size(recipe: Recipe, origin: str | None, options: PlanOptions) -> tupl
     classes = options["classes"] or usual[1]
     if not 2 <= classes <= images:
         raise InputError(
-            "the size of the data is not known; give --data, or --images and --classes, "
+            f"the size of the data is not known; give {as_option('data')}, or "
+            f"{as_option('images')} and {as_option('classes')}, "
             "with two classes or more and an image of each"
         )
     hold_out = recipe.validation.hold_out

@@ -11,7 +11,7 @@ import torch
 
 from trunkhub.core.console import log, logs_shown, muted
 from trunkhub.core.distributed import init_distributed, is_main_process, launched_ranks
-from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.errors import InputError, TrunkhubError, as_option
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import check_process_count, training_state
 from trunkhub.core.launch import launch
@@ -85,7 +85,7 @@ def train(
     if nproc < 1 or (nproc > 1 and launched_ranks()):
         raise InputError(f"nproc must be at least 1, and 1 under torchrun, not {nproc}")
     if not (dry_run if out is None else os.fspath(out).strip()):
-        raise InputError("training needs a run folder; name one with --out")
+        raise InputError(f"training needs a run folder; name one with {as_option('out')}")
     run = None if out is None else RunFolder(Path(out).expanduser())
     with muted(not is_main_process()):
         overrides = overrides if isinstance(overrides, str | Mapping) else list(overrides)

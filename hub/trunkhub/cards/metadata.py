@@ -15,7 +15,7 @@ from trunkhub.cards.training_data import training_data
 from trunkhub.catalog.folders import runtime_of
 from trunkhub.catalog.namespaces import TAG
 from trunkhub.catalog.sources import load_catalog
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.formats.results import Result, describe_result
 
 _CLASSIFY, _EMBED = "image-classification", "image-feature-extraction"
@@ -74,9 +74,11 @@ def with_header(card: Card, generated: Mapping[str, Any], chosen: Mapping[str, A
 
 
 def check_license(license: str | None) -> dict[str, str]:
-    """Return the header entry for a `--license` option."""
+    """Return the header entry for the `license` option."""
     if license is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]*", license.lower()):
-        raise InputError(f"--license {license!r} is not an identifier such as apache-2.0 or mit")
+        raise InputError(
+            f"{as_option('license', license)} is not an identifier such as apache-2.0 or mit"
+        )
     return {"license": license.lower()} if license else {}
 
 

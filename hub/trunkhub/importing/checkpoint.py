@@ -13,7 +13,7 @@ import torch
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError, first_line, suggest
+from trunkhub.core.errors import InputError, as_option, first_line, flag_of, suggest
 from trunkhub.core.files import PathLike
 from trunkhub.core.sizes import Size, SizeLike, as_size, sides, size_in_words
 from trunkhub.formats.model_folder import (
@@ -77,13 +77,17 @@ def import_checkpoint(
     source = described_folder(expanded(checkpoint))
     if source and not (method or prefix or model_args):
         if arch:
-            log.info("Following the config.json beside the weights, in place of --arch")
+            log.info(
+                "Following the config.json beside the weights, in place of %s", as_option("arch")
+            )
         return import_described(source, folder, image_size, mean, std)
 
     entry = _catalog_entry(checkpoint)
     download = entry.checkpoint if entry else None
     if not (arch := arch or (entry.architecture if entry else None)):
-        raise InputError("--arch is missing; name the timm architecture, such as resnet50")
+        raise InputError(
+            f"{as_option('arch')} is missing; name the timm architecture, such as resnet50"
+        )
     check_timm_name(arch)
     method = method or (download.method if download else None)
     method = method_name(method) if method else None
@@ -135,17 +139,18 @@ def _check_activation_is_named(arch: str) -> None:
     twin = arch.replace("_clip_", "_clip_quickgelu_")
     if twin != arch and timm.is_model(twin):
         raise InputError(
-            f"a CLIP checkpoint does not show its activation; for OpenAI's QuickGELU give --arch "
-            f'{twin}, and for GELU add --model-args \'{{"act_layer": "gelu"}}\' or a tag'
+            "a CLIP checkpoint does not show its activation; for OpenAI's QuickGELU give "
+            f"{as_option('arch', twin)}, and for GELU give a tag, or "
+            f'{{"act_layer": "gelu"}} as {as_option("model_args")}'
         )
 
 
 def _new_folder(out: PathLike) -> Path:
     folder = expanded(out)
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists already; choose a new folder for --out")
+        raise InputError(f"{folder} exists already; choose a new folder for {as_option('out')}")
     if folder.resolve() == Path.cwd():
-        raise InputError("--out cannot be the current folder; name a new one")
+        raise InputError(f"{as_option('out')} cannot be the current folder; name a new one")
     return folder
 
 
@@ -174,7 +179,9 @@ def _blank(arch: str, arguments: dict[str, Any], image_size: Size | None) -> Any
         json.dumps(check_model_args(arguments))
         return timm.create_model(arch, num_classes=0, **(size | arguments)).eval()
     except _BAD_ARGUMENTS as error:
-        raise InputError(f"--model-args do not fit {arch}: {first_line(error)}") from error
+        raise InputError(
+            f"{as_option('model_args')} do not fit {arch}: {first_line(error)}"
+        ) from error
 
 
 def _load(
@@ -191,7 +198,9 @@ def _load(
         weight = backbone.get(key := f"{next(iter(classifiers), 'head')}.weight")
         classes = weight.shape[0] if weight is not None and len(weight.shape) > 1 else None
         if head and classes is None:
-            raise InputError(f"{path} has no classifier at {backbone.name(key)}; drop --head")
+            raise InputError(
+                f"{path} has no classifier at {backbone.name(key)}; drop {as_option('head')}"
+            )
         projects = classes and (names_projection or classes == tags_projection)
         if head or projects:
             model.reset_classifier(classes)
@@ -224,7 +233,7 @@ def _tag(path: Path) -> str:
 def _command(source: str, arch: str, options: Mapping[str, Any]) -> str:
     words = ["trunkhub", "import", source, "--arch", arch, "--out", "DIR"]
     for name, value in options.items():
-        flag = f"--{name.replace('_', '-')}"
+        flag = flag_of(name)
         if value is True:
             words += [flag]
         elif isinstance(value, Mapping):

@@ -12,7 +12,7 @@ from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.errors import InputError, as_option, suggest
 from trunkhub.importing.archives import Saved
 from trunkhub.models.strict import some_of
 
@@ -54,7 +54,7 @@ def method_name(name: str) -> str:
     """Return a method's key, however its name is spelt: `MoCo v3` is `mocov3`."""
     key = re.sub(r"[\s_-]", "", name.lower())
     if (key := _LONG_NAMES.get(key, key)) not in METHODS:
-        raise InputError(f"unknown --method {name!r}; {suggest(key, METHODS)}")
+        raise InputError(f"unknown {as_option('method', name)}; {suggest(key, METHODS)}")
     return key
 
 
@@ -91,14 +91,17 @@ def find_backbone(
         exact = [one for one in found if f".{one.prefix or '.'}" == ending]
         found = exact or [one for one in found if f".{one.prefix}".endswith(ending)]
         if not found:
-            raise InputError(f"no {architecture} at --prefix {prefix!r}; choose from {choices}")
+            raise InputError(
+                f"no {architecture} at {as_option('prefix', prefix)}; choose from {choices}"
+            )
     # The copy is chosen before it is checked, or damage to it would silently select the other.
     patterns = [METHODS[method].backbone] if method else [m.backbone for m in METHODS.values()]
     known = [one for one in found if any(p and re.search(p, one.prefix) for p in patterns)]
     found = known or found
     if not all(_are_equal(found[0], other, model) for other in found[1:]):
         raise InputError(
-            f"{where} holds {architecture} more than once; choose with --prefix: {choices}"
+            f"{where} holds {architecture} more than once; "
+            f"choose with {as_option('prefix')}: {choices}"
         )
     return found[0]
 
@@ -125,7 +128,8 @@ def read_backbone(
         elif saved and saved.shape != blank.shape:
             raise InputError(
                 f"{backbone.name(key)} in {where} has the shape {list(saved.shape)}, but "
-                f"{architecture} needs {list(blank.shape)}; check --arch and --model-args"
+                f"{architecture} needs {list(blank.shape)}; "
+                f"check {as_option('arch')} and {as_option('model_args')}"
             )
         else:
             state[key] = saved.read().to(blank.dtype) if saved else blank

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.importing.matching import METHODS, CheckpointLayout
 
@@ -36,7 +36,8 @@ def choose_preprocessing(
         usual = _shared(stock, CheckpointLayout()).model_copy(update=family)
         if mean is None and not family:
             log.info(
-                "Assumed ImageNet's normalisation. For SimCLR, which has none, add --method simclr"
+                "Assumed ImageNet's normalisation. For SimCLR, which has none, add %s",
+                as_option("method", "simclr"),
             )
     return with_normalisation(usual, mean, std)
 
@@ -58,5 +59,8 @@ def with_normalisation(
 ) -> Preprocessing:
     mean, std = usual.mean if mean is None else mean, usual.std if std is None else std
     if len(mean) != 3 or len(std) != 3 or 0 in std or not all(0 <= v <= 1 for v in (*mean, *std)):
-        raise InputError("--mean and --std each take three numbers on a scale from 0 to 1")
+        raise InputError(
+            f"{as_option('mean')} and {as_option('std')} each take three numbers "
+            "on a scale from 0 to 1"
+        )
     return Preprocessing(**usual.model_dump() | {"mean": mean, "std": std})

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.models.features import PooledFeatures, has_projection
 
 
@@ -39,8 +39,9 @@ def read_head(model: Any, input_size: tuple[int, ...], name: str) -> tuple[Tenso
     if not exact:
         log.warning(
             "the logits of %s are not a linear function of its pooled features, so it has no head "
-            "here; to classify with it, export it with '--returns logits'",
+            "here; to classify with it, export it with %s",
             name,
+            as_option("returns", "logits"),
         )
         return None
     return weight.cpu(), bias.cpu()

@@ -17,7 +17,7 @@ from trunkhub.catalog.editing import check_name_is_free, register_entry
 from trunkhub.catalog.entries import published_name
 from trunkhub.catalog.folders import describe_model
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.errors import InputError, TrunkhubError, as_option
 from trunkhub.core.files import PathLike, output_file
 from trunkhub.formats.model_folder import CARD, CONFIG, provenance_of, read_config
 from trunkhub.models.authors import authors_settings
@@ -107,7 +107,9 @@ def push(
     with open_repository(repo) as repository:
         done, card = _publish(repository, pending, plan, message or f"Publish {ref.name}")
     if public and card.license is None:
-        log.warning("The card of this public model names no licence; set one with --license")
+        log.warning(
+            "The card of this public model names no licence; set one with %s", as_option("license")
+        )
     if catalog_file:
         weights = f"hf-hub:{repo}@{done.commit}"
         config = published_config(evidence)
@@ -143,7 +145,10 @@ def _publish(
     repository.create(private=not plan.public)
     head = repository.revision()
     if head and head.private is False and not plan.public:
-        raise InputError(f"{plan.repo} is public already; add --public, or choose another name")
+        raise InputError(
+            f"{plan.repo} is public already; "
+            f"add {as_option('public', True)}, or choose another name"
+        )
     old_card = repository.download(CARD, head.commit) if head else None
     card = pending.card(read_card(old_card, f"hf-hub:{plan.repo}") if old_card else Card())
     files = pending.files(card)
@@ -180,7 +185,7 @@ def _check_names(repo: str, tag: str | None) -> None:
             "and single '-', '_' or '.'"
         )
     if tag is not None and not re.fullmatch(r"(?!main$)(?!.*\.lock$)\w+([.+-]\w+)*", tag, re.ASCII):
-        raise InputError(f"--tag {tag!r} cannot name a commit; use a name such as v1.0")
+        raise InputError(f"{as_option('tag', tag)} cannot name a commit; use a name such as v1.0")
 
 
 def _check_tag(
@@ -189,7 +194,7 @@ def _check_tag(
     if different := repository.first_difference(uploads, tagged.commit):
         raise InputError(
             f"the tag {tag} of {repository.name} exists and differs in {different}; "
-            "tags never move, so choose another --tag"
+            f"tags never move, so choose another {as_option('tag')}"
         )
 
 

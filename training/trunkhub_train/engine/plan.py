@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.splits import hold_out
 from trunkhub.formats.model_folder import sha256_of
@@ -185,5 +185,5 @@ def _check_ranks(plan: Plan, ranks: int) -> None:
     if split and method_class(recipe.method.name).sees_images:
         raise InputError(
             f"{recipe.method.name} runs the backbone itself, so it needs one process and whole "
-            "batches; leave out --nproc and micro_batch_size"
+            f"batches; leave out {as_option('nproc')} and micro_batch_size"
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trunkhub.core.console import log, logs_shown, muted
-from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.errors import InputError, as_option, suggest
 from trunkhub.core.files import PathLike, make_folder, replacing_only, write_text
 from trunkhub.data.dataset import UNLABELLED, Dataset
 from trunkhub.data.splits import HELD_OUT_FRACTION
@@ -59,7 +59,9 @@ def study(
     folder = Path(out).expanduser()
     _check_folder(folder)
     if "seed" in changes:
-        raise InputError("a study sets each run's seed; choose them with --seed")
+        raise InputError(
+            f"a study sets each run's seed; choose them with {as_option('seeds', flag='--seed')}"
+        )
     runner = StudyRunner(os.fspath(data), declared.train_on, folder, nproc)
     seeds = list(dict.fromkeys(seeds or declared.seeds))
     rows_runner = _RowRunner(declared, path.parent, changes, seeds, runner, folder)
