@@ -1,5 +1,6 @@
 """A reading accounts for everything that it finds: it is right, or refused with its remedies."""
 
+import csv
 import io
 import json
 import shlex
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from tests.data.making import encoded, image_for, tar, write
 from trunkhub import InputError, UnreadableImageError, open_data
 from trunkhub.data.resolver import open_images, open_queries
+from trunkhub.formats.rows import write_rows
 
 CLASSES = ("cat", "dog", "fox")
 TRUTH = {f"p{number:02d}": CLASSES[number % 3] for number in range(12)}
@@ -67,7 +69,7 @@ def labels_of(data):
     return dict(pairs)
 
 
-def remedies(data, message=""):
+def remedies(data, message=None):
     """Return the DATA strings that the refusal of `data` offers."""
     with pytest.raises(InputError, match=message) as refusal:
         open_images(data, None)
@@ -265,6 +267,34 @@ def test_an_undecodable_image_is_unreadable_and_not_left_out(name, contents, kin
         images.image(0)
 
 
+@pytest.mark.parametrize("saved_as", ["csv", "xlsx"])
+def test_names_that_look_like_formulas_come_back_from_our_own_table(saved_as, tmp_path):
+    names = ["-bag", "+ve", "=1", "@home", "'-quoted", "'90s"]
+    truth = {f"-{number}": name for number, name in enumerate(names)}
+    paths = [f"{stem}.png" for stem in truth]
+    table = write(tmp_path, paths) / "review.csv"
+    with write_rows(table, {"path": "string", "label": "string"}) as append:
+        append(path=paths, label=names)
+    if saved_as == "xlsx":
+        rows = csv.reader(table.read_text().splitlines())
+        table = table.with_suffix(".xlsx")
+        table.write_bytes(workbook("\n".join(map(",".join, rows))))
+    assert labels_of(table) == truth
+
+
+def test_a_failed_formula_is_no_class(tmp_path):
+    lay_out(tmp_path, BATCHES, {"a.csv": NAMES.replace("p02.png,fox", "p02.png,#N/A")})
+    assert labels_of(tmp_path) == {stem: TRUTH[stem] for stem in TRUTH if stem != "p02"}
+
+
+def test_a_folder_called_sample_is_not_taken_for_the_bundled_images(tmp_path, monkeypatch):
+    lay_out(tmp_path / "sample", FOLDERS)
+    monkeypatch.chdir(tmp_path)
+    own, bundled = remedies("sample")
+    assert labels_of(own) == TRUTH
+    assert open_data(open_data(bundled).spec).name == "sample"
+
+
 def test_queries_need_no_clear_labels(tmp_path):
     assert len(open_queries(lay_out(tmp_path, *REFUSED["YOLO"]), None)) == len(TRUTH)
 
@@ -306,6 +336,15 @@ def layouts(draw):
     return folder + "{stem}.png", files, masks
 
 
+def can_be_settled(data, steps=3):
+    """Tell whether following the choices of one refusal after another can give the true labels."""
+    try:
+        return labels_of(data) == TRUTH
+    except InputError as refusal:
+        choices = [shlex.split(line)[0] for line in str(refusal).splitlines()[1:]]
+    return steps > 0 and any(can_be_settled(choice, steps - 1) for choice in choices)
+
+
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(layouts())
 def test_any_layout_opens_with_its_true_labels_or_is_refused(tmp_path_factory, layout):
@@ -314,6 +353,9 @@ def test_any_layout_opens_with_its_true_labels_or_is_refused(tmp_path_factory, l
     if masks:
         lay_out(root, masks, contents=lambda _: MASK)
     try:
-        assert labels_of(root) == TRUTH
+        labels = labels_of(root)
     except InputError:
-        assert remedies(root)
+        # Refusing everything must not pass, so the choices have to lead to the truth.
+        assert can_be_settled(root)
+    else:
+        assert labels == TRUTH

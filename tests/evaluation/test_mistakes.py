@@ -16,7 +16,7 @@ from sklearn.preprocessing import normalize
 
 import trunkhub_eval as ev
 from trunkhub import InputError
-from trunkhub.formats.rows import write_rows
+from trunkhub.formats.rows import without_formula_guard, write_rows
 from trunkhub_eval.metrics.labels import suspect_labels
 
 
@@ -47,7 +47,9 @@ def test_a_csv_cell_keeps_its_text_and_is_no_formula(tmp_path_factory, text):
         append(name=[text], score=[-0.5])
     with path.open(newline="", encoding="utf-8") as file:
         (row,) = csv.DictReader(file)
-    assert row == {"name": "'" * (text[0] in "=+-@\t\r") + text, "score": "-0.5"}
+    assert not row["name"].startswith(tuple("=+-@\t\r"))
+    assert without_formula_guard(row["name"]) == text
+    assert row["score"] == "-0.5"
 
 
 def test_a_model_without_a_head_rejects_by_similarity(extractor, clothes, arrays):

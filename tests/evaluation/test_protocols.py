@@ -280,7 +280,9 @@ def test_openset_scores_by_each_rule_and_tunes_its_threshold_on_validation(make_
         assert found["threshold"] == pytest.approx(np.sort(on_val[rule])[2], abs=1e-5)
         assert found["fpr_at_threshold"] == 100 * (score[~known] >= found["threshold"]).mean()
         assert found["oscr"] <= found["top1"]
-    assert "optimistic" in ev.openset(model, data, split="val").data.notes[-1]
+    on_its_own_images = ev.openset(model, data, split="val")
+    assert on_its_own_images.metrics["tpr_at_threshold"] is None
+    assert on_its_own_images.metrics["fpr_at_threshold"] is None
 
 
 def test_validation_images_are_those_that_the_model_was_kept_from(make_model, clothes, tmp_path):

@@ -8,6 +8,7 @@ import trunkhub_eval
 import trunkhub_export
 from trunkhub.core.console import log, logs_shown
 from trunkhub.core.files import PathLike
+from trunkhub.data.resolver import bundled_sample
 from trunkhub_train.training import train
 
 _RECIPES = {"SupDCL": "supdcl-tiny", "CDL": "cdl-tiny"}
@@ -55,13 +56,13 @@ def demo(out: PathLike = "trunkhub-demo") -> list[DemoModel]:
     for method, recipe in _RECIPES.items():
         log.info("%s, model %d of %d", method, len(models) + 1, len(_RECIPES))
         run = Path(out).expanduser() / method.lower()
-        folder = train(recipe, _SHORTER, data="sample", out=run)
+        folder = train(recipe, _SHORTER, data=bundled_sample(), out=run)
         onnx = folder / "exports" / "model.onnx"
         embeddings = run / "embeddings.parquet"
         trunkhub_export.export(folder, onnx)
-        trunkhub_export.embed(onnx, "sample", embeddings, split="test")
-        classify = trunkhub_eval.classify(folder, "sample")
-        linear = trunkhub_eval.linear(onnx, "sample")
+        trunkhub_export.embed(onnx, bundled_sample(), embeddings, split="test")
+        classify = trunkhub_eval.classify(folder, bundled_sample())
+        linear = trunkhub_eval.linear(onnx, bundled_sample())
         card = trunkhub.write_card(folder)
         models.append(DemoModel(method, folder, onnx, embeddings, card, classify, linear))
     return models

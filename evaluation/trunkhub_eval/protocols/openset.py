@@ -77,11 +77,13 @@ def openset(
         "known_classes": len(np.unique(targets[is_known])),
     }
     details = {"known_images": len(inside), "unknown_images": len(outside)}
+    is_set_on_scored = False
     if tpr is None and head.threshold is not None and rule == head.scoring:
         threshold = head.threshold
     else:
         val = _known_validation_images(evaluator, matched)
         threshold = threshold_at(_apply(head, rule, val)[0] if val else inside, tpr or _TPR)
+        is_set_on_scored = not val
         settings["tpr"] = tpr or _TPR
         details["threshold_images"] = len(val or inside)
     objects = object_numbers(scored.images)
@@ -101,6 +103,8 @@ def openset(
         outcomes_of(correct, "top1", scored.images.subset(is_known)),
         replace(answers_of(matched, scored), score=confidence),
     )
+    if is_set_on_scored:
+        scores.metrics |= dict.fromkeys(("tpr_at_threshold", "fpr_at_threshold"), np.nan)
     return evaluator.finish("openset", settings, scores, **used, **{evaluator.split: scored.images})
 
 
@@ -151,5 +155,5 @@ def _known_validation_images(evaluator: Evaluator, matched: MatchedHead) -> Feat
         known := matched.outputs[parts[1].labels] != UNKNOWN
     ).any():
         return evaluator.features(parts[1].subset(known))
-    evaluator.note("The threshold was set on the scored images, so the rates at it are optimistic.")
+    evaluator.note("The threshold was set on the scored images, so no rates are measured at it.")
     return None

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.manifold import TSNE
 
 from trunkhub import ImageSet, Result, TrunkhubError, open_data
+from trunkhub.core.console import muted
 from trunkhub.data.thumbnails import data_uri, thumbnail
 from trunkhub_eval import locations
 from trunkhub_eval.metrics.labels import suspect_labels
@@ -86,7 +87,8 @@ def _gallery(
     if (location := locations.recall(result)) is None:
         return MissingGallery(entry, "the data behind its result is not on this machine")
     try:
-        data = open_data(location.data)
+        with muted():  # its notes were printed when it was evaluated
+            data = open_data(location.data)
     except TrunkhubError:  # its message would put a local path on the page
         return MissingGallery(entry, "the data behind its result has moved or changed")
     is_scored = np.isin(data.images.rows, location.scored)

@@ -11,7 +11,7 @@ from trunkhub.core.files import OVERWRITE, PathLike, atomic_write, output_file, 
 from trunkhub.core.hardware import Device, resolve_device
 from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
-from trunkhub.data.resolver import open_data
+from trunkhub.data.resolver import bundled_sample, open_data
 from trunkhub.formats.exports import read_metadata
 from trunkhub.formats.results import Result, store_result
 from trunkhub.formats.trained_on import keep_for_exports
@@ -51,7 +51,7 @@ def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> 
     path = _export_path(out, options["format"])
     graph_options = _check_options(path, options)
     ref = resolve_model(model)
-    dataset = open_data("sample" if options["data"] is None else options["data"])
+    dataset = open_data(bundled_sample() if options["data"] is None else options["data"])
     samples = choose_samples(dataset, options["calibration_size"] if options["int8"] else None)
     graph = build_graph(
         ref, graph_options, options["head"], options["image_size"], options["crop_mode"]

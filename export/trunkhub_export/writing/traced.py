@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trunkhub.core.cache import cache_folder
 from trunkhub.core.console import log
 from trunkhub.core.files import draft
-from trunkhub.data.resolver import open_data
+from trunkhub.data.resolver import bundled_sample, open_data
 from trunkhub_export.arrays import Floats
 from trunkhub_export.errors import ExportError
 from trunkhub_export.metadata import GraphOptions
@@ -47,7 +47,9 @@ class TracedExtractor(EagerExtractor):
             if self.runtime == "openvino"
             else OnnxExtractor(path, None, "cpu")
         )
-        batch = self.preprocessing([open_data("sample").images.image(row) for row in range(3)])
+        batch = self.preprocessing(
+            [open_data(bundled_sample()).images.image(row) for row in range(3)]
+        )
         cosine = cosines(super()._forward(batch)[0], export.run(batch)).min()
         if not cosine >= _SANE_COSINE:
             raise ExportError(

@@ -19,10 +19,12 @@ from trunkhub.data.sources.identifiers import with_groups
 from trunkhub.data.sources.known import KNOWN, fetch_known, known_name
 from trunkhub.data.sources.options import NONE, SourceOptions, UnclearDataError
 from trunkhub.data.sources.remote import fetch_hub
+from trunkhub.data.sources.tree import is_output_folder, scan
 from trunkhub.data.spec import Choice, Spec, write_choice
 from trunkhub.data.splits import HELD_OUT_FRACTION, complete_splits
 
 _SAMPLE = "sample"
+_BUNDLED_SAMPLE = "bundled:sample"
 _FORMS = "DATA is a folder, manifest or shards, a known data set's name, hf:owner/name or sample"
 
 
@@ -73,7 +75,7 @@ def _open(spec: Spec, *, draw: bool = True) -> Dataset:
     elif not spec.last("folders"):
         listing = with_splits_of_paths(listing)
     listing = replace(listing, pixel_range=_pixel_range(spec) or listing.pixel_range)
-    if name.lower() == "sample" and source != "sample":
+    if name.lower() == "sample" and source not in (_SAMPLE, _BUNDLED_SAMPLE):
         name = "local-sample"  # or its card would give it the bundled sample's credit and terms
     dataset = assemble(listing, name, str(replace(spec, source=source)))
     del listing  # its columns of text are the larger part of a large source
@@ -115,6 +117,16 @@ def open_images(data: PathLike | Dataset, split: str | None) -> tuple[Dataset, I
     if not isinstance(data, Dataset):
         data = _open(_spec_of(data), draw=False)
     return data, data.images
+
+
+def bundled_sample() -> str:
+    """Return the DATA string of the bundled images, whatever the working directory holds."""
+    return _BUNDLED_SAMPLE if _has_own_sample() else _SAMPLE
+
+
+def _has_own_sample() -> bool:
+    folder = Path(_SAMPLE)
+    return folder.is_dir() and not is_output_folder(folder) and bool(scan(folder).images)
 
 
 def _spec_of(data: PathLike | Dataset) -> Spec:
@@ -180,10 +192,11 @@ def _read(spec: Spec) -> tuple[Listing, str, str]:
 def _locate(source: str, options: SourceOptions) -> tuple[Listing, str, str]:
     if not source.strip():
         raise InputError(f"the data path is empty; {_FORMS}")
-    if source == _SAMPLE:
-        if Path(source).is_dir():
-            log.warning("using the bundled sample; write ./sample for the folder of that name")
-        return list_folder(Path(__file__).parent / _SAMPLE, options), source, source
+    if source == _SAMPLE and _has_own_sample():
+        choices = {"./sample": "reads that folder", _BUNDLED_SAMPLE: "reads the bundled images"}
+        raise UnclearDataError("sample is both the bundled data and a folder here", choices)
+    if source in (_SAMPLE, _BUNDLED_SAMPLE):
+        return list_folder(Path(__file__).parent / _SAMPLE, options), _SAMPLE, source
     if source.startswith("hf:"):
         folder, name, pinned = fetch_hub(source)
         return list_folder(folder, options), name, pinned

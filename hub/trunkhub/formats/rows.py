@@ -3,6 +3,7 @@
 Only Parquet needs Arrow, which the runtime does without.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,9 @@ from typing import Any
 from trunkhub.core.files import atomic_write, replacing_only
 
 SUFFIXES = (".csv", ".parquet")
-_FORMULA_STARTS = tuple("=+-@\t\r")
+# A spreadsheet computes a cell that starts with one of these signs, unless an apostrophe leads.
+# Text that has such apostrophes of its own gets one more, so that reading it back is exact.
+_LIKE_A_FORMULA = re.compile(r"'*[=+@\t\r-]")
 _FIRST_COLUMNS = (["path", "label", "prediction", "score"], ["path", "label", "score", "known"])
 
 
@@ -67,6 +70,10 @@ def _cell(value: Any, kind: str) -> str:
         return "true" if value else "false"
     if kind != "string":
         return str(value)
-    # A spreadsheet computes a cell that starts with one of these signs, unless a quote leads.
-    text = f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+    text = f"'{value}" if _LIKE_A_FORMULA.match(value) else value
     return '"' + text.replace('"', '""') + '"'
+
+
+def without_formula_guard(cell: str) -> str:
+    """Undo the apostrophe that keeps a cell such as `-bag` as text in a spreadsheet."""
+    return cell[1:] if cell.startswith("'") and _LIKE_A_FORMULA.match(cell) else cell

@@ -1,6 +1,7 @@
 """Reading every image of a data set, and reporting what would harm training or evaluation."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -192,7 +193,8 @@ def data_warnings(dataset: Dataset) -> Iterator[str]:
         yield f"{unused:,} images belong to no split"
     spellings = defaultdict(list)
     for name in dataset.classes:
-        spellings[re.sub(r"[\s_-]", "", name.casefold())].append(name)
+        plain = unicodedata.normalize("NFKC", name).casefold()  # which narrows wide digits too
+        spellings[re.sub(r"[\s_-]", "", plain)].append(name)
     for names in spellings.values():
         if len(names) > 1:
             yield f"the classes {' and '.join(map(repr, names))} differ only in case or spacing"

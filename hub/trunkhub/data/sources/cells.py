@@ -10,6 +10,7 @@ from typing import Any
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.data.sources.columns import as_text, find_columns
 from trunkhub.data.sources.options import SourceOptions
+from trunkhub.formats.rows import without_formula_guard
 
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
@@ -22,10 +23,15 @@ def sheet_rows(file: Path) -> dict[str, list[Row]]:
     try:
         with CalamineWorkbook.from_path(file) as book:
             sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
-            return {sheet.name: _rows(sheet.to_python(skip_empty_area=False)) for sheet in sheets}
+            return {sheet.name: _sheet(sheet.to_python(skip_empty_area=False)) for sheet in sheets}
     except (CalamineError, OSError) as error:
         cause = first_line(error)
         raise InputError(f"cannot read {file} ({cause}); save the sheet as CSV") from error
+
+
+def _sheet(values: Iterable[Sequence[object]]) -> list[Row]:
+    """A CSV file that is saved as a workbook keeps the apostrophes of its guarded cells."""
+    return [(line, list(map(without_formula_guard, cells))) for line, cells in _rows(values)]
 
 
 def parquet_rows(file: Path) -> list[Row]:

@@ -9,6 +9,8 @@ from trunkhub.data.sources.options import NO_LABELS, SourceOptions, UnclearDataE
 _NO_LABEL = re.compile(
     r"(no|not|to)label(s|l?ed)?|un(labell?ed|annotated|classified|categori[sz]ed|sorted)"
 )
+# What a spreadsheet shows where its formula, such as the look-up of a label, has failed.
+_FORMULA_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
 def placeholders_among(names: set[str]) -> set[str]:
@@ -27,7 +29,8 @@ def with_one_label_each(listing: Listing, options: SourceOptions, source: object
         UnclearDataError: If an image has several labels, and `::multilabel` is not given.
     """
     names = set(listing.labels.distinct)
-    unused = listing.labels.matching(placeholders_among(names).__contains__)
+    no_classes = placeholders_among(names) | _FORMULA_ERRORS
+    unused = listing.labels.matching(no_classes.__contains__)
     several = listing.labels.matching(lambda name: _lists_several(name, names))
     if several.any() and options.multilabel is None:
         row = int(several.argmax())

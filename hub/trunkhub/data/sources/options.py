@@ -112,7 +112,8 @@ class UnclearDataError(InputError):
 
     def for_data(self, spec: Spec) -> "UnclearDataError":
         """Return the error with every choice spelled out as a DATA string."""
-        lines = [f"{self}. Give one of these as the data:"]
+        sentence = str(self) if str(self).endswith("?") else f"{self}."
+        lines = [f"{sentence} Give one of these as the data:"]
         for choice, effect in self.choices.items():
             data = f"{spec}{choice}" if choice.startswith("::") else replace(spec, source=choice)
             lines.append(f"  {shlex.quote(str(data))}  {effect}")

@@ -15,7 +15,7 @@ from trunkhub.core.errors import InputError, TrunkhubError, first_line
 from trunkhub.core.files import write_text
 from trunkhub.data.images import has_image_suffix
 from trunkhub.data.listing import check_one_set, split_within
-from trunkhub.data.sources.tree import TABLE_SUFFIXES
+from trunkhub.data.sources.tree import MAYBE_TABLE_SUFFIXES, TABLE_SUFFIXES
 
 _REFERENCE = re.compile(
     r"hf:(?P<repo>[\w.-]+/[\w.-]+)(?:/(?P<folder>[^@]*))?(?:@(?P<revision>.+))?"
@@ -101,7 +101,8 @@ def _wanted(names: list[str]) -> list[str]:
             named = [name for name in shards if split_within(name)]
             return (named or shards) + [name for name in names if name.endswith("classes.txt")]
     images = [name for name in names if has_image_suffix(name)]
-    return images and images + [name for name in names if name.endswith(TABLE_SUFFIXES)]
+    may_hold_labels = (*TABLE_SUFFIXES, *MAYBE_TABLE_SUFFIXES, ".xml", ".cls")
+    return images and images + [name for name in names if name.lower().endswith(may_hold_labels)]
 
 
 def _receipt(repo: str, folder: str, revision: str | None) -> Path:

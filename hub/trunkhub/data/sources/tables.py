@@ -18,10 +18,10 @@ from trunkhub.data.sources.finding import ImageFinder, clean_path
 from trunkhub.data.sources.options import SourceOptions, UnclearDataError
 from trunkhub.data.sources.text import read_text
 from trunkhub.data.sources.tree import SHEET_SUFFIXES, stem_of
+from trunkhub.formats.rows import without_formula_guard
 
 _ALIGNED = "  "
 _SEPARATORS = (",", "\t", ";", "|", _ALIGNED, " ")
-_FORMULA_GUARD = re.compile("^'(?=[=+@-])")  # keeps a spreadsheet from computing the cell
 _TOP_ROWS = 100
 # Code fences, rules and comments. A line that could be a row or a header of several columns stays.
 _REMARK = re.compile(r"^(```\w*|[-=|: ]{3,}|(#|//) [^,;|\t\n]*)$", re.MULTILINE)
@@ -113,7 +113,7 @@ def _separated_rows(text: str, separator: str, file: Path, *, strict: bool) -> I
         for cells in reader:
             stripped = [cell.strip() for cell in cells]
             if has_guards:
-                stripped = [_FORMULA_GUARD.sub("", cell) for cell in stripped]
+                stripped = [without_formula_guard(cell) for cell in stripped]
             if any(stripped):
                 yield line, stripped
             line = reader.line_num + 1

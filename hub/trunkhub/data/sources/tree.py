@@ -4,8 +4,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
+
+import numpy as np
 
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.text import check_utf8
@@ -60,7 +63,14 @@ def stem_of(path: str) -> str:
 
 def folders_of(paths: list[str]) -> Names:
     """Return each path's folder, which is blank at the top."""
-    return Names.of(path.rpartition("/")[0] for path in paths)
+    # Neighbouring paths mostly share their folder, so each run of them is looked up once.
+    runs = groupby(path.rpartition("/")[0] for path in paths)
+    folders = []
+    lengths = []
+    for folder, run in runs:
+        folders.append(folder)
+        lengths.append(len(list(run)))
+    return Names.of(folders).take(np.repeat(np.arange(len(folders)), np.array(lengths, np.int64)))
 
 
 def is_hidden(name: str) -> bool:
@@ -70,13 +80,15 @@ def is_hidden(name: str) -> bool:
 
 def subfolders(folder: Path) -> list[Path]:
     return [
-        Path(entry.path) for entry in _entries(folder) if entry.is_dir() and not _is_output(entry)
+        Path(entry.path)
+        for entry in _entries(folder)
+        if entry.is_dir() and not is_output_folder(entry)
     ]
 
 
-def _is_output(folder: os.DirEntry[str]) -> bool:
+def is_output_folder(folder: os.PathLike[str]) -> bool:
     """Tell a run, model, study, pack or gallery, whose pictures and tables are not the data."""
-    marks = ((f"{folder.path}/{name}" for name in names) for names in _OUTPUT_FOLDERS)
+    marks = ((f"{os.fspath(folder)}/{name}" for name in names) for names in _OUTPUT_FOLDERS)
     return any(all(map(os.path.isfile, paths)) for paths in marks)
 
 
@@ -125,14 +137,16 @@ def _walk(
         (folders if entry.is_dir() else files).append(entry)
     yield prefix, files
     for entry in folders:
-        if not _is_output(entry):
+        if not is_output_folder(entry):
             yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """List what a folder shows, by name."""
     try:
         with os.scandir(folder) as entries:
-            shown = [entry for entry in entries if not is_hidden(entry.name)]
+            shown = sorted(entries, key=attrgetter("name"))
     except OSError as error:
         raise InputError(f"cannot list {folder}: {first_line(error)}") from error
-    return sorted(shown, key=attrgetter("name"))
+    # A hidden name starts with one of these signs. Testing that first spares a million calls.
+    return [entry for entry in shown if entry.name[0] not in ".~_@" or not is_hidden(entry.name)]
