@@ -66,7 +66,8 @@ def test_a_whole_page_is_self_contained_and_names_stay_text(make_model, own_clot
     assert not page.tags & {"script", "b", "i", "u", "s", "link", "a"}
     assert not page.values("onload")
     assert {*AWKWARD, "<u>$data$", "<s>$model_1", "paired difference"} <= set(page.texts)
-    assert {"Nearest neighbours", "Most confident mistakes"} <= set(page.texts)
+    assert "Nearest neighbours" in page.texts
+    assert any(text.endswith("most confident mistakes") for text in page.texts)
     assert all(source.startswith("data:image/") for source in page.values("src"))
     plots = {"training loss", "Eigenvalue spectra", "t-SNE map of the features"}
     assert {*plots, "In-domain against out-of-domain accuracy"} <= set(page.values("alt"))
