@@ -22,7 +22,7 @@ from PIL import Image
 from trunkhub import open_data
 from trunkhub.models.resolver import resolve_model
 from trunkhub.models.stored import fetch
-from trunkhub_export.running.backends.eager import EagerExtractor
+from trunkhub_export import accelerate, load_extractor
 from trunkhub_export.running.cache import Features, remember
 from trunkhub_train.options import DEFAULT_INIT
 
@@ -74,8 +74,8 @@ def scale(scratch: Path, count: int = 100_000, classes: int = 1000) -> None:
     values += rng.standard_normal(values.shape, np.float32) * np.linspace(
         0.5, 5, 384, dtype=np.float32
     )
-    extractor = EagerExtractor(resolve_model(DEFAULT_INIT), "cpu")
-    for each in (extractor, extractor.in_bf16()):
+    extractor = load_extractor(DEFAULT_INIT, device="cpu")
+    for each in (extractor, accelerate(extractor, precision="bf16")):
         remember(each, Features(images, values))
     run_fit(data)
 

@@ -24,7 +24,6 @@ PACKAGES = (
 # These still import, but only the names that replace them are documented.
 ALIASES = {
     "trunkhub.Publication",
-    "trunkhub_export.Diagnosis",
     "trunkhub_train.Estimate",
     "trunkhub_train.methods.Terms",
 }

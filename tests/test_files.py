@@ -63,14 +63,14 @@ def test_embed_keeps_an_array_that_was_changed_beside_its_table(cli):
 
 
 def test_of_two_exports_to_one_name_the_later_fails(tmp_path, monkeypatch):
-    prove = pipeline._prove
+    prove = pipeline._check_parity
 
     def overtaken(*arguments):
-        monkeypatch.setattr(pipeline, "_prove", prove)
+        monkeypatch.setattr(pipeline, "_check_parity", prove)
         export("resnet18.ce_fashion_mnist", "m.pt")
         return prove(*arguments)
 
-    monkeypatch.setattr(pipeline, "_prove", overtaken)
+    monkeypatch.setattr(pipeline, "_check_parity", overtaken)
     with pytest.raises(InputError, match="is not this export"):
         export("model", "m.pt")
     assert not list(tmp_path.glob(".draft*"))

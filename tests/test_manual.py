@@ -29,7 +29,7 @@ SUMMARIES = sorted(ROOT.glob("evidence/*/summary.json"))
 OLD_NAMES_BY_PACKAGE = {
     "trunkhub": {"Publication"},
     "trunkhub.data": set(),
-    "trunkhub_export": {"Diagnosis"},
+    "trunkhub_export": set(),
     "trunkhub_eval": set(),
     "trunkhub_serve": set(),
     "trunkhub_train": {"Estimate"},

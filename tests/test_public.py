@@ -13,7 +13,6 @@ import pytest
 import timm
 
 import trunkhub
-import trunkhub_export
 import trunkhub_train
 from trunkhub_export.running.classes import imagenet_ids
 from trunkhub_train import StudySummary, load_recipe
@@ -65,7 +64,6 @@ def test_every_public_name_documents_its_arguments_and_result(name):
 
 def test_earlier_class_names_are_the_same_classes():
     assert trunkhub.Publication is trunkhub.PushResult
-    assert trunkhub_export.Diagnosis is trunkhub_export.DoctorReport
     assert trunkhub_train.Estimate is trunkhub_train.DryRunEstimate
     assert trunkhub_train.methods.Terms is trunkhub_train.methods.LossDict
 
@@ -102,12 +100,6 @@ def test_the_earlier_names_of_a_study_and_a_measure():
         cells = summary.model_dump()["rows"]["a"]["cells"]
         assert cells["own head"] == cells["classifier top-1"] == cell
         assert summary.to_markdown().splitlines()[0] == "|  | classifier top-1 |"
-
-
-def test_normalized_and_unit_are_one_export(cli, model_folder, tmp_path):
-    for word in ("unit", "normalized"):  # the second would refuse to replace another export
-        assert cli("export", model_folder, "--out", tmp_path / "m.pt", "--returns", word).code == 0
-    assert trunkhub_export.load_extractor(tmp_path / "m.pt").variant == "float32+unit"
 
 
 def test_imagenet_classes_are_timms():

@@ -90,9 +90,7 @@ class Evaluator:
         if not (keeps_crop or options["crop_mode"] or isinstance(model, Extractor)):
             whole = uncropped_mode(self.extractor, asked)
             self.extractor = load(crop_mode=whole) if whole else self.extractor
-        private = private_folder(
-            self.extractor.folder, self.extractor.weights_hash, self.extractor.config_hash
-        )
+        private = private_folder(self.extractor.folder, self.extractor.identity)
         self.dataset = with_stored_split(self.dataset, read_split(private))
         self.scored = images_of(self.dataset, self.split)
         warn_of_losses(self.scored, self.extractor.preprocessing)
@@ -245,7 +243,8 @@ class Evaluator:
     ) -> Result | None:
         """Return the stored result of the same measurement, if there is one."""
         key = self._result_stub(protocol, settings, used).key
-        stored = stored_results(self.extractor.folder, self.extractor.weights_hash, None)
+        any_config = self.extractor.identity._replace(config_hash=None)
+        stored = stored_results(self.extractor.folder, any_config)
         return next((result for result in stored if result.key == key), None)
 
     def _result_stub(

@@ -35,7 +35,7 @@ def supersede_earlier(result: Result, now: DataLocation, model_folder: Path | No
 
     Results of the suite and of release 0.1 list no splits, so they go when they are measured again.
     """
-    for earlier in stored_results(model_folder, result.weights_hash, result.config_hash):
+    for earlier in stored_results(model_folder, result.identity):
         if earlier.key == result.key or not (then := recall(earlier)):
             continue
         has_changed = any(now.splits.get(name, old) != old for name, old in then.splits.items())

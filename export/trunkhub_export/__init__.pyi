@@ -1,5 +1,5 @@
 from .acceleration import accelerate
-from .diagnosis import Diagnosis, DoctorReport, doctor
+from .diagnosis import DoctorReport, doctor
 from .embedding.job import embed
 from .errors import ExportError
 from .head import Head
@@ -9,7 +9,6 @@ from .running.loading import load_extractor
 from .writing.pipeline import export
 
 __all__ = [
-    "Diagnosis",
     "DoctorReport",
     "ExportError",
     "ExportOptions",

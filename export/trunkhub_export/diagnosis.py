@@ -42,29 +42,30 @@ class DoctorReport(Record):
     """Faults of the installation, each with its remedy. Having no GPU is not one."""
 
 
-Diagnosis = DoctorReport  # the earlier public name
-
-
 def doctor() -> DoctorReport:
     """Examine this installation. A provider counts as working only once it has run a graph.
 
     Returns:
         The versions, devices and providers that were found, and any problems.
     """
-    found = {name: version for name in _DISTRIBUTIONS if (version := installed_version(name))}
+    versions = {"python": platform.python_version()}
+    for name in _DISTRIBUTIONS:
+        version = installed_version(name)
+        if version:
+            versions[name] = version
     problems = [clash for clash in (distribution_clash(), runtime_clash()) if clash]
     devices = [f"cpu: {usable_cores()} cores, {platform.machine()}"]
     providers = {}
-    if not is_runtime_alone() and _imports("torch", problems):
+    if not is_runtime_alone() and _can_import("torch", problems):
         devices += _torch_gpus(problems)
-        _imports("timm", problems)
-        _imports("onnx", problems)
-    if _imports("onnxruntime", problems):
+        _can_import("timm", problems)
+        _can_import("onnx", problems)
+    if _can_import("onnxruntime", problems):
         providers = _try_providers(problems)
     if shutil.which("nvidia-smi") and not count_gpus():
         devices.append("no GPU is visible, though NVIDIA's tools are: see CUDA_VISIBLE_DEVICES")
     return DoctorReport(
-        versions={"python": platform.python_version(), **found},
+        versions=versions,
         devices=devices,
         providers=providers,
         cache=str(cache_dir()),
@@ -72,7 +73,7 @@ def doctor() -> DoctorReport:
     )
 
 
-def _imports(name: str, problems: list[str]) -> bool:
+def _can_import(name: str, problems: list[str]) -> bool:
     try:
         import_module(name)
     except Exception as error:  # a broken installation can raise anything
@@ -84,7 +85,8 @@ def _imports(name: str, problems: list[str]) -> bool:
 def _torch_gpus(problems: list[str]) -> list[str]:
     import torch
 
-    if not (gpus := describe_gpus()) and count_gpus():
+    gpus = describe_gpus()
+    if not gpus and count_gpus():
         problems.append(
             f"there is a GPU, but this PyTorch ({torch.__version__}) cannot use it; "
             "install a build that matches the driver"
@@ -95,9 +97,10 @@ def _torch_gpus(problems: list[str]) -> list[str]:
 def _try_providers(problems: list[str]) -> dict[str, str]:
     from trunkhub_export.running.backends.providers import CPU, CUDA, TENSORRT
 
-    outcomes = {provider: _try(provider) for provider in (CPU, CUDA, TENSORRT)}
+    outcomes = {provider: _try_provider(provider) for provider in (CPU, CUDA, TENSORRT)}
     is_for_cpu = is_runtime_alone() and not installed_version("onnxruntime-gpu")
-    for provider in (CPU, CUDA) if count_gpus() and not is_for_cpu else (CPU,):
+    required = (CPU, CUDA) if count_gpus() and not is_for_cpu else (CPU,)
+    for provider in required:
         if outcomes[provider] != "works":
             problems.append(
                 f"ONNX Runtime cannot use {provider}: {outcomes[provider]}; "
@@ -106,7 +109,7 @@ def _try_providers(problems: list[str]) -> dict[str, str]:
     return outcomes
 
 
-def _try(provider: str) -> str:
+def _try_provider(provider: str) -> str:
     """Run a convolution, which needs cuDNN on a GPU."""
     import numpy as np
 

@@ -157,9 +157,13 @@ def calibrating_factor(logits: Floats, labels: Ints) -> float:
 
     # At the best factor, the mean logit that the softmax expects equals the target's. It rises
     # with the factor, so bisection finds that point.
-    low, high = 1e-2, 1e3
+    low = 1e-2
+    high = 1e3
     for _ in range(24):
         factor = math.sqrt(low * high)
         expected = (softmax(factor * centred) * centred).sum(axis=1).mean()
-        low, high = (factor, high) if expected < target else (low, factor)
+        if expected < target:
+            low = factor
+        else:
+            high = factor
     return factor

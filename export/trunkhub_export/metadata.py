@@ -4,28 +4,27 @@ import base64
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from pydantic import ValidationError
 
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.options import describe
-from trunkhub.core.sizes import Size, size_in_words
+from trunkhub.core.sizes import Size
 from trunkhub.core.version import __version__
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.formats.exports import HEAD_KEY, INFO_KEY, MEANS_KEY, damaged
+from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.model_folder import Provenance, Scoring
 from trunkhub.formats.results import DataRecord, Record
 from trunkhub.formats.versions import check_format
 from trunkhub_export.arrays import Floats
 from trunkhub_export.head import Head
 from trunkhub_export.options import Format
+from trunkhub_export.variant import StoredOutput, StoredPrecision, Variant
 
 FORMAT = 3
 """An export has the format that its model needs: see `Provenance.needed_format`."""
-
-ExportPrecision = Literal["float32", "fp16", "int8"]
 
 SUFFIXES: dict[Format, str] = {"onnx": ".onnx", "torchscript": ".pt", "pt2": ".pt2"}
 
@@ -33,8 +32,8 @@ SUFFIXES: dict[Format, str] = {"onnx": ".onnx", "torchscript": ".pt", "pt2": ".p
 class GraphOptions(Record):
     """The choices that decide what an export takes and returns."""
 
-    returns: Literal["embeddings", "unit", "logits", "maps"] = "embeddings"
-    precision: ExportPrecision = "float32"
+    returns: StoredOutput = "embeddings"
+    precision: StoredPrecision = "float32"
     preprocess: bool = False
     dynamic_size: bool = False
     stages: tuple[int, ...] | None = None
@@ -56,7 +55,7 @@ class ExportInfo(Record):
     model: str
     weights_hash: str
     config_hash: str | None = None
-    """Of the architecture, its arguments, the adapter and the model's own preprocessing."""
+    """Of the architecture, its arguments, the adapter and preprocessing; None from release 0.1."""
     options: GraphOptions
     preprocessing: Preprocessing
     resized: Size | None = None
@@ -69,6 +68,15 @@ class ExportInfo(Record):
     provenance: Provenance | None = None
     calibration: DataRecord | None = None
     quantisation: Quantisation | None = None
+
+    @property
+    def identity(self) -> ModelIdentity:
+        return ModelIdentity(self.weights_hash, self.config_hash)
+
+    @property
+    def num_features(self) -> int:
+        """The channels of the first output, which holds the features."""
+        return next(iter(self.outputs.values()))
 
     @property
     def scoring(self) -> Scoring:
@@ -92,15 +100,14 @@ class ExportInfo(Record):
         )
 
     @property
-    def variant(self) -> str:
-        """Name everything that makes these features differ from the eager model's."""
-        options = self.options
-        precision = f"int8-{self.quantisation.hash[:8]}" if self.quantisation else options.precision
-        returns = "" if options.returns == "embeddings" else options.returns
-        size = f"{size_in_words(self.resized)}px" if self.resized else ""
-        crop = self.preprocessing.crop_mode * self.recropped
-        return "+".join(
-            filter(None, [precision, returns, "preprocess" * options.preprocess, size, crop])
+    def variant(self) -> Variant:
+        return Variant(
+            precision=self.options.precision,
+            quantisation_hash=self.quantisation.hash if self.quantisation else None,
+            returns=self.options.returns,
+            preprocess=self.options.preprocess,
+            image_size=self.resized,
+            crop_mode=self.preprocessing.crop_mode if self.recropped else None,
         )
 
 
@@ -109,7 +116,7 @@ def format_of(path: Path) -> Format:
     return next(name for name, suffix in SUFFIXES.items() if suffix == path.suffix.lower())
 
 
-def encode(info: ExportInfo, head: Head | None) -> dict[str, str]:
+def encode_metadata(info: ExportInfo, head: Head | None) -> dict[str, str]:
     """Return the metadata to store. The head is little-endian float32 rows of `[weight, bias]`."""
     entries = {INFO_KEY: info.model_dump_json()}
     if head is not None:
@@ -138,8 +145,8 @@ def decode_info(entries: Mapping[str, str], path: Path) -> ExportInfo:
         )
     try:
         record = json.loads(entries[INFO_KEY])
-        found = record.get("format") if isinstance(record, dict) else None
-        check_format(found, FORMAT, f"the export {path}")
+        stored_format = record.get("format") if isinstance(record, dict) else None
+        check_format(stored_format, FORMAT, f"the export {path}")
         return ExportInfo.model_validate(record)
     except json.JSONDecodeError as error:
         raise damaged(path, first_line(error)) from error
@@ -148,7 +155,7 @@ def decode_info(entries: Mapping[str, str], path: Path) -> ExportInfo:
 
 
 def decode_head(entries: Mapping[str, str], info: ExportInfo, path: Path) -> Head | None:
-    width = next(iter(info.outputs.values()))
+    width = info.num_features
     if HEAD_KEY in entries:
         rows = _decode_rows(entries[HEAD_KEY], width + 1, path)
     elif info.options.returns == "logits" and info.scoring not in ("reciprocal", "cosine"):
@@ -156,4 +163,6 @@ def decode_head(entries: Mapping[str, str], info: ExportInfo, path: Path) -> Hea
     else:
         return None
     means = _decode_rows(entries[MEANS_KEY], width, path) if MEANS_KEY in entries else None
-    return info.head(rows[:, :-1].copy(), rows[:, -1].copy(), means)
+    weight = rows[:, :-1].copy()
+    bias = rows[:, -1].copy()
+    return info.head(weight, bias, means)

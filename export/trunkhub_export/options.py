@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from trunkhub.data.dataset import Dataset
 
 Format = Literal["onnx", "torchscript", "pt2"]
-Returns = Literal["embeddings", "normalized", "logits", "maps", "unit"]
-"""`unit` is the earlier name of `normalized`, and the one that files store."""
+Returns = Literal["embeddings", "normalized", "logits", "maps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Runtime = Literal["eager", "onnx", "openvino"]
 
@@ -26,10 +25,10 @@ class ExportOptions(TypedDict, total=False):
     returns: Annotated[Returns, Keyword("embeddings", metavar="OUTPUT", cli_type=str)]
     """`embeddings`, L2-`normalized` embeddings, `logits` or feature `maps`."""
     scores: Annotated[bool, Keyword(False)]
-    """Add each class's score, as `predict` gives it, as a second output after the embeddings."""
+    """Add two outputs after the embeddings: each class's score and probability, as in `predict`."""
     sidecar: Annotated[bool, Keyword(False)]
-    """Write the class names, threshold and preprocessing to a `.json` file of the same name too,
-    for runtimes that cannot read the file's metadata."""
+    """Write the class names, threshold, decision rule and preprocessing to a `.json` file of the
+    same name too, for runtimes that cannot read the file's metadata."""
     stages: Annotated[Sequence[int] | None, Keyword(None, "--stage", cli_type=list[int] | None)]
     """The feature maps to return; by default those of timm's `features_only`."""
     image_size: Annotated[SizeLike | None, Keyword(None, metavar="N|HxW", cli_type=str | None)]

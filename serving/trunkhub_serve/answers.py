@@ -88,17 +88,17 @@ class SearchResult:
     """The most similar first."""
 
     def __str__(self) -> str:
-        lines = [
-            f"  {m.similarity:.3f}  {m.path}" + f"  ({m.label})" * bool(m.label)
-            for m in self.matches
-        ]
-        return "\n".join(map(printable, [self.path or "image", *lines]))
+        lines = [self.path or "image"]
+        for match in self.matches:
+            label = f"  ({match.label})" if match.label else ""
+            lines.append(f"  {match.similarity:.3f}  {match.path}{label}")
+        return "\n".join(map(printable, lines))
 
 
 class Predictions(list[Prediction]):
     """A list with a `Prediction` for each image, which prints and displays as a table."""
 
-    _images: Sequence[ImageLike] = ()
+    _images: Sequence[ImageLike] = ()  # the queries, whose pictures a notebook shows
 
     def to_dict(self) -> dict[str, Any]:
         """Convert to plain values.
@@ -126,7 +126,7 @@ class Predictions(list[Prediction]):
 class SearchResults(list[SearchResult]):
     """A list with a `SearchResult` for each query, which displays as rows of pictures."""
 
-    _images: Sequence[ImageLike] = ()
+    _images: Sequence[ImageLike] = ()  # the queries, whose pictures a notebook shows
 
     def to_dict(self, *, thumbnails: bool = False) -> dict[str, Any]:
         """Convert to plain values.
@@ -140,9 +140,15 @@ class SearchResults(list[SearchResult]):
 
         def plain(match: Match) -> dict[str, Any]:
             values = {"path": match.path, "label": match.label, "similarity": match.similarity}
-            return values | ({"thumbnail": data_uri("jpeg", match.thumbnail)} if thumbnails else {})
+            if thumbnails:
+                values["thumbnail"] = data_uri("jpeg", match.thumbnail)
+            return values
 
-        return {"results": [{"path": r.path, "matches": [*map(plain, r.matches)]} for r in self]}
+        results = []
+        for result in self:
+            matches = [plain(match) for match in result.matches]
+            results.append({"path": result.path, "matches": matches})
+        return {"results": results}
 
     def to_json(self) -> str:
         """Serialise the results.
@@ -181,4 +187,4 @@ def render(
 def _notebook(template: str, answers: Sequence[Any], images: Sequence[ImageLike]) -> str:
     table = render(template, answers[:_SHOWN_IN_A_NOTEBOOK], images[:_SHOWN_IN_A_NOTEBOOK])
     more = len(answers) - _SHOWN_IN_A_NOTEBOOK
-    return table + f"<p>and {more} more</p>" * (more > 0)
+    return f"{table}<p>and {more} more</p>" if more > 0 else table

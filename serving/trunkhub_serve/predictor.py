@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import Device
 from trunkhub.data.images import ImageLike
@@ -20,7 +20,7 @@ from trunkhub_serve.answers import ClassScore, Prediction, Predictions, names_of
 from trunkhub_serve.gallery.reading import Gallery, check_top
 from trunkhub_serve.gallery.store import is_gallery
 
-_names = lru_cache(maxsize=8)(class_names)
+_cached_class_names = lru_cache(maxsize=8)(class_names)  # ImageNet's are slow to look up
 
 
 class Predictor:
@@ -34,7 +34,7 @@ class Predictor:
             threshold: The least score of a known image, in place of the source's own.
         """
         if threshold is not None and not math.isfinite(threshold):
-            raise InputError(f"--threshold must be a number, not {threshold}")
+            raise InputError(f"{as_option('threshold')} must be a number, not {threshold}")
         self._source = source
         self._threshold = threshold
         self._last_extractor = source.extractor if isinstance(source, Gallery) else source
@@ -49,7 +49,7 @@ class Predictor:
     @property
     def classes(self) -> Sequence[str]:
         """The names of the classes."""
-        return _names(self._head())
+        return _cached_class_names(self._head())
 
     @property
     def threshold(self) -> float | None:
@@ -105,32 +105,39 @@ class Predictor:
         head = self._head(extractor or self._last_extractor)  # once, as a gallery may change
         if threshold is None:
             threshold = head.threshold if self._threshold is None else self._threshold
-        names = _names(head)
-        rule = head.decision or DecisionRule(goal="")
+        names = _cached_class_names(head)
+        rule = head.decision or DecisionRule(goal="")  # which answers the most probable class
+
+        # Each is (N, classes). Logits order the classes, as small probabilities round to ties.
         probabilities = head.probabilities(embeddings)
         scores = head.scores(embeddings)
-        answers = rule.answers(probabilities)
-        ranking = np.argsort(-head(embeddings), axis=1, kind="stable")[:, :top]
+        ranking = np.argsort(-head(embeddings), axis=1, kind="stable")
+        answers = rule.answers(probabilities).tolist()
 
         predictions = Predictions()
-        for row, (path, answer) in enumerate(zip(paths, answers.tolist(), strict=True)):
-            outputs = [answer, *(k for k in ranking[row].tolist() if k != answer)][:top]
-            listed = tuple(
-                ClassScore(names[k], _rounded(scores[row, k]), _rounded(probabilities[row, k]))
-                for k in outputs
-            )
-            best = listed[0]
-            is_known = None if threshold is None else _rounded(scores[row].max()) >= threshold
-            is_unsure = bool(probabilities[row, answer] < rule.sure_from)
+        for row, (path, answer) in enumerate(zip(paths, answers, strict=True)):
+            others = [output for output in ranking[row, :top].tolist() if output != answer]
+            listed = []
+            for output in [answer, *others][:top]:
+                score = _rounded(scores[row, output])
+                probability = _rounded(probabilities[row, output])
+                listed.append(ClassScore(names[output], score, probability))
+
+            is_known = None
+            if threshold is not None:
+                is_known = bool(_rounded(scores[row].max()) >= threshold)
+            is_unsure = None
+            if rule.sure_from:
+                is_unsure = bool(probabilities[row, answer] < rule.sure_from)
             predictions.append(
                 Prediction(
                     path=path,
-                    label=best.label,
-                    score=best.score,
+                    label=listed[0].label,
+                    score=listed[0].score,
                     known=is_known,
-                    top=listed,
-                    probability=best.probability,
-                    unsure=is_unsure if rule.sure_from else None,
+                    top=tuple(listed),
+                    probability=listed[0].probability,
+                    unsure=is_unsure,
                 )
             )
         return predictions
@@ -170,7 +177,9 @@ def load_predictor(
     """
     predictor = Predictor(load_source(model, device), threshold)
     if predictor.classes and predictor.threshold is None:
-        log.warning("There is no threshold, so 'known' is null; --threshold sets one")
+        log.warning(
+            "There is no threshold, so 'known' is null; %s sets one", as_option("threshold")
+        )
     return predictor
 
 

@@ -13,7 +13,7 @@ from trunkhub.core.text import check_utf8
 from trunkhub.data.images import IMAGE_SUFFIXES, ImageLike
 from trunkhub_export.arrays import Floats
 from trunkhub_export.running.extractor import Extractor
-from trunkhub_serve.answers import Predictions, SearchResults, render
+from trunkhub_serve.answers import Prediction, Predictions, SearchResults, render
 from trunkhub_serve.explaining import HeatMapFolder
 from trunkhub_serve.gallery.reading import Gallery, check_top
 from trunkhub_serve.predictor import load_predictor
@@ -49,10 +49,11 @@ class _Queries:
             return
         images = self._images
         with progress("Images", len(images)) as advance:
-            for rows, values in extractor.stream(images, skip_unreadable=skip_unreadable):
+            for rows, embeddings in extractor.stream(images, skip_unreadable=skip_unreadable):
                 part = images.subset(rows)
                 labels = [images.classes[label] if label >= 0 else None for label in part.labels]
-                yield _Batch(values, [*part.paths()], map(images.image, rows.tolist()), labels)
+                pictures = map(images.image, rows.tolist())
+                yield _Batch(embeddings, list(part.paths()), pictures, labels)
                 advance(len(rows))
 
 
@@ -102,7 +103,7 @@ def predict(
         return Predictions(prediction for batch in batches for prediction in batch)
     rule = predictor.head.decision
     can_be_unsure = bool(rule and rule.sure_from)
-    _write(target, batches, min(top, len(predictor.classes)), can_be_unsure=can_be_unsure)
+    _write_table(target, batches, min(top, len(predictor.classes)), can_be_unsure=can_be_unsure)
     return Predictions()
 
 
@@ -112,23 +113,36 @@ def _table_file(out: PathLike) -> Path:
     return output_file(out, *SUFFIXES, guard=rows_guard)
 
 
-def _write(path: Path, batches: Iterator[Predictions], top: int, *, can_be_unsure: bool) -> None:
+def _write_table(
+    path: Path, batches: Iterator[Predictions], top: int, *, can_be_unsure: bool
+) -> None:
     from trunkhub.formats.rows import write_rows
 
+    lower_ranks = range(2, top + 1)
     types = {"path": "string", "label": "string", "score": "double", "known": "bool"}
-    for rank in range(2, top + 1):
-        types |= {f"label_{rank}": "string", f"score_{rank}": "double"}
+    for rank in lower_ranks:
+        types[f"label_{rank}"] = "string"
+        types[f"score_{rank}"] = "double"
     # These come last, so that a program which reads the others by their places keeps working.
     types["probability"] = "double"
-    types |= {f"probability_{rank}": "double" for rank in range(2, top + 1)}
-    types |= {"unsure": "bool"} if can_be_unsure else {}
+    for rank in lower_ranks:
+        types[f"probability_{rank}"] = "double"
+    if can_be_unsure:
+        types["unsure"] = "bool"
+
     with write_rows(path, types) as append:
         for batch in batches:
-            rows: list[dict[str, Any]] = [vars(prediction).copy() for prediction in batch]
-            for row in rows:
-                for rank, each in enumerate(row["top"], 1):
-                    row |= {f"{field}_{rank}": value for field, value in vars(each).items()}
+            rows = [_as_row(prediction) for prediction in batch]
             append(**{column: [row.get(column) for row in rows] for column in types})
+
+
+def _as_row(prediction: Prediction) -> dict[str, Any]:
+    row = dict(vars(prediction))
+    for rank, listed in enumerate(prediction.top, start=1):
+        row[f"label_{rank}"] = listed.label
+        row[f"score_{rank}"] = listed.score
+        row[f"probability_{rank}"] = listed.probability
+    return row
 
 
 def search(

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trunkhub import InputError, Result, read_result
+from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.results import (
     DataRecord,
     Outcomes,
@@ -51,14 +52,17 @@ def test_a_repeat_replaces_its_file_and_any_other_question_does_not(tmp_path):
     paths = [store_result(RESULT.model_copy(update=change), tmp_path) for change in changes]
     assert paths[0] == paths[1]
     assert {path.parent for path in paths} == {tmp_path / "results"}
-    assert len(stored_results(tmp_path, "abc", None)) == 3
-    assert stored_results(tmp_path, "other weights", None) == []
+    assert len(stored_results(tmp_path, ModelIdentity("abc", None))) == 3
+    assert stored_results(tmp_path, ModelIdentity("other weights", None)) == []
 
 
 def test_results_wait_in_the_cache_for_their_model_folder(tmp_path):
     assert [store_result(RESULT, None)] == waiting_results("abc")
     adopt_results(tmp_path, waiting_results("abc"))
-    assert (waiting_results("abc"), stored_results(tmp_path, "abc", None)) == ([], [RESULT])
+    assert (waiting_results("abc"), stored_results(tmp_path, ModelIdentity("abc", None))) == (
+        [],
+        [RESULT],
+    )
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_a_missing_set_is_shown_and_the_suite_resumes(extractor, sets, own_cloth
     assert lead != 0
     assert found["customary"] == pytest.approx(found["top1"] + lead / 10)
     assert "Not of the standard size" in whole.data.notes[0]
-    stored = stored_results(None, extractor.weights_hash, extractor.config_hash)
+    stored = stored_results(None, extractor.identity)
     assert [result for result in stored if result.protocol != "transfer"] == [whole]
 
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 import timm
 import torch
+from trunkhub_export.streamlining import streamlined
 
 import trunkhub
 from tests.export.reference import assert_close, in_timm
@@ -22,7 +23,6 @@ from trunkhub_export.embedding import parts
 from trunkhub_export.running.backends import eager, openvino_runtime
 from trunkhub_export.running.cache import Features, count_missing, extract, remember
 from trunkhub_export.running.similarity import cosines
-from trunkhub_export.streamlining import streamlined
 from trunkhub_export.writing import onnx_graph, traced
 
 

@@ -129,6 +129,6 @@ def gpu_providers(count=1):
             OrtValue=SimpleNamespace(ortvalue_from_numpy=value),
             get_available_providers=lambda: [TENSORRT, CUDA, CPU],
         ),
-        patch.multiple(providers, count_gpus=lambda: count, _preload_libraries=lambda: None),
+        patch.multiple(providers, count_gpus=lambda: count, preload_libraries=lambda: None),
     ):
         yield record

@@ -33,9 +33,9 @@ def test_models_give_the_stored_embeddings_of_the_packed_images(model, stored):
     assert found == pytest.approx(np.load(stored / "embeddings.npy"), abs=1e-4)
 
 
-def test_embed_knows_its_own_files(stored):
+def test_embed_repeats_the_stored_embeddings(stored):
     before = np.load(stored / "embeddings.npy")
-    again = embed(stored / "run", stored / "pack", stored / "embeddings.npy")
+    again = embed(stored / "run", stored / "pack", stored / "embeddings.npy", overwrite=True)
     assert np.load(again) == pytest.approx(before, abs=1e-4)
 
 

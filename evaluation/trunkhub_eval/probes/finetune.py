@@ -1,7 +1,6 @@
 """The Finetune baseline of Dhillon et al. (2020): the whole network adapts to each episode."""
 
 import copy
-from typing import cast
 
 import numpy as np
 import torch
@@ -13,7 +12,6 @@ from trunkhub.core.console import progress
 from trunkhub_eval.metrics.episodes import Episodes
 from trunkhub_export import Extractor
 from trunkhub_export.arrays import Ints
-from trunkhub_export.running.backends.eager import EagerExtractor
 
 STEPS = 25
 LR = 5e-5
@@ -23,12 +21,11 @@ def finetune_episodes(
     extractor: Extractor, images: ImageSet, episodes: Episodes, *, inductive: bool
 ) -> Ints:
     """Return how many queries each episode gets right. Each starts from the model's weights."""
-    eager = cast(EagerExtractor, extractor)
     count, ways, queries = episodes.query.shape
     truth = np.repeat(np.arange(ways), queries)
     correct = np.empty(count, np.int64)
     # The paper builds on the pretrained logits. A model without a head has only its features.
-    network = eager.module if extractor.head else eager.embedder
+    network = extractor.module if extractor.head else extractor.embedder
 
     def load(rows: Ints) -> Tensor:
         batch = extractor.preprocessing([images.image(row) for row in rows.ravel().tolist()])

@@ -28,9 +28,8 @@ from trunkhub.data.workers import Loader
 from trunkhub_eval.evaluator import Evaluator, Model
 from trunkhub_eval.options import EvalOptions
 from trunkhub_export import Extractor, Head, load_extractor
-from trunkhub_export.acceleration import path_of
+from trunkhub_export.acceleration import backend_options
 from trunkhub_export.arrays import Ints, blocks
-from trunkhub_export.running.backends.eager import EagerExtractor
 from trunkhub_export.running.cache import extractor_key
 
 FORMAT = 2
@@ -64,7 +63,7 @@ def fit_by_sgd(evaluator: Evaluator, model: Model, sgd: SgdOptions, *, nproc: in
 
         check_process_count(device, nproc)
         options = {**evaluator.options, "device": device, "out": None}
-        options |= path_of(evaluator.extractor)
+        options |= backend_options(evaluator.extractor)
         job = {"model": os.fspath(model), "data": evaluator.dataset.spec, "sgd": sgd.model_dump()}
         launch(_work, nproc, **job, options=options, checkpoint=str(checkpoint))
     state = torch.load(checkpoint, "cpu", weights_only=True)
@@ -75,7 +74,7 @@ def fit_by_sgd(evaluator: Evaluator, model: Model, sgd: SgdOptions, *, nproc: in
 
 
 def _check_input(extractor: Extractor) -> None:
-    if "preprocess" in extractor.variant:
+    if extractor.variant_fields.preprocess:
         raise InputError(
             f"this export of {extractor.name} would crop the SGD probe's crops again; "
             "use one made without --preprocess"
@@ -154,7 +153,7 @@ def _encoder(extractor: Extractor) -> Callable[[Tensor], Tensor]:
     @torch.no_grad()
     def encode(pixels: Tensor) -> Tensor:
         batch = normalise(pixels, mean, std)
-        if isinstance(extractor, EagerExtractor) and extractor.runtime == "eager":
+        if extractor.runtime == "eager":
             return extractor.embedder(batch)
         return torch.tensor(extractor.run(batch.contiguous().cpu().numpy()), device=pixels.device)
 

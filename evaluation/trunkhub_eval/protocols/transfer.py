@@ -189,7 +189,7 @@ def _summarise(
 
 
 def _discard_partial_runs(suite: Result, folder: Path | None) -> None:
-    for earlier in stored_results(folder, suite.weights_hash, suite.config_hash):
+    for earlier in stored_results(folder, suite.identity):
         if earlier.protocol == suite.protocol and {*earlier.details["parts"]} < {
             *suite.details["parts"]
         }:

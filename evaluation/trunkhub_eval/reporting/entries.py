@@ -64,7 +64,7 @@ def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list
             # A result of release 0.1 has no hash of the config, and joins its model's column.
             found = [one.model_copy(update={"config_hash": model.config_hash}) for one in found]
             if model.folder:
-                places[model.weights_hash, model.config_hash] = _place_of(model.folder)
+                places[model.identity] = _place_of(model.folder)
             if model.folder and (model.folder / METRICS).is_file():
                 curves[model.weights_hash] = read_metrics(model.folder / METRICS)
             if model.provenance and model.provenance.adapter:
@@ -73,7 +73,7 @@ def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list
     entries: dict[tuple[str, str | None, str, str], ModelColumn] = {}
     colours = cycle(COLOURS)
     for result in results.values():
-        identity = (result.weights_hash, result.config_hash, result.runtime, result.variant)
+        identity = (*result.identity, result.runtime, result.variant)
         if identity not in entries:
             entries[identity] = ModelColumn(len(entries) + 1, next(colours), result.model)
             entries[identity].curves = curves.pop(result.weights_hash, [])
@@ -115,7 +115,7 @@ def _results_of(model: Extractor, data: Data | None) -> list[Result]:
     fresh = [] if data is None else [linear(model, data), geometry(model, data)]
     stored = [
         result
-        for result in stored_results(model.folder, model.weights_hash, model.config_hash)
+        for result in stored_results(model.folder, model.identity)
         if result.protocol != "parity"
         and (
             model.runtime == "eager"

@@ -1,18 +1,19 @@
 """`embed`: any DATA through any MODEL into one file."""
 
 import os
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike, output_file
 from trunkhub.core.hardware import MPS, Device, check_process_count, count_gpus
 from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.resolver import open_data
-from trunkhub_export.acceleration import accelerate, path_of
+from trunkhub_export.acceleration import accelerate, backend_options
 from trunkhub_export.embedding.parts import Parts, open_parts
 from trunkhub_export.embedding.table import (
     EmbeddingsInfo,
@@ -21,7 +22,8 @@ from trunkhub_export.embedding.table import (
 )
 from trunkhub_export.embedding.worker import Settings, compute, compute_shard, select_images
 from trunkhub_export.options import Precision, Runtime
-from trunkhub_export.running.extractor import BATCH_SIZE, Extractor
+from trunkhub_export.running.backends.base import BATCH_SIZE
+from trunkhub_export.running.extractor import Extractor
 from trunkhub_export.running.loading import load_extractor, uncropped_mode
 
 
@@ -71,56 +73,66 @@ def embed(
     path = output_file(out, ".parquet", ".npy")
     if path.suffix.lower() == ".parquet":
         import_module("pyarrow")  # so that the runtime says what it lacks before the work
-    for option, value in (("--batch-size", batch_size), ("--nproc", nproc)):
+    for option, value in (("batch_size", batch_size), ("nproc", nproc)):
         if value is not None and value < 1:
-            raise InputError(f"{option} must be at least 1, not {value}")
+            raise InputError(f"{as_option(option)} must be at least 1, not {value}")
     if isinstance(model, Extractor) and nproc not in (None, 1):
         raise InputError("an extractor lives in one process; give nproc a model's name or path")
     dataset = open_data(data)
     images = select_images(dataset, split)
-    extractor = load_extractor(
-        model, device=device, tensorrt=tensorrt, image_size=image_size, crop_mode=crop_mode
-    )
+
+    load = partial(load_extractor, model, device=device, tensorrt=tensorrt, image_size=image_size)
+    extractor = load(crop_mode=crop_mode)
     if crop_mode is None and not isinstance(model, Extractor):
         crop_mode = uncropped_mode(extractor, images)
         if crop_mode:
-            extractor = load_extractor(
-                model, device=device, image_size=image_size, crop_mode=crop_mode
-            )
+            extractor = load(crop_mode=crop_mode)
     extractor = accelerate(extractor, precision=precision, runtime=runtime, images=images)
     warn_of_losses(images, extractor.preprocessing)
     info = _describe(extractor, dataset, images, normalize)
     if not overwrite:
-        refuse_to_replace(path, info, images)
+        refuse_to_replace(path, info)
+
     gpus = 0 if extractor.on_cpu else count_gpus()
     settings = Settings(normalize=normalize, batch_size=batch_size, skip_unreadable=skip_unreadable)
     log.info("Embedding %d images with %s on %s", len(images), extractor.name, extractor.provider)
     with open_parts(path, info, images, overwrite) as parts:
         missing = parts.missing(allow_gaps=skip_unreadable)
-        if done := len(images) - sum(len(parts.rows(start)) for start in missing):
+        done = len(images) - sum(len(parts.rows(start)) for start in missing)
+        if done:
             log.info("Resuming after %d images", done)
+
         processes = min(nproc or gpus, len(missing))
         if processes > 1 and not isinstance(model, Extractor):
             from trunkhub.core.launch import launch  # which imports torch
 
             if device == MPS:
                 check_process_count(device, processes)
-            way = path_of(extractor)
+            backend = backend_options(extractor)
             del extractor  # its GPU is needed by the first process
-            source = {"model": os.fspath(model), "data": dataset.spec, "split": split}
-            work = {"folder": str(parts.folder), "size": parts.size, "starts": missing}
-            devices = {
-                "gpus": gpus,
-                "tensorrt": tensorrt,
-                "image_size": image_size,
-                "crop_mode": crop_mode,
-                "way": way,
-            }
-            launch(compute_shard, processes, **source, **work, **devices, settings=settings)
+            launch(
+                compute_shard,
+                processes,
+                model=os.fspath(model),
+                load_options={
+                    "tensorrt": tensorrt,
+                    "image_size": image_size,
+                    "crop_mode": crop_mode,
+                },
+                backend_options=backend,
+                gpus=gpus,
+                data=dataset.spec,
+                split=split,
+                parts_folder=str(parts.folder),
+                part_size=parts.size,
+                starts=missing,
+                settings=settings,
+            )
         elif missing:
             compute(extractor, parts, missing, settings, "Embedding", done)
+
         if not overwrite:
-            refuse_to_replace(path, info, images)  # the name may have been taken meanwhile
+            refuse_to_replace(path, info)  # the name may have been taken meanwhile
         _finish(path, info, parts)
     return path
 
@@ -136,14 +148,15 @@ def _describe(
         variant=extractor.variant,
         preprocessing=extractor.preprocessing,
         num_features=extractor.num_features,
-        normalized=normalize or "unit" in extractor.variant.split("+"),
+        normalized=normalize or extractor.variant_fields.returns == "unit",
         data=dataset.record(images=images),
     )
 
 
 def _finish(path: Path, info: EmbeddingsInfo, parts: Parts) -> None:
     images = parts.images
-    if not (count := parts.count()):
+    count = parts.count()
+    if not count:
         parts.discard()
         raise InputError(f"none of the images in {info.data.name} can be read")
     if count < len(images):

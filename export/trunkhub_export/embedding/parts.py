@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import atomic_write, make_folder, write_text
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.digests import Digests
@@ -101,7 +101,7 @@ def open_parts(
     try:
         parts = Parts(folder, images, PART_SIZE)
         # Contents are left to each part, so that fixing one image keeps the work on the others.
-        job = {**info.identity(), "data": _hash_paths(images), "part_size": parts.size}
+        job = {**info.job(), "data": _hash_paths(images), "part_size": parts.size}
         pixel_range = images.range_for()
         if pixel_range:
             job["pixel_range"] = list(pixel_range)
@@ -122,15 +122,16 @@ def _hash_paths(images: ImageSet) -> str:
 
 
 def _claim(parts: Parts, job: dict[str, Any], out: Path, overwrite: bool) -> None:
+    """Keep the folder's parts if they are of this job. Otherwise the job needs it empty."""
     record = parts.folder / "job.json"
     with suppress(InputError):
-        if {"config_hash": job["config_hash"]} | read_json(record) == job:  # 0.1 stored none
+        if read_json(record) == job:
             return
     if any(parts.folder.glob("[!.]*.npz")):
         if not overwrite:
             raise InputError(
                 f"{out} was begun with another model, data or options; repeat that command to "
-                "finish it, or add --overwrite to start again"
+                f"finish it, or add {as_option('overwrite', True)} to start again"
             )
         log.info("Discarding the unfinished work on %s", out)
         parts.discard()

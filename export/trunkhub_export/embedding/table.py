@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from trunkhub.core.files import OVERWRITE, atomic_write, replacing_only
+from trunkhub.core.errors import as_option
+from trunkhub.core.files import atomic_write, replacing_only
 from trunkhub.core.version import __version__
-from trunkhub.data.dataset import UNLABELLED, ImageSet, first_fingerprint
+from trunkhub.data.dataset import UNLABELLED, ImageSet
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.formats.model_folder import sha256_of
 from trunkhub.formats.results import DataRecord, Record
@@ -40,7 +41,7 @@ class EmbeddingsInfo(Record):
     normalized: bool
     data: DataRecord
 
-    def identity(self) -> dict[str, Any]:
+    def job(self) -> dict[str, Any]:
         """Return what two jobs share if they compute the same embeddings."""
         record = self.model_dump(mode="json", exclude={"trunkhub_version", "model"})
         return {**record, "data": self.data.fingerprint}
@@ -53,34 +54,30 @@ def table_of(out: Path) -> Path:
     return out.with_suffix(".rows.parquet" if find_spec("pyarrow") else ".rows.json")
 
 
-def refuse_to_replace(out: Path, info: EmbeddingsInfo, images: ImageSet) -> None:
+def refuse_to_replace(out: Path, info: EmbeddingsInfo) -> None:
     """Let a repeated job replace its own files, and nothing else."""
 
     def is_ours(path: Path) -> bool:
-        old, array_hash, count = _read_table(table_of(out))
-        wanted = info.identity()
-        if (old.config_hash is None and info.config_hash) or old.data.fingerprint != wanted["data"]:
-            wanted |= {"config_hash": None, "data": first_fingerprint(images=images)}  # as in 0.1
-        if old.identity() != wanted or path == table_of(out):
-            return old.identity() == wanted
-        if array_hash:
-            return array_hash == sha256_of(path)
-        return np.load(path, mmap_mode="r").shape == (count, old.num_features)
+        stored, array_hash = _read_table(table_of(out))
+        if stored.job() != info.job():
+            return False
+        return path == table_of(out) or array_hash == sha256_of(path)
 
-    for file in (out, table_of(out)):
-        replacing_only("these embeddings", is_ours, OVERWRITE)(file)
+    guard = replacing_only("these embeddings", is_ours, f"add {as_option('overwrite', True)}")
+    guard(out)
+    guard(table_of(out))
 
 
-def _read_table(table: Path) -> tuple[EmbeddingsInfo, str, int]:
-    """Return a table's record, the hash of its array if it has one, and its number of rows."""
+def _read_table(table: Path) -> tuple[EmbeddingsInfo, str]:
+    """Return a table's record, and the hash of its array if it has one."""
     if table.suffix == ".json":
         record = read_json(table)
-        return EmbeddingsInfo.model_validate(record[KEY]), record[_ARRAY_KEY], len(record["path"])
+        return EmbeddingsInfo.model_validate(record[KEY]), record[_ARRAY_KEY]
     import pyarrow.parquet as pq
 
-    found = pq.read_metadata(table)
-    info = EmbeddingsInfo.model_validate_json(found.metadata[KEY.encode()])
-    return info, found.metadata.get(_ARRAY_KEY.encode(), b"").decode(), found.num_rows
+    metadata = pq.read_metadata(table).metadata
+    info = EmbeddingsInfo.model_validate_json(metadata[KEY.encode()])
+    return info, metadata.get(_ARRAY_KEY.encode(), b"").decode()
 
 
 def write_embeddings(

@@ -63,7 +63,7 @@ class Features:
 
 def extractor_key(extractor: Extractor) -> str:
     """Hash all that decides which features an image gets."""
-    model = [extractor.weights_hash, extractor.config_hash, extractor.runtime, extractor.variant]
+    model = [*extractor.identity, extractor.runtime, extractor.variant]
     return hash_of([model, extractor.preprocessing.model_dump(mode="json")])[:32]
 
 
@@ -76,31 +76,31 @@ class FeatureCache:
         pixel_range = images.range_for()
         self._folder = _root() / (hash_of([key, pixel_range])[:32] if pixel_range else key)
         self._shards = sorted(self._folder.glob("[!.]*.safetensors"))
-        self._places = np.full((len(images), 2), -1)  # each image's shard, and its row there
+        self._shard_of = np.full(len(images), -1)  # -1 for an image that no shard holds
+        self._row_in_shard = np.full(len(images), -1)
         order = np.argsort(self.digests)
-        ordered = self.digests[order]
+        sorted_digests = self.digests[order]
         for number, path in enumerate(self._shards):
             with _unless_damaged(path), safe_open(path, framework="np") as shard:
-                held, places = _join(shard.get_tensor("digests").view("S16")[:, 0], ordered)
-                self._places[order[places]] = np.column_stack([np.full_like(held, number), held])
-                if len(held):
+                shard_digests = shard.get_tensor("digests").view("S16")[:, 0]
+                shard_rows, positions = _join(shard_digests, sorted_digests)
+                self._shard_of[order[positions]] = number
+                self._row_in_shard[order[positions]] = shard_rows
+                if len(shard_rows):
                     _mark_used(path)
 
     @property
     def held(self) -> Mask:
-        return self._places[:, 0] >= 0
+        return self._shard_of >= 0
 
     def read(self, rows: Ints) -> Iterator[Block]:
         """Yield the features of those of these rows that are still held, a shard at a time."""
-        numbers = self._places[rows, 0]
+        numbers = self._shard_of[rows]
         for number in np.unique(numbers[numbers >= 0]).tolist():
-            chosen, path, values = rows[numbers == number], self._shards[number], None
-            places = self._places[chosen, 1]
-            first, last = int(places.min()), int(places.max())
-            with _unless_damaged(path), safe_open(path, framework="np") as shard:
-                values = shard.get_slice("features")[first : last + 1][places - first]
+            wanted = rows[numbers == number]
+            values = _read_shard(self._shards[number], self._row_in_shard[wanted])
             if values is not None:
-                yield chosen, values
+                yield wanted, values
 
     def compute(
         self, extractor: Extractor, rows: Ints, *, batch_size: int, skip_unreadable: bool
@@ -110,7 +110,7 @@ class FeatureCache:
             self.images.subset(rows), batch_size=batch_size, skip_unreadable=skip_unreadable
         )
         unsaved: list[Block] = []
-        since = time.monotonic()
+        last_saved = time.monotonic()
         try:
             for indices, values in stream:
                 _check_finite(values, self.images, rows[indices], extractor.name)
@@ -118,16 +118,17 @@ class FeatureCache:
                     unsaved.append((rows[indices], values))
                 yield rows[indices], values
                 is_full = sum(values.nbytes for _, values in unsaved) >= _SHARD_BYTES
-                if is_full or time.monotonic() - since > _SHARD_SECONDS:
+                if is_full or time.monotonic() - last_saved > _SHARD_SECONDS:
                     self.save(unsaved)
-                    unsaved, since = [], time.monotonic()
+                    unsaved = []
+                    last_saved = time.monotonic()
         finally:
             self.save(unsaved)
 
-    def save(self, found: Sequence[Block]) -> None:
-        if not found:
+    def save(self, computed: Sequence[Block]) -> None:
+        if not computed:
             return
-        rows, values = (np.concatenate(side) for side in zip(*found, strict=True))
+        rows, values = concatenate_blocks(computed)
         # A file that was edited after it was hashed may have given either version's features.
         digests = self.digests[rows]
         kept = (digests != b"") & (digests == self.images.subset(rows).digests())
@@ -140,13 +141,19 @@ class FeatureCache:
             _store(self._folder / f"{name}.safetensors", tensors)
 
 
+def concatenate_blocks(parts: Sequence[Block]) -> Block:
+    rows, values = zip(*parts, strict=True)
+    return np.concatenate(rows), np.concatenate(values)
+
+
 def extract(
     extractor: Extractor, images: ImageSet, *, batch_size: int = 64, skip_unreadable: bool = False
 ) -> Features:
     """Return the features of `images`, computing only those that the cache lacks."""
     cache = FeatureCache(extractor_key(extractor), images)
-    table = _Table(cache)
-    if len(missing := np.flatnonzero(~table.filled)):
+    table = _FeatureTable(cache)
+    missing = np.flatnonzero(~table.filled)
+    if len(missing):
         log.info("Computing the features of %d images with %s", len(missing), extractor.name)
         with progress("Features", len(images), done=len(images) - len(missing)) as advance:
             for rows, values in cache.compute(
@@ -161,7 +168,7 @@ def extract(
 
 def cached(key: str, images: ImageSet) -> Features | None:
     """Return the features that the cache holds of `images` for an `extractor_key`, if any."""
-    table = _Table(FeatureCache(key, images))
+    table = _FeatureTable(FeatureCache(key, images))
     return table.features(images) if table.filled.any() else None
 
 
@@ -187,12 +194,21 @@ def memoized(
         digest.update(array.data)
     path = _root() / f"{digest.hexdigest()[:32]}.safetensors"
     with _unless_damaged(path):
-        found = load(path.read_bytes())
+        result = load(path.read_bytes())
         _mark_used(path)
-        return found
-    found = function(*arguments)
-    _store(path, found)
-    return found
+        return result
+    result = function(*arguments)
+    _store(path, result)
+    return result
+
+
+def _read_shard(path: Path, rows: Ints) -> Floats | None:
+    """Read only the span that holds these rows. Return None if the shard is gone or damaged."""
+    first = int(rows.min())
+    last = int(rows.max())
+    with _unless_damaged(path), safe_open(path, framework="np") as shard:
+        return shard.get_slice("features")[first : last + 1][rows - first]
+    return None
 
 
 def _mark_used(path: Path) -> None:
@@ -208,7 +224,7 @@ def _store(path: Path, tensors: dict[str, NDArray[Any]]) -> None:
             trim_features()
 
 
-class _Table:
+class _FeatureTable:
     """An (N, D) array that is filled in any order and learns its width from the first rows."""
 
     def __init__(self, cache: FeatureCache) -> None:
@@ -236,6 +252,7 @@ def _join(keys: Digests, ordered: Digests) -> tuple[Ints, Ints]:
     """Return all pairs (i, j) with keys[i] == ordered[j]. Duplicate images repeat in `ordered`."""
     starts = np.searchsorted(ordered, keys)
     counts = np.searchsorted(ordered, keys, "right") - starts
+    # Key i gives counts[i] pairs. This numbers them 0, 1, ... within each key.
     within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
     return np.repeat(np.arange(len(keys)), counts), np.repeat(starts, counts) + within
 
@@ -258,7 +275,8 @@ def _unless_damaged(path: Path) -> Iterator[None]:
 
 
 def _check_finite(values: Floats, images: ImageSet, rows: Ints, model: str) -> None:
-    if len(broken := np.flatnonzero(~np.isfinite(values).all(axis=1))):
+    broken = np.flatnonzero(~np.isfinite(values).all(axis=1))
+    if len(broken):
         raise InputError(
             f"{model} gives NaN or infinite features for {images.path(rows[broken[0]])}; "
             "its training diverged, or it overflows in half precision"

@@ -62,10 +62,10 @@ def match_head(head: Head, classes: Sequence[str], listed: Sequence[str] = ()) -
     elif imagenet:
         if set(classes) <= set(listed) and agree_in_order(listed, imagenet):
             by_name = dict(zip(listed, find_places(listed, imagenet), strict=True))
-            found = [by_name[name] for name in classes]
+            matches = [by_name[name] for name in classes]
         else:
-            found = find_places(classes, imagenet)
-        outputs = [UNKNOWN if at is None else at for at in found]
+            matches = find_places(classes, imagenet)
+        outputs = [UNKNOWN if match is None else match for match in matches]
     else:
         places = {name: index for index, name in enumerate(head.classes or ())}
         outputs = [places.get(name, UNKNOWN) for name in classes]
@@ -74,20 +74,31 @@ def match_head(head: Head, classes: Sequence[str], listed: Sequence[str] = ()) -
 
 def class_names(head: Head) -> Sequence[str]:
     """Name each output for people: ImageNet's in words, and nameless ones by their number."""
-    if head.classes and not all(map(WORDNET_ID.fullmatch, head.classes)) and not has_timm():
-        return head.classes  # the runtime; exports carry ImageNet's names in words
-    if imagenet := imagenet_classes(head):
+    if head.classes and _has_names_in_words(head) and not has_timm():
+        return head.classes  # in the runtime, for which exports carry ImageNet's names in words
+    imagenet = imagenet_classes(head)
+    if imagenet:
         return [description.split(",")[0] for _, description in imagenet]
     return head.classes or [str(index) for index in range(len(head.weight))]
 
 
 def imagenet_classes(head: Head) -> list[tuple[str, str]] | None:
     """Return each output's WordNet id and description, if this is an ImageNet head."""
-    in_words = bool(head.classes) and not all(map(WORDNET_ID.fullmatch, head.classes or ()))
-    if not (ids := (not in_words and head.classes) or imagenet_ids(len(head.weight))):
+    in_words = _has_names_in_words(head)
+    if head.classes and not in_words:
+        return describe(head.classes)
+    ids = imagenet_ids(len(head.weight))
+    if not ids:
         return None
     classes = describe(ids)
-    return None if in_words and not agree_in_order(head.classes or (), classes) else classes
+    if in_words and not agree_in_order(head.classes or (), classes):
+        return None  # a head of its own, which merely has as many classes
+    return classes
+
+
+def _has_names_in_words(head: Head) -> bool:
+    """Tell whether the classes have names, and those are not WordNet ids."""
+    return not all(WORDNET_ID.fullmatch(name) for name in head.classes or ())
 
 
 def imagenet_ids(num_classes: int) -> list[str] | None:

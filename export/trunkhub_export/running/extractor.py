@@ -1,104 +1,103 @@
-"""The extractor interface: images in, features out."""
+"""The extractor: images in, features out, whichever runtime computes them."""
 
-import copy
-from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from itertools import groupby
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.hardware import compute_threads, usable_cores
 from trunkhub.data.images import ImageLike, UnreadableImageError, load_image
 from trunkhub.data.preprocessing import Preprocessing
+from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.model_folder import Provenance
-from trunkhub_export.arrays import Floats
+from trunkhub_export.arrays import Floats, blocks
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo, decode_head, decode_info
+from trunkhub_export.running.backends.base import BATCH_SIZE, Backend, FileBackend
+from trunkhub_export.running.prefetch import prefetch
+from trunkhub_export.variant import Variant
 
 if TYPE_CHECKING:
-    from trunkhub.data.dataset import ImageSet
+    from torch import nn
 
-BATCH_SIZE = 64
+    from trunkhub.data.dataset import ImageSet
+    from trunkhub_export.running.backends.eager import EagerBackend
+
 _MOST_RAW_IMAGES = 16  # in a batch, as they wait in memory at their full size
 _VALUES_PER_CORE = 4 * 3 * 224 * 224  # larger passes fall out of a CPU's cache, and run slower
 _VALUES_IN_A_TASK = 2 * 3 * 224 * 224  # few enough to keep the threads level to the end
 _MOST_IN_A_TASK = 16
 _MOST_DECODERS = 16  # more would only queue for the GIL
+_IMAGES_PER_THREAD = 8  # below this, sharing each image among the cores answers sooner
 
 
-T = TypeVar("T")
-
-
-class Extractor(ABC):
+class Extractor:
     """Computes a model's features, whatever runs it. Get one from `load_extractor`."""
 
-    runtime: str
-    """`eager`, `onnx`, `openvino`, `torchscript` or `pt2`."""
-    provider: str
-    """What really computes: an ONNX Runtime provider, or a PyTorch device."""
-    bf16: bool = False
-    """Whether what the model has in float32 is computed in bfloat16."""
-
-    def __init__(self, info: ExportInfo, folder: Path | None) -> None:
-        """For subclasses.
+    def __init__(
+        self,
+        info: ExportInfo,
+        backend: Backend,
+        load_head: Callable[[], Head | None],
+        folder: Path | None = None,
+    ) -> None:
+        """Join the description of a model with a runtime.
 
         Args:
-            info: What the model takes and returns.
+            info: What the model is, takes and returns.
+            backend: What runs its network.
+            load_head: Returns its classifier. It is called once, when that is first needed.
             folder: The local model folder, if any.
         """
-        self._info = info
+        self.info = info
+        """What the model is, takes and returns."""
+        self.backend = backend
+        """What runs the network."""
         self.folder = folder
         """The local model folder that the model is or belongs to, if any."""
+        self._load_head = cache(load_head)
+
+    # Which model this is
 
     @property
     def name(self) -> str:
         """The model's name, which is never a local path."""
-        return self._info.model
+        return self.info.model
+
+    @property
+    def identity(self) -> ModelIdentity:
+        """The two hashes that a model shares with its exports and results."""
+        return self.info.identity
 
     @property
     def weights_hash(self) -> str:
         """The hash of the original weights, which a model shares with its exports."""
-        return self._info.weights_hash
+        return self.info.weights_hash
 
     @property
     def config_hash(self) -> str | None:
         """The hash of the original's architecture and preprocessing; None in a 0.1 export."""
-        return self._info.config_hash
-
-    @property
-    def stored_variant(self) -> str:
-        """The `variant` of the model or file, before any `accelerate`."""
-        return self._info.variant
-
-    @property
-    def variant(self) -> str:
-        """Differs whenever the same weights give other features, as in `fp16+preprocess`."""
-        variant = self.stored_variant
-        if not self.bf16:
-            return variant
-        return variant.replace("float32", "bf16") if "float32" in variant else f"{variant}+bf16"
+        return self.info.config_hash
 
     @property
     def preprocessing(self) -> Preprocessing:
         """How images are resized, cropped and normalised."""
-        return self._info.preprocessing
+        return self.info.preprocessing
 
     @property
     def provenance(self) -> Provenance | None:
         """How the model came to be, if trunkhub made it."""
-        return self._info.provenance
+        return self.info.provenance
 
     @property
     def hold_out(self) -> float:
@@ -106,24 +105,73 @@ class Extractor(ABC):
         return self.provenance.hold_out if self.provenance else 0.0
 
     @property
-    def on_cpu(self) -> bool:
-        """Whether the CPU computes."""
-        return self.provider.lower().startswith("cpu")
-
-    @property
     def num_features(self) -> int:
         """The width D of an embedding."""
-        if self._info.options.returns == "maps":
+        if self.info.options.returns == "maps":
             raise InputError(
                 f"this export of {self.name} returns feature maps, not one vector for each image; "
-                "export it without '--returns maps', or call its outputs() method"
+                f"export it without {as_option('returns', 'maps')}, or call its outputs() method"
             )
-        return next(iter(self._info.outputs.values()))
+        return self.info.num_features
 
     @property
-    @abstractmethod
     def head(self) -> Head | None:
         """The model's classifier, if it has one that is linear in these features."""
+        return self._load_head()
+
+    # How it runs
+
+    @property
+    def runtime(self) -> str:
+        """`eager`, `onnx`, `openvino`, `torchscript` or `pt2`."""
+        return self.backend.runtime
+
+    @property
+    def provider(self) -> str:
+        """What really computes: an ONNX Runtime provider, or a PyTorch device."""
+        return self.backend.provider
+
+    @property
+    def on_cpu(self) -> bool:
+        """Whether the CPU computes."""
+        return self.backend.on_cpu
+
+    @property
+    def bf16(self) -> bool:
+        """Whether what the model has in float32 is computed in bfloat16."""
+        return self.backend.bf16
+
+    @property
+    def variant_fields(self) -> Variant:
+        """The `variant` as typed fields, such as `precision` and `preprocess`."""
+        return replace(self.info.variant, bf16=self.bf16, tensorrt=self.backend.tensorrt)
+
+    @property
+    def variant(self) -> str:
+        """Differs whenever the same weights give other features, as in `fp16+preprocess`."""
+        return str(self.variant_fields)
+
+    @property
+    def stored_variant(self) -> str:
+        """The `variant` of the model or file, before any `accelerate`."""
+        return str(self.info.variant)
+
+    @property
+    def file(self) -> Path | None:
+        """The exported file, if that is what was loaded."""
+        return self.backend.path if isinstance(self.backend, FileBackend) else None
+
+    @property
+    def module(self) -> "nn.Module":
+        """The timm model, when it runs eagerly."""
+        return self._eager_backend().module
+
+    @property
+    def embedder(self) -> "nn.Module":
+        """The module from normalised images to embeddings, when the model runs eagerly."""
+        return self._eager_backend().embedder
+
+    # Computing features
 
     def __call__(
         self, images: ImageLike | Sequence[ImageLike], *, batch_size: int = BATCH_SIZE
@@ -140,7 +188,8 @@ class Extractor(ABC):
         """
         listed = as_list(images)
         features = np.empty((len(listed), self.num_features), np.float32)
-        for indices, rows in self._stream(listed.__getitem__, len(listed), batch_size, False):
+        batches = self._stream(listed.__getitem__, len(listed), batch_size, skip_unreadable=False)
+        for indices, rows in batches:
             features[indices] = rows
         return features
 
@@ -158,7 +207,7 @@ class Extractor(ABC):
             The indices of a batch's images, and their features.
         """
         images = replace(images, pixel_range=images.range_for(self.preprocessing))
-        return self._stream(images.image, len(images), batch_size, skip_unreadable)
+        return self._stream(images.image, len(images), batch_size, skip_unreadable=skip_unreadable)
 
     def prepare(self, image: ImageLike) -> NDArray[Any]:
         """Decode and preprocess one image, which needs no model and so suits any thread.
@@ -169,7 +218,7 @@ class Extractor(ABC):
         Returns:
             An input for `run_prepared`.
         """
-        if self._info.options.preprocess:
+        if self.info.options.preprocess:
             return np.asarray(load_image(image, pixel_range=self.preprocessing.pixel_range))
         return self.preprocessing([image])[0]
 
@@ -182,13 +231,16 @@ class Extractor(ABC):
         Returns:
             float32 (N, D).
         """
-        runs = []
-        for _, group in groupby(inputs, np.shape):  # a graph that preprocesses sees several shapes
-            same = list(group)
-            fitting = max(1, _VALUES_PER_CORE * usable_cores() // same[0].size)
-            size = fitting if self.on_cpu else len(same)
-            runs += [self.run(np.stack(same[i : i + size])) for i in range(0, len(same), size)]
-        return np.concatenate(runs)
+        features = []
+        # A graph that preprocesses gets images of several shapes, and a pass holds only one.
+        for _, group in groupby(inputs, np.shape):
+            same_shape = list(group)
+            pass_size = len(same_shape)
+            if self.on_cpu:
+                pass_size = _VALUES_PER_CORE * usable_cores() // same_shape[0].size
+            for part in blocks(len(same_shape), pass_size):
+                features.append(self.run(np.stack(same_shape[part])))
+        return np.concatenate(features)
 
     def run(self, batch: NDArray[Any]) -> Floats:
         """Compute the features of a prepared batch.
@@ -201,9 +253,11 @@ class Extractor(ABC):
             float32 (N, D).
         """
         width = self.num_features
-        if np.shape(batch)[:1] == (0,):
+        is_empty = np.shape(batch)[:1] == (0,)
+        if is_empty:
             return np.empty((0, width), np.float32)
-        return next(iter(self.outputs(batch).values()))
+        features, *_ = self.outputs(batch).values()
+        return features
 
     def outputs(self, batch: NDArray[Any]) -> dict[str, Floats]:
         """Compute every output of a prepared batch, as feature maps need.
@@ -215,9 +269,11 @@ class Extractor(ABC):
             The outputs by name.
         """
         self._check_batch(batch)
-        return dict(zip(self._info.outputs, self._forward(batch), strict=True))
+        return dict(zip(self.info.outputs, self.backend.run(batch), strict=True))
 
-    def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
+    # Extractors that differ in one part, and share the others
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> "Extractor":
         """Prepare images another way.
 
         Args:
@@ -230,81 +286,120 @@ class Extractor(ABC):
             return self
         # The pixel range belongs to decoding, which no export has inside.
         resizing = preprocessing.model_copy(update={"pixel_range": self.preprocessing.pixel_range})
-        if self._info.options.preprocess and resizing != self.preprocessing:
+        if self.info.options.preprocess and resizing != self.preprocessing:
             raise InputError(
                 f"this export of {self.name} has its preprocessing inside, where it cannot be "
-                "changed; use the model, or an export made without --preprocess"
+                f"changed; use the model, or an export made without {as_option('preprocess')}"
             )
-        other = copy.copy(self)
-        other._info = self._info.model_copy(update={"preprocessing": preprocessing})
-        return other
+        info = self.info.model_copy(update={"preprocessing": preprocessing})
+        return Extractor(info, self.backend, self._load_head, self.folder)
 
-    def single_threaded(self, count: int) -> "Extractor | None":
-        """Get a twin that computes on the calling thread, for each core to run its own images on.
+    def with_head(self, head: Head | None) -> "Extractor":
+        """Classify the same features another way.
 
         Args:
-            count: How many images there are to compute.
+            head: The new classifier.
 
         Returns:
-            The twin, or None if it would be no faster than sharing each image among the cores.
+            An extractor that shares this one's runtime.
         """
-        return None
+        return Extractor(self.info, self.backend, lambda: head, self.folder)
+
+    def with_backend(self, backend: Backend) -> "Extractor":
+        """Run the same model another way. `accelerate` makes the backend, and then calls this.
+
+        Args:
+            backend: What computes the same network.
+
+        Returns:
+            An extractor that shares this one's classifier.
+        """
+        return Extractor(self.info, backend, self._load_head, self.folder)
+
+    def single_threaded(self) -> "Extractor | None":
+        """Compute on the calling thread alone, so that each core can run images of its own.
+
+        With many images that is faster, as no core waits for another or for a decoder.
+
+        Returns:
+            Such an extractor, or None on one core, on a GPU, or in a runtime that has no such way.
+        """
+        if not self.on_cpu or compute_threads() == 1:
+            return None
+        backend = self.backend.single_threaded()
+        return None if backend is None else self.with_backend(backend)
 
     def __repr__(self) -> str:
         return f"<Extractor {self.name}: {self.variant}, {self.runtime} on {self.provider}>"
 
-    @abstractmethod
-    def _forward(self, batch: NDArray[Any]) -> list[Floats]:
-        """Compute every output of a checked batch."""
+    def _eager_backend(self) -> "EagerBackend":
+        if self.runtime != "eager":
+            raise AttributeError(f"{self.name} has no module in the runtime {self.runtime}")
+        return cast("EagerBackend", self.backend)
 
     def _check_batch(self, batch: NDArray[Any]) -> None:
-        options = self._info.options
-        sides = ("H", "W") if options.dynamic_size else self.preprocessing.input_size[1:]
-        dtype = "uint8" if options.preprocess else "float32"
-        shape = ("N", "H", "W", 3) if options.preprocess else ("N", 3, *sides)
         if not isinstance(batch, np.ndarray):
             raise InputError(f"a batch is a NumPy array, not a {type(batch).__name__}")
-        fits = batch.ndim == 4 and all(
-            have == want or (isinstance(want, str) and have > 0)
-            for have, want in zip(batch.shape, shape, strict=True)
+
+        # A letter stands for an axis of any length.
+        shape: tuple[int | str, ...]
+        dtype = "uint8" if self.info.options.preprocess else "float32"
+        if self.info.options.preprocess:
+            shape = ("N", "H", "W", 3)
+        elif self.info.options.dynamic_size:
+            shape = ("N", 3, "H", "W")
+        else:
+            shape = ("N", *self.preprocessing.input_size)
+        has_shape = batch.ndim == 4 and all(
+            length > 0 if isinstance(wanted, str) else length == wanted
+            for length, wanted in zip(batch.shape, shape, strict=True)
         )
-        if batch.dtype != dtype or not fits:
+        if batch.dtype != dtype or not has_shape:
             raise InputError(
                 f"{self.name} takes {dtype} of shape ({', '.join(map(str, shape))}), not "
                 f"{batch.dtype} of shape {batch.shape}; call the extractor itself on raw images"
             )
 
     def _stream(
-        self, fetch: Callable[[int], ImageLike], count: int, batch_size: int, skip_unreadable: bool
+        self,
+        image_at: Callable[[int], ImageLike],
+        count: int,
+        batch_size: int,
+        *,
+        skip_unreadable: bool,
     ) -> Iterator[tuple[NDArray[np.int64], Floats]]:
         if batch_size < 1:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
-        if self._info.options.preprocess:
+        if self.info.options.preprocess:
             batch_size = min(batch_size, _MOST_RAW_IMAGES)
-        solo = self.single_threaded(count)
-        threads = compute_threads() if solo else min(usable_cores(), _MOST_DECODERS)
+        task_size = _VALUES_IN_A_TASK // prod(self.preprocessing.input_size)
+        task_size = min(max(1, task_size), _MOST_IN_A_TASK)
+
+        # Either each thread decodes and computes images of its own, or the threads only decode
+        # and all cores share each forward pass.
+        has_many_images = count >= _IMAGES_PER_THREAD * compute_threads()
+        per_thread = self.single_threaded() if has_many_images else None
+        threads = compute_threads() if per_thread else min(usable_cores(), _MOST_DECODERS)
 
         def work(indices: range) -> dict[int, NDArray[Any]]:
-            inputs = self._prepare(fetch, indices, skip_unreadable)
-            if solo is None or not inputs:
+            inputs = self._prepare_readable(image_at, indices, skip_unreadable)
+            if per_thread is None or not inputs:
                 return inputs
-            return dict(zip(inputs, solo.run_prepared(inputs.values()), strict=True))
+            return dict(zip(inputs, per_thread.run_prepared(inputs.values()), strict=True))
 
-        task_size = min(
-            _MOST_IN_A_TASK, max(1, _VALUES_IN_A_TASK // prod(self.preprocessing.input_size))
-        )
         with closing(prefetch(work, count, batch_size, task_size, threads)) as batches:
-            for ready in batches:
-                rows = np.stack(list(ready.values())) if solo else self.run_prepared(ready.values())
-                yield np.fromiter(ready, np.int64), rows
+            for batch in batches:
+                arrays = list(batch.values())
+                features = np.stack(arrays) if per_thread else self.run_prepared(arrays)
+                yield np.fromiter(batch, np.int64), features
 
-    def _prepare(
-        self, fetch: Callable[[int], ImageLike], indices: range, skip_unreadable: bool
+    def _prepare_readable(
+        self, image_at: Callable[[int], ImageLike], indices: range, skip_unreadable: bool
     ) -> dict[int, NDArray[Any]]:
         inputs = {}
         for index in indices:
             try:
-                inputs[index] = self.prepare(fetch(index))
+                inputs[index] = self.prepare(image_at(index))
             except UnreadableImageError as error:
                 if not skip_unreadable:
                     raise
@@ -312,54 +407,18 @@ class Extractor(ABC):
         return inputs
 
 
-class FileExtractor(Extractor):
-    """An extractor that an exported file's metadata describes."""
-
-    def __init__(self, path: Path, entries: Mapping[str, str], folder: Path | None) -> None:
-        super().__init__(decode_info(entries, path), folder)
-        self.path = path
-        self._entries = entries
-
-    @cached_property
-    def head(self) -> Head | None:
-        return decode_head(self._entries, self._info, self.path)
+def extractor_of_file(backend: FileBackend, folder: Path | None = None) -> Extractor:
+    """Return the extractor that an exported file's metadata describes."""
+    info = decode_info(backend.metadata, backend.path)
+    return Extractor(
+        info, backend, lambda: decode_head(backend.metadata, info, backend.path), folder
+    )
 
 
 def as_list(images: Any) -> list[ImageLike]:
+    """Take one image or several, and return a list of them."""
     if isinstance(images, np.ndarray) and images.ndim != 4:
         return [images]
     if isinstance(images, str | bytes | Image.Image) or hasattr(images, "__fspath__"):
         return [images]
     return list(images)
-
-
-def prefetch(
-    work: Callable[[range], dict[int, T]], count: int, batch_size: int, task_size: int, threads: int
-) -> Generator[dict[int, T], None, None]:
-    """Yield, in order, what `work` makes of each batch of the indices below `count`.
-
-    `work` gets `task_size` indices at a time and may leave some out. One batch is prepared ahead,
-    or as many as keep the threads busy, so memory stays constant. Pillow and both runtimes release
-    the GIL.
-    """
-    pending: deque[list[Future[dict[int, T]]]] = deque()
-    starts = iter(range(0, count, batch_size))
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="prefetch")
-
-    def submit_next() -> None:
-        if (start := next(starts, None)) is not None:
-            batch = range(start, min(start + batch_size, count))
-            firsts = range(0, len(batch), task_size)
-            pending.append([pool.submit(work, batch[i : i + task_size]) for i in firsts])
-
-    try:
-        for _ in range(max(1, threads * min(task_size, batch_size) // batch_size)):
-            submit_next()
-        while pending:
-            submit_next()
-            if ready := {
-                i: item for task in pending.popleft() for i, item in task.result().items()
-            }:
-                yield ready
-    finally:
-        pool.shutdown(cancel_futures=True)

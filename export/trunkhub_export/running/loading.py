@@ -3,15 +3,17 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import Device, check_device
 from trunkhub.core.sizes import CropMode, SizeLike, as_size, sides
+from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.model_folder import CONFIG, config_hash, provenance_of
 from trunkhub.formats.versions import read_json
 from trunkhub.models.resolver import resolve_model
 from trunkhub_export.metadata import format_of
-from trunkhub_export.running.extractor import Extractor, FileExtractor
+from trunkhub_export.running.backends.base import FileBackend
+from trunkhub_export.running.extractor import Extractor, extractor_of_file
 
 if TYPE_CHECKING:
     from trunkhub.data.dataset import ImageSet
@@ -41,19 +43,25 @@ def load_extractor(
     """
     check_device(device)
     if isinstance(model, Extractor):
-        return _unchanged(model, image_size, crop_mode)
+        _check_has_input(model, image_size, crop_mode)
+        return model
+
     ref = resolve_model(model)
     path = Path(ref.location)
     is_onnx = ref.kind == "export" and format_of(path) == "onnx"
     if tensorrt and (device == "cpu" or not is_onnx):
         raise InputError("TensorRT runs ONNX files on a GPU; give it one, and not device 'cpu'")
-    if ref.kind == "export":
-        return _unchanged(
-            open_export(path, ref.folder, device, gpu, tensorrt), image_size, crop_mode
-        )
-    from trunkhub_export.running.backends.eager import EagerExtractor
+    if ref.kind != "export":
+        from trunkhub_export.running.timm_models import load_eager
 
-    return EagerExtractor(ref, device, gpu, image_size, crop_mode)
+        return load_eager(ref, device, gpu, image_size, crop_mode)
+
+    extractor = open_export(path, device, gpu, tensorrt)
+    _check_has_input(extractor, image_size, crop_mode)
+    # Another model's file may lie in the folder. Its results must not reach this model's card.
+    if ref.folder is not None and _is_model_in(ref.folder, extractor.identity):
+        extractor.folder = ref.folder
+    return extractor
 
 
 def uncropped_mode(extractor: Extractor, images: "ImageSet") -> CropMode | None:
@@ -63,45 +71,46 @@ def uncropped_mode(extractor: Extractor, images: "ImageSet") -> CropMode | None:
     """
     from trunkhub.data.looks import crop_mode_for
 
-    is_ours = extractor.provenance is not None and extractor.provenance.data is not None
-    if is_ours or isinstance(extractor, FileExtractor):
+    was_trained_here = extractor.provenance is not None and extractor.provenance.data is not None
+    if was_trained_here or extractor.file:
         return None
     return crop_mode_for(images, extractor.preprocessing)
 
 
-def _unchanged(extractor: Extractor, size: SizeLike | None, mode: CropMode | None) -> Extractor:
-    if mode not in (None, own := extractor.preprocessing.crop_mode):
+def open_export(path: Path, device: Device, gpu: int = 0, tensorrt: bool = False) -> Extractor:
+    backend: FileBackend
+    if format_of(path) == "onnx":
+        from trunkhub_export.running.backends.onnx_runtime import open_onnx
+
+        backend = open_onnx(path, device, gpu, tensorrt)
+    else:
+        from trunkhub_export.running.backends.pytorch import ProgramBackend
+
+        backend = ProgramBackend(path, device, gpu)
+    return extractor_of_file(backend)
+
+
+def _check_has_input(
+    extractor: Extractor, size: SizeLike | None, crop_mode: CropMode | None
+) -> None:
+    """Refuse a size or a crop mode that is not the one of an extractor that is loaded already."""
+    loaded_mode = extractor.preprocessing.crop_mode
+    if crop_mode not in (None, loaded_mode):
         raise InputError(
-            f"{extractor.name} was exported or loaded with the crop mode {own}, not {mode}; "
-            "give --crop-mode to 'export', or name the model itself"
+            f"{extractor.name} was exported or loaded with the crop mode {loaded_mode}, not "
+            f"{crop_mode}; give {as_option('crop_mode')} to 'export', or name the model itself"
         )
     _, height, width = extractor.preprocessing.input_size
     if size is not None and sides(as_size(size)) != (height, width):
         raise InputError(
             f"{extractor.name} was exported or loaded for {height} x {width} px, not {size}; "
-            "give --image-size to 'export', or name the model itself"
+            f"give {as_option('image_size')} to 'export', or name the model itself"
         )
-    return extractor
 
 
-def open_export(
-    path: Path, folder: Path | None, device: Device, gpu: int = 0, tensorrt: bool = False
-) -> Extractor:
-    extractor: Extractor
-    if format_of(path) == "onnx":
-        from trunkhub_export.running.backends.onnx_runtime import OnnxExtractor
-
-        extractor = OnnxExtractor(path, folder, device, gpu, tensorrt)
-    else:
-        from trunkhub_export.running.backends.pytorch import ProgramExtractor
-
-        extractor = ProgramExtractor(path, folder, device, gpu)
-    if folder is not None and not _is_from(extractor, folder):
-        extractor.folder = None  # another model's file: its results must not reach this card
-    return extractor
-
-
-def _is_from(extractor: Extractor, folder: Path) -> bool:
-    provenance = provenance_of(config := read_json(folder / CONFIG), str(folder))
-    same_weights = provenance is None or provenance.weights_hash == extractor.weights_hash
-    return same_weights and extractor.config_hash in (None, config_hash(config))
+def _is_model_in(folder: Path, identity: ModelIdentity) -> bool:
+    config = read_json(folder / CONFIG)
+    provenance = provenance_of(config, str(folder))
+    # A folder that trunkhub did not write records no hash, and its weights are slow to read.
+    weights_hash = provenance.weights_hash if provenance else identity.weights_hash
+    return identity.matches(ModelIdentity(weights_hash, config_hash(config)))

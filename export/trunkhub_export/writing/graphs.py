@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trunkhub.core.errors import InputError, first_line
+from trunkhub.core.errors import InputError, as_option, first_line
 from trunkhub.core.sizes import CropMode, SizeLike
 from trunkhub.models.features import embedder, has_projection
 from trunkhub.models.resizing import load_at_size
@@ -19,7 +19,7 @@ from trunkhub.models.resolver import ModelRef
 from trunkhub_export.arrays import l2_normalize
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo, GraphOptions
-from trunkhub_export.running.backends.eager import head_of, load_described
+from trunkhub_export.running.timm_models import load_head, load_with_info
 
 TRACED_BATCH = 2  # torch.export takes a batch of 1 for a constant
 PIXEL_AXES = {0: "batch", 1: "height", 2: "width"}
@@ -33,7 +33,7 @@ class Graph:
     head: Head | None
     example: Tensor
     """The batch to trace with."""
-    other_sizes: Sequence[tuple[int, int]]
+    other_sizes: Sequence[tuple[int, int]] = ()
     """Heights and widths that prove a dynamic size."""
 
 
@@ -92,7 +92,9 @@ class Maps(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         maps = self.network(images)
-        return tuple(m.permute(0, 3, 1, 2) if self.channels_last else m for m in maps)
+        if self.channels_last:
+            return tuple(stage.permute(0, 3, 1, 2) for stage in maps)
+        return tuple(maps)
 
 
 def build_graph(
@@ -103,57 +105,74 @@ def build_graph(
     crop_mode: CropMode | None = None,
 ) -> Graph:
     """Load a model and cut it to the outputs that `options` ask for."""
-    model: Any
-    model, info = load_described(ref, image_size, crop_mode)
-    wants_head = options.scores or (with_head and options.returns == "embeddings")
+    model, info = load_with_info(ref, image_size, crop_mode)
     is_cosine = info.scoring == "cosine"  # such a head also reads normalised embeddings
-    head = head_of(ref, model, info) if wants_head or is_cosine else None
-    arguments: dict[str, Any] = {"size": info.resized}
+    reads_output = options.returns == "embeddings" or (is_cosine and options.returns == "unit")
+    stores_head = with_head and reads_output
+    needs_head = stores_head or options.scores or is_cosine
+    head = load_head(ref, model, info) if needs_head else None
+
+    load_options: dict[str, Any] = {"size": info.resized}
     if options.dynamic_size and hasattr(model, "dynamic_img_size"):
-        arguments["dynamic_img_size"] = True  # resample the position embedding in the graph
-        model = load_at_size(ref, **arguments)
-    module: nn.Module = embedder(model, info.provenance)
-    names = ["embeddings"]
-    if options.scores:
-        if head is None:
-            raise InputError(f"{ref.name} has no classifier, so no scores; drop --scores")
-        module = nn.Sequential(module, WithScores(head, normalized=options.returns == "unit"))
-        names += ["scores", "probabilities"]
-    elif options.returns == "unit":
-        module = nn.Sequential(module, Normalize())
-    elif options.returns == "logits" and head:
-        module = nn.Sequential(module, Logits(head))
-        names = ["logits"]
-    elif options.returns == "logits":
-        if not model.num_classes or has_projection(model):
-            raise InputError(f"{ref.name} has no classifier, so no logits; export its embeddings")
-        module = model
-        names = ["logits"]
-    elif options.returns == "maps":
+        load_options["dynamic_img_size"] = True  # resample the position embedding in the graph
+        model = load_at_size(ref, **load_options)
+    if options.returns == "maps":
         with quietly():  # timm warns of the head's weights, which a feature network lacks
-            module, names = _maps(ref, options.stages, arguments)
-    size, *other_sizes = _sizes(info, options, model)
-    example = torch.zeros(TRACED_BATCH, 3, *size)
-    widths = _widths(module.eval().requires_grad_(False), example, ref, options)
-    outputs = dict(zip(names, widths, strict=True))
+            module, names = _maps(ref, options.stages, load_options)
+    elif options.returns == "logits":
+        module = _logits(model, info, head)
+        names = ["logits"]
+    else:
+        module, names = _embeddings(model, info, head, options)
+    module.eval().requires_grad_(False)
+
+    traced_size, *other_sizes = _sizes(info, options, model)
+    example = torch.zeros(TRACED_BATCH, 3, *traced_size)
+    outputs = dict(zip(names, _widths(module, example, ref, options), strict=True))
     info = info.model_copy(update={"options": options, "outputs": outputs})
-    fits = options.returns == "embeddings" or (is_cosine and options.returns == "unit")
-    return Graph(module, info, head if with_head and fits else None, example, other_sizes)
+    return Graph(module, info, head if stores_head else None, example, other_sizes)
+
+
+def _embeddings(
+    model: nn.Module, info: ExportInfo, head: Head | None, options: GraphOptions
+) -> tuple[nn.Module, list[str]]:
+    module = embedder(model, info.provenance)
+    normalized = options.returns == "unit"
+    if not options.scores:
+        if normalized:
+            module = nn.Sequential(module, Normalize())
+        return module, ["embeddings"]
+    if head is None:
+        raise InputError(
+            f"{info.model} has no classifier, so no scores; drop {as_option('scores')}"
+        )
+    module = nn.Sequential(module, WithScores(head, normalized=normalized))
+    return module, ["embeddings", "scores", "probabilities"]
+
+
+def _logits(model: Any, info: ExportInfo, head: Head | None) -> nn.Module:
+    """`head` is given only if the classifier lies beside the network, and not in it."""
+    if head is not None:
+        return nn.Sequential(embedder(model, info.provenance), Logits(head))
+    if not model.num_classes or has_projection(model):
+        raise InputError(f"{info.model} has no classifier, so no logits; export its embeddings")
+    return model
 
 
 def _maps(
-    ref: ModelRef, stages: Sequence[int] | None, arguments: dict[str, Any]
+    ref: ModelRef, stages: Sequence[int] | None, load_options: dict[str, Any]
 ) -> tuple[nn.Module, list[str]]:
-    network: Any = load_at_size(ref, features_only=True, **arguments)
+    network: Any = load_at_size(ref, features_only=True, **load_options)
     if stages is not None:
         count = len(network.feature_info)
         if not stages or not all(-count <= stage < count for stage in stages):
             raise InputError(f"{ref.name} has the stages 0 to {count - 1}, not {list(stages)}")
         chosen = tuple(sorted({stage % count for stage in stages}))
-        network = load_at_size(ref, features_only=True, out_indices=chosen, **arguments)
+        network = load_at_size(ref, features_only=True, out_indices=chosen, **load_options)
     count = len(network.feature_info)
     indices = network.feature_info.out_indices
-    indices = range(-indices, 0) if isinstance(indices, int) else indices
+    if isinstance(indices, int):  # timm's way to say "the last so many"
+        indices = range(-indices, 0)
     return Maps(network), [f"stage{index % count}" for index in indices]
 
 
@@ -165,7 +184,7 @@ def _sizes(info: ExportInfo, options: GraphOptions, model: Any) -> list[tuple[in
     # Tracing at a square size, or one that pools down to a single pixel, would fix that shape.
     patch = getattr(getattr(model, "patch_embed", None), "patch_size", None)
     step = max(patch) if isinstance(patch, tuple) else 32
-    odd = 0 if patch else 5
+    odd = 0 if patch else 5  # without patches, a side need be no multiple of the stride
     traced = (height + 2 * step, width + 3 * step)
     return [traced, (height + step + odd, width), (height, width + 4 * step + odd)]
 
@@ -177,9 +196,12 @@ def _widths(module: nn.Module, example: Tensor, ref: ModelRef, options: GraphOpt
         if not options.dynamic_size:
             raise
         raise InputError(
-            f"{ref.name} works at one image size only ({first_line(error)}); drop --dynamic-size"
+            f"{ref.name} works at one image size only ({first_line(error)}); "
+            f"drop {as_option('dynamic_size')}"
         ) from error
-    return [output.shape[1] for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+    if isinstance(outputs, tuple):
+        return [output.shape[1] for output in outputs]
+    return [outputs.shape[1]]
 
 
 def image_axes(options: GraphOptions) -> dict[int, str]:

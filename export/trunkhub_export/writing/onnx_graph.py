@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from trunkhub.core.errors import InputError
-from trunkhub_export.streamlining import streamlined
+from trunkhub_export.running.streamlining import streamlined
 from trunkhub_export.writing.graphs import PIXEL_AXES, Graph, example_pixels, image_axes
+from trunkhub_export.writing.int8.layers import POOLING_PREFIX
 from trunkhub_export.writing.pixels import Pixels
 
 OPSET = 20
 IMAGES = "images"
 PIXELS = "pixels"
+_SCOPES_KEY = "pkg.torch.onnx.name_scopes"  # where the exporter names the modules around a node
 _LARGEST_FILE = 2**31 - 1  # of protobuf
 
 
@@ -37,7 +39,11 @@ def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     from onnxruntime.transformers.onnx_model import OnnxModel
 
     in_float = [*DEFAULT_OP_BLOCK_LIST, "ReduceL2", "Resize"]  # sums of squares overflow
-    halved = OnnxModel(convert_float_to_float16(model, keep_io_types=True, op_block_list=in_float))
+    pooling = [node.name for node in model.graph.node if node.name.startswith(POOLING_PREFIX)]
+    converted = convert_float_to_float16(
+        model, keep_io_types=True, op_block_list=in_float, node_block_list=pooling
+    )
+    halved = OnnxModel(converted)
     halved.topological_sort()  # the new casts are appended out of order
     return halved.model
 
@@ -72,9 +78,25 @@ def _convert(
         verbose=False,
     )
     model: onnx.ModelProto = program.model_proto
+    _mark_attention_pooling(model.graph)
     for body in (model.graph, *model.functions):
         _strip(body)
     return model
+
+
+def _mark_attention_pooling(graph: onnx.GraphProto) -> None:
+    """Give a prefix to the names of timm's attention pooling and of all that follows it.
+
+    fp16 and int8 leave those nodes in float32. `fit` puts its adapter there, which magnifies small
+    differences, and may saturate the attention with keys that are too large for half precision.
+    """
+    marked_tensors: set[str] = set()
+    for node in graph.node:
+        scopes = [entry.value for entry in node.metadata_props if entry.key == _SCOPES_KEY]
+        is_in_pooling = any("attn_pool" in scope for scope in scopes)
+        if is_in_pooling or marked_tensors.intersection(node.input):
+            node.name = POOLING_PREFIX + node.name
+            marked_tensors.update(node.output)
 
 
 def _strip(body: Any) -> None:

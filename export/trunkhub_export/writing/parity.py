@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,7 +42,8 @@ class Limits:
 
     def faults(self, metrics: dict[str, float | None]) -> list[str]:
         """Word each limit that `metrics` break."""
-        cosine, error = metrics["cosine_mean"], metrics["relative_error"]
+        cosine = metrics["cosine_mean"]
+        error = metrics["relative_error"]
         if cosine is None or error is None:
             return ["some outputs are not finite"]
         faults = []
@@ -60,6 +61,13 @@ class Limits:
         if kept is not None and kept < self.agreement - 1e-9:
             faults.append(f"{kept:.1f}% keep their best class, below {self.agreement:.1f}%")
         return faults
+
+
+class _TestBatch(NamedTuple):
+    eager_input: Floats
+    export_input: NDArray[Any]
+    is_new: bool
+    """False for images that come a second time, only to try another shape."""
 
 
 def limits_for(
@@ -95,10 +103,12 @@ def measure(
     module = graph.module.to(device)
     comparison = Comparison(_classifier(graph), with_scores=graph.info.options.scores)
     with progress("Checking the export", len(images)) as advance:
-        for expected_input, given_input, is_new in _test_batches(graph, images):
-            expected = forward(module, expected_input, device)
-            comparison.add(expected, list(export.outputs(given_input).values()), is_new)
-            advance(len(given_input) * is_new)
+        for batch in _test_batches(graph, images):
+            expected = forward(module, batch.eager_input, device)
+            actual = list(export.outputs(batch.export_input).values())
+            comparison.add(expected, actual, batch.is_new)
+            if batch.is_new:
+                advance(len(batch.export_input))
     return comparison.metrics()
 
 
@@ -108,34 +118,39 @@ def _classifier(graph: Graph) -> Callable[[Floats], Floats] | None:
     return np.asarray if options.scores or options.returns == "logits" else graph.head
 
 
-def _test_batches(graph: Graph, images: ImageSet) -> Iterator[tuple[Floats, NDArray[Any], bool]]:
-    """Yield the eager input, the export's input, and whether the images are new."""
-    preprocessing, raw = graph.info.preprocessing, graph.info.options.preprocess
+def _test_batches(graph: Graph, images: ImageSet) -> Iterator[_TestBatch]:
+    preprocessing = graph.info.preprocessing
+    takes_raw_pixels = graph.info.options.preprocess
     start = 0
     for size in chain(BATCH_SIZES, repeat(BATCH_SIZES[-1])):
         if start >= len(images):
             break
         batch = [images.image(index) for index in range(start, min(start + size, len(images)))]
-        for _, same in groupby(batch, lambda image: raw and image.size):
-            yield *_inputs(graph, list(same)), True
+        if takes_raw_pixels:  # a batch of those holds images of one size
+            for _, same_size in groupby(batch, lambda image: image.size):
+                yield _test_batch(graph, list(same_size), is_new=True)
+        else:
+            yield _test_batch(graph, batch, is_new=True)
         start += size
+
     # However few or uniform the images are, try another batch size and other shapes.
     few = [images.image(index % len(images)) for index in range(BATCH_SIZES[1])]
-    if raw:
-        for width, height in ((97, 50), (333, 500), (preprocessing.input_size[2],) * 2):
-            yield *_inputs(graph, [image.resize((width, height)) for image in few]), False
+    if takes_raw_pixels:
+        side = preprocessing.input_size[2]
+        for width, height in ((97, 50), (333, 500), (side, side)):
+            yield _test_batch(graph, [image.resize((width, height)) for image in few], is_new=False)
     elif len(images) <= BATCH_SIZES[1]:
-        yield *_inputs(graph, few), False
+        yield _test_batch(graph, few, is_new=False)
     for sides in graph.other_sizes:
         resized = preprocessing.model_copy(update={"input_size": (3, *sides)})(few)
-        yield resized, resized, False
+        yield _TestBatch(resized, resized, is_new=False)
 
 
-def _inputs(graph: Graph, batch: Sequence[Image.Image]) -> tuple[Floats, NDArray[Any]]:
-    normalised = graph.info.preprocessing(batch)
+def _test_batch(graph: Graph, images: Sequence[Image.Image], *, is_new: bool) -> _TestBatch:
+    normalised = graph.info.preprocessing(images)
     if graph.info.options.preprocess:
-        return normalised, np.stack([np.asarray(image) for image in batch])
-    return normalised, normalised
+        return _TestBatch(normalised, np.stack([np.asarray(image) for image in images]), is_new)
+    return _TestBatch(normalised, normalised, is_new)
 
 
 class Comparison:
@@ -145,48 +160,67 @@ class Comparison:
         self, classifier: Callable[[Floats], Floats] | None = None, *, with_scores: bool = False
     ) -> None:
         self._classifier = classifier
-        # Scores are judged by the class that they choose, and not by their direction.
-        self._compared = slice(1 if with_scores else None)
-        self._same_class: list[bool] = []
+        # With scores, the outputs are embeddings, scores and probabilities. Only the first has a
+        # direction that means anything. The last is judged by the class that it chooses, because
+        # a calibrated softmax magnifies the rounding of a near tie.
+        self._by_cosine = slice(1 if with_scores else None)
+        self._by_error = slice(2 if with_scores else None)
+        self._is_finite = True
         self._cosines: list[NDArray[np.float64]] = []
-        self._errors: list[list[float]] = []
-        self._peaks: list[list[float]] = []
-        self._vectors: list[tuple[Floats, Floats]] = []
+        self._errors: list[list[float]] = []  # the largest of each batch and output
+        self._peaks: list[list[float]] = []  # likewise, of the expected values
+        self._expected_vectors: list[Floats] = []
+        self._actual_vectors: list[Floats] = []
+        self._keeps_class: list[bool] = []
 
-    def add(self, expected: Sequence[Floats], given: Sequence[Floats], is_new: bool = True) -> None:
+    def add(
+        self, expected: Sequence[Floats], actual: Sequence[Floats], is_new: bool = True
+    ) -> None:
         """Take one batch. Each list has an array for every output."""
-        for wanted, got in zip(expected, given, strict=True):
+        for wanted, got in zip(expected, actual, strict=True):
             if wanted.shape != got.shape:
                 raise ValueError(f"it returned the shape {got.shape} in place of {wanted.shape}")
-        expected_features = expected[self._compared]
-        given_features = given[self._compared]
-        with np.errstate(invalid="ignore"):
-            each_output = list(map(cosines, expected_features, given_features))
-            self._cosines.append(np.min(each_output, axis=0))
-            self._errors.append([np.abs(a - b).max() for a, b in zip(expected, given, strict=True)])
-        self._peaks.append([np.abs(output).max() for output in expected])
-        if is_new:
-            self._vectors.append((_pooled(expected_features[-1]), _pooled(given_features[-1])))
-        if is_new and self._classifier is not None and np.isfinite(given[-1]).all():
-            wanted, got = (self._classifier(side[-1]).argmax(axis=1) for side in (expected, given))
-            self._same_class += (wanted == got).tolist()
+        if not all(np.isfinite(output).all() for output in (*expected, *actual)):
+            self._is_finite = False
+            return
+
+        pairs = list(zip(expected, actual, strict=True))
+        features = pairs[self._by_cosine]
+        self._cosines.append(np.min([cosines(wanted, got) for wanted, got in features], axis=0))
+        self._errors.append([np.abs(wanted - got).max() for wanted, got in pairs[self._by_error]])
+        self._peaks.append([np.abs(wanted).max() for wanted in expected[self._by_error]])
+        if not is_new:
+            return
+        deepest_expected, deepest_actual = features[-1]
+        self._expected_vectors.append(_pooled(deepest_expected))
+        self._actual_vectors.append(_pooled(deepest_actual))
+        if self._classifier is not None:
+            expected_classes = self._classifier(expected[-1]).argmax(axis=1)
+            actual_classes = self._classifier(actual[-1]).argmax(axis=1)
+            self._keeps_class += (expected_classes == actual_classes).tolist()
 
     def metrics(self) -> dict[str, float | None]:
-        errors, peaks = np.max(self._errors, axis=0), np.max(self._peaks, axis=0)
-        if not np.isfinite(errors).all():
+        if not self._is_finite:
             return {"cosine_mean": None, "relative_error": None}
-        every = np.concatenate(self._cosines)
-        expected, given = (np.concatenate(side) for side in zip(*self._vectors, strict=True))
-        enough = len(expected) >= _FEWEST_FOR_NEIGHBOURS
+        errors = np.max(self._errors, axis=0)  # one for each output
+        peaks = np.max(self._peaks, axis=0)
+        all_cosines = np.concatenate(self._cosines)
+        expected = np.concatenate(self._expected_vectors)
+        actual = np.concatenate(self._actual_vectors)
+        has_neighbours = len(expected) >= _FEWEST_FOR_NEIGHBOURS
+        keeps_class = self._keeps_class
         return {
             "max_error": float(errors.max()),
             "relative_error": float((errors / np.maximum(peaks, 1e-30)).max()),
-            "cosine_mean": float(every.mean()),
-            "cosine_min": float(every.min()),
-            "neighbour_agreement": neighbour_agreement(expected, given) if enough else None,
-            "top1_agreement": 100 * float(np.mean(self._same_class)) if self._same_class else None,
+            "cosine_mean": float(all_cosines.mean()),
+            "cosine_min": float(all_cosines.min()),
+            "neighbour_agreement": neighbour_agreement(expected, actual)
+            if has_neighbours
+            else None,
+            "top1_agreement": 100 * float(np.mean(keeps_class)) if keeps_class else None,
         }
 
 
 def _pooled(output: Floats) -> Floats:
+    """Average (N, C, H, W) to (N, C). Embeddings stay as they are."""
     return output.reshape(*output.shape[:2], -1).mean(axis=2)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Unpack, get_args
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError, TrunkhubError, first_line, suggest
-from trunkhub.core.files import OVERWRITE, PathLike, atomic_write, output_file, replacing_only
+from trunkhub.core.errors import InputError, TrunkhubError, as_option, first_line, suggest
+from trunkhub.core.files import PathLike, atomic_write, output_file, replacing_only
 from trunkhub.core.hardware import Device, resolve_device
 from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
@@ -27,8 +27,9 @@ from trunkhub_export.metadata import (
 from trunkhub_export.options import ExportOptions, Format, Returns
 from trunkhub_export.running.classes import class_names, imagenet_ids
 from trunkhub_export.running.loading import open_export
+from trunkhub_export.variant import StoredPrecision
 from trunkhub_export.writing import parity
-from trunkhub_export.writing.files import write
+from trunkhub_export.writing.files import write_file
 from trunkhub_export.writing.graphs import Graph, build_graph
 from trunkhub_export.writing.samples import FEWEST_FOR_INT8, Samples, choose_samples
 from trunkhub_export.writing.sidecar import check_sidecar, write_sidecar
@@ -49,7 +50,9 @@ def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> 
     """
     options = with_defaults(ExportOptions, options)
     path = _export_path(out, options["format"])
-    graph_options = _check_options(path, options)
+    _check_options(path, options)
+    graph_options = _graph_options(options)
+
     ref = resolve_model(model)
     dataset = open_data(bundled_sample() if options["data"] is None else options["data"])
     samples = choose_samples(dataset, options["calibration_size"] if options["int8"] else None)
@@ -60,18 +63,21 @@ def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> 
     if samples.calibration is not None:
         calibration = dataset.record(calibration=samples.calibration)
         graph = replace(graph, info=graph.info.model_copy(update={"calibration": calibration}))
+
     guard = None
     if not options["overwrite"]:
-        guard = replacing_only("this export", partial(_holds, graph.info), OVERWRITE)
+        remedy = f"add {as_option('overwrite', True)}"
+        guard = replacing_only("this export", partial(_is_same_export, graph.info), remedy)
         guard(path)
         if options["sidecar"]:
             check_sidecar(path)
+
     limits = parity.limits_for(
         graph_options, len(samples.check), options["min_cosine"], options["min_agreement"]
     )
     log.info("Exporting %s to %s", ref.name, path)
     with atomic_write(path, guard) as tmp:
-        graph, result = _write_and_prove(graph, tmp, dataset, samples, limits, options["device"])
+        graph, result = _write_and_check(graph, tmp, dataset, samples, limits, options["device"])
     if options["sidecar"]:
         write_sidecar(path, graph.info, graph.head)
     result.settings["file"] = path.name
@@ -83,8 +89,10 @@ def export(model: PathLike, out: PathLike, **options: Unpack[ExportOptions]) -> 
 def _with_imagenet_names(graph: Graph) -> Graph:
     """Store ImageNet's classes in words, as the runtime has no timm to look them up."""
     head = graph.head
-    ids = imagenet_ids(len(head.weight)) if head else None
-    if head is None or ids is None or head.classes not in (None, tuple(ids)):
+    if head is None:
+        return graph
+    ids = imagenet_ids(len(head.weight))
+    if ids is None or head.classes not in (None, tuple(ids)):
         return graph
     info = graph.info.model_copy(update={"classes": tuple(class_names(head))})
     return replace(graph, info=info)
@@ -99,34 +107,57 @@ def _export_path(out: PathLike, format: Format | None) -> Path:
     return output_file(out, SUFFIXES[format])
 
 
-def _check_options(path: Path, options: ExportOptions) -> GraphOptions:
-    """Refuse what cannot work before any slow step, and return what shapes the graph."""
-    returns, stages = options["returns"], options["stages"]
+def _check_options(path: Path, options: ExportOptions) -> None:
+    """Refuse what cannot work, before any slow step."""
+    returns = options["returns"]
+    int8 = as_option("int8")
     if returns not in get_args(Returns):
-        remedy = suggest(returns, get_args(Returns)[:-1])
+        remedy = suggest(returns, get_args(Returns))
         raise InputError(f"an export cannot return {returns!r}; {remedy}")
     if options["fp16"] and options["int8"]:
-        raise InputError("--fp16 and --int8 exclude each other; choose one")
+        raise InputError(f"{as_option('fp16')} and {int8} exclude each other; choose one")
     if options["int8"] and format_of(path) != "onnx":
-        raise InputError("--int8 is for ONNX only; export to an .onnx file")
+        raise InputError(f"{int8} is for ONNX only; export to an .onnx file")
     if options["preprocess"] and options["dynamic_size"]:
-        raise InputError("--preprocess takes images of any size already; drop --dynamic-size")
-    if stages is not None and returns != "maps":
-        raise InputError("--stage chooses feature maps; add '--returns maps'")
+        raise InputError(
+            f"{as_option('preprocess')} takes images of any size already; "
+            f"drop {as_option('dynamic_size')}"
+        )
+    if options["stages"] is not None and returns != "maps":
+        stages = as_option("stages", flag="--stage")
+        raise InputError(f"{stages} chooses feature maps; add {as_option('returns', 'maps')}")
     if options["scores"] and returns in ("logits", "maps"):
-        raise InputError(f"--scores come beside embeddings; drop '--returns {returns}'")
+        raise InputError(
+            f"{as_option('scores')} come beside embeddings; drop {as_option('returns', returns)}"
+        )
+
     if options["calibration_size"] < FEWEST_FOR_INT8 // 2:
-        raise InputError(f"--calibration-size must be at least {FEWEST_FOR_INT8 // 2}")
-    if not 0 <= (options["min_cosine"] or 0) <= 1:
-        raise InputError(f"--min-cosine must lie between 0 and 1, not {options['min_cosine']}")
-    if not 0 <= (options["min_agreement"] or 0) <= 100:
-        raise InputError(f"--min-agreement is a percentage, not {options['min_agreement']}")
+        raise InputError(f"{as_option('calibration_size')} must be at least {FEWEST_FOR_INT8 // 2}")
+    min_cosine = options["min_cosine"]
+    if min_cosine is not None and not 0 <= min_cosine <= 1:
+        raise InputError(f"{as_option('min_cosine')} must lie between 0 and 1, not {min_cosine}")
+    min_agreement = options["min_agreement"]
+    if min_agreement is not None and not 0 <= min_agreement <= 100:
+        raise InputError(f"{as_option('min_agreement')} is a percentage, not {min_agreement}")
     if options["int8"] and options["data"] is None:
-        raise InputError("--int8 calibrates on images like those it will see; give them as --data")
+        raise InputError(
+            f"{int8} calibrates on images like those it will see; give them as {as_option('data')}"
+        )
     resolve_device(options["device"])
+
+
+def _graph_options(options: ExportOptions) -> GraphOptions:
+    """Return the options that shape the graph, as its file stores them."""
+    returns = options["returns"]
+    stages = options["stages"]
+    precision: StoredPrecision = "float32"
+    if options["int8"]:
+        precision = "int8"
+    elif options["fp16"]:
+        precision = "fp16"
     return GraphOptions(
         returns="unit" if returns == "normalized" else returns,
-        precision="int8" if options["int8"] else "fp16" if options["fp16"] else "float32",
+        precision=precision,
         preprocess=options["preprocess"],
         dynamic_size=options["dynamic_size"],
         stages=None if stages is None else tuple(stages),
@@ -134,16 +165,18 @@ def _check_options(path: Path, options: ExportOptions) -> GraphOptions:
     )
 
 
-def _holds(info: ExportInfo, path: Path) -> bool:
+def _is_same_export(info: ExportInfo, path: Path) -> bool:
     """A repeated export may replace its own file."""
-    old = decode_info(read_metadata(path), path)
-    same = ["weights_hash", "options", "preprocessing"]
-    # Release 0.1 had no hash of the config, and another fingerprint of the calibration images.
-    same += ["config_hash", "calibration"] if old.config_hash else []
-    return all(getattr(old, field) == getattr(info, field) for field in same)
+    stored = decode_info(read_metadata(path), path)
+    return (
+        stored.identity == info.identity
+        and stored.options == info.options
+        and stored.preprocessing == info.preprocessing
+        and stored.calibration == info.calibration
+    )
 
 
-def _write_and_prove(
+def _write_and_check(
     graph: Graph,
     tmp: Path,
     dataset: Dataset,
@@ -152,18 +185,18 @@ def _write_and_prove(
     device: Device,
 ) -> tuple[Graph, Result]:
     """An int8 file that fails its check is tried once more, with all the float layers allowed."""
-    written = write(graph, tmp, samples.calibration, limits.cosine)
+    written = write_file(graph, tmp, samples.calibration, limits.cosine)
     try:
-        return written, _prove(written, tmp, dataset, samples, limits, device)
+        return written, _check_parity(written, tmp, dataset, samples, limits, device)
     except ExportError:
         if samples.calibration is None:
             raise
     log.info("The int8 file fails its check; trying again with more layers in float")
-    written = write(graph, tmp, samples.calibration, floor=1.0)
-    return written, _prove(written, tmp, dataset, samples, limits, device)
+    written = write_file(graph, tmp, samples.calibration, min_cosine=1.0)
+    return written, _check_parity(written, tmp, dataset, samples, limits, device)
 
 
-def _prove(
+def _check_parity(
     graph: Graph,
     tmp: Path,
     dataset: Dataset,
@@ -171,26 +204,18 @@ def _prove(
     limits: parity.Limits,
     device: Device,
 ) -> Result:
-    info, options = graph.info, graph.info.options
-    extractor = open_export(tmp, None, device)
+    info = graph.info
+    options = info.options
+    extractor = open_export(tmp, device)
     try:
         metrics = parity.measure(graph, extractor, samples.check, resolve_device(device, mps=False))
         faults = limits.faults(metrics)
     except (TrunkhubError, RuntimeError, ValueError, AssertionError) as error:
         faults = [first_line(error)]
     if faults:
-        remedy = "try another format"
-        if options.precision != "float32" or options.preprocess:
-            lossy = "preprocess" if options.precision == "float32" else options.precision
-            remedy = (
-                f"drop --{lossy}, check on your own images with --data, or accept the loss with "
-                "a lower --min-cosine or --min-agreement"
-            )
-        elif options.dynamic_size:
-            remedy = "drop --dynamic-size"
         raise ExportError(
             f"the export of {info.model} differs from the model on {dataset.name}, so no file was "
-            f"written: {', and '.join(faults)}; {remedy}"
+            f"written: {', and '.join(faults)}; {_remedy(options)}"
         )
     used = {name: images for name, images in vars(samples).items() if images is not None}
     return Result(
@@ -210,3 +235,15 @@ def _prove(
         },
         metrics=metrics,
     )
+
+
+def _remedy(options: GraphOptions) -> str:
+    """Say what to change after a failed check."""
+    if options.precision != "float32" or options.preprocess:
+        lossy = "preprocess" if options.precision == "float32" else options.precision
+        return (
+            f"drop {as_option(lossy)}, check on your own images with {as_option('data')}, or "
+            f"accept the loss with a lower {as_option('min_cosine')} or "
+            f"{as_option('min_agreement')}"
+        )
+    return f"drop {as_option('dynamic_size')}" if options.dynamic_size else "try another format"

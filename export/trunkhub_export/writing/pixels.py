@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.data.preprocessing import Preprocessing
 
 
@@ -25,7 +25,7 @@ class Pixels(nn.Module):
         if preprocessing.interpolation not in ("bilinear", "bicubic"):
             raise InputError(
                 f"a graph cannot resize by {preprocessing.interpolation} interpolation, which this "
-                "model needs; drop --preprocess"
+                f"model needs; drop {as_option('preprocess')}"
             )
         self.interpolation: str = preprocessing.interpolation
         self.mode: str = preprocessing.crop_mode
@@ -55,8 +55,8 @@ class Pixels(nn.Module):
         if self.mode == "center" and self.square:
             short = min(height, width)
             return self.to_height * height // short, self.to_width * width // short
-        tall = _rounded(height * self.to_width, width)
-        wide = _rounded(width * self.to_height, height)
+        tall = round_ratio(height * self.to_width, width)
+        wide = round_ratio(width * self.to_height, height)
         if self.mode == "border":
             return max(1, min(tall, self.to_height)), max(1, min(wide, self.to_width))
         return max(tall, self.to_height), max(wide, self.to_width)
@@ -69,7 +69,8 @@ class Pixels(nn.Module):
     def _crop(self, images: Tensor, axis: int, want: int) -> Tensor:
         """Cut or pad one axis around its centre."""
         have = images.shape[axis]
-        start = _rounded(max(have - want, 0), 2) - max(want - have, 0) // 2
+        # Only one of the two terms is not zero: the first crops, and the second pads.
+        start = round_ratio(max(have - want, 0), 2) - max(want - have, 0) // 2
         places = torch.arange(want, device=images.device) + start
         if not self.pads:
             return images.index_select(axis, places)
@@ -78,8 +79,8 @@ class Pixels(nn.Module):
         return torch.where(inside.view([want] + [1] * (3 - axis)), taken, self.fill)
 
 
-def _rounded(numerator: int, denominator: int) -> int:
-    """Return `round(numerator / denominator)`, which takes a tie to the even side."""
+def round_ratio(numerator: int, denominator: int) -> int:
+    """Return `round(numerator / denominator)`, which takes a tie to the even side, unbranched."""
     half_up = (2 * numerator + denominator) // (2 * denominator)
     tie = 1 - min(1, (2 * numerator + denominator) % (2 * denominator))
     return half_up - tie * (half_up % 2)

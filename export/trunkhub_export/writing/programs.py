@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from timm.layers import AttentionPoolLatent
 from torch import Tensor, nn
 
 from trunkhub.core.hardware import without_tf32
@@ -20,11 +21,37 @@ class Half(nn.Module):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.module = copy.deepcopy(module).half()
+        self.module = copy.deepcopy(module)
+        _halve(self.module)
 
     def forward(self, images: Tensor) -> Any:
         outputs = self.module(images.half())
-        return tuple(o.float() for o in outputs) if isinstance(outputs, tuple) else outputs.float()
+        if isinstance(outputs, tuple):
+            return tuple(output.float() for output in outputs)
+        return outputs.float()
+
+
+class InFloat32(nn.Module):
+    """A part of a `Half` that computes in float32."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, tokens: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        return self.module(tokens.float(), *arguments, **options).half()
+
+
+def _halve(module: nn.Module) -> None:
+    """Convert all but an attention pooling, in which `fit`'s adapter magnifies small errors."""
+    poolings: list[tuple[Any, nn.Module]] = []
+    for parent in module.modules():
+        pooling = getattr(parent, "attn_pool", None)
+        if isinstance(pooling, AttentionPoolLatent):
+            poolings.append((parent, copy.deepcopy(pooling)))
+    module.half()
+    for parent, pooling in poolings:
+        parent.attn_pool = InFloat32(pooling)
 
 
 def write_torchscript(
@@ -55,11 +82,13 @@ def write_pt2(graph: Graph, pixels: Pixels | None, path: Path, metadata: Mapping
     program = torch.export.export(module.eval(), (example,), dynamic_shapes=(dynamic,))
     program.example_inputs = None
     for part in program.graph_module.modules():
-        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
-            for key in ("stack_trace", "from_node", "source_fn_stack"):
-                node.meta.pop(key, None)
+        if isinstance(part, torch.fx.GraphModule):
+            for node in part.graph.nodes:
+                for key in ("stack_trace", "from_node", "source_fn_stack"):  # which hold paths
+                    node.meta.pop(key, None)
     # Given a name, torch stores it in the archive. Given a file, a full disk aborts the process.
-    torch.export.save(program, saved := io.BytesIO(), extra_files=dict(metadata))
+    saved = io.BytesIO()
+    torch.export.save(program, saved, extra_files=dict(metadata))
     path.write_bytes(saved.getbuffer())
 
 

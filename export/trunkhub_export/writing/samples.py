@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.images import UnreadableImageError
 
@@ -35,7 +35,8 @@ def choose_samples(dataset: Dataset, calibration_size: int | None) -> Samples:
         if not len(check):
             raise InputError(f"none of the images in {dataset.name} can be read")
         return Samples(check)
-    train, test = dataset.splits.get("train"), dataset.splits.get("test")
+    train = dataset.splits.get("train")
+    test = dataset.splits.get("test")
     if train is None or test is None or min(len(train), len(test)) < FEWEST_FOR_INT8 // 2:
         train = test = dataset.images
     available = len(test) // 2 if train is test else len(test)
@@ -44,17 +45,18 @@ def choose_samples(dataset: Dataset, calibration_size: int | None) -> Samples:
     if min(len(check), len(calibration)) < FEWEST_FOR_INT8 // 2:
         raise InputError(
             f"int8 needs at least {FEWEST_FOR_INT8} different images, half to calibrate and half "
-            f"to check, and {dataset.name} has too few; give --data with a few hundred"
+            f"to check, and {dataset.name} has too few; give {as_option('data')} with a few hundred"
         )
     return Samples(check, calibration)
 
 
 def _sample(images: ImageSet, count: int, seen: set[bytes]) -> ImageSet:
-    return images.subset(np.array(list(islice(_fresh(images, seen), count)), np.int64))
+    rows = list(islice(_unseen_rows(images, seen), count))
+    return images.subset(np.array(rows, np.int64))
 
 
-def _fresh(images: ImageSet, seen: set[bytes]) -> Iterator[int]:
-    """Yield, in a fixed random order, the readable images whose pixels are not in `seen`."""
+def _unseen_rows(images: ImageSet, seen: set[bytes]) -> Iterator[int]:
+    """Yield, in a fixed random order, the readable images whose pixels `seen` lacks so far."""
     for index in np.random.default_rng(0).permutation(len(images)).tolist():
         try:
             digest = hashlib.sha256(images.image(index).tobytes()).digest()

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from trunkhub.core.files import OVERWRITE, replacing_only, write_text
+from trunkhub.core.errors import as_option
+from trunkhub.core.files import replacing_only, write_text
 from trunkhub.formats.versions import read_json
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo
@@ -15,9 +16,11 @@ FORMAT = 2
 
 def check_sidecar(export: Path) -> None:
     """Refuse to replace a file that is not this export's earlier sidecar."""
-    guard = replacing_only(
-        "its sidecar", lambda path: read_json(path)["file"] == export.name, OVERWRITE
-    )
+
+    def is_ours(path: Path) -> bool:
+        return read_json(path)["file"] == export.name
+
+    guard = replacing_only("its sidecar", is_ours, f"add {as_option('overwrite', True)}")
     guard(export.with_suffix(".json"))
 
 

@@ -13,6 +13,7 @@ from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.files import PathLike
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.formats.exports import INFO_KEY, damaged, read_metadata
+from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.model_folder import (
     EXPORT_SUFFIXES,
     EXPORTS,
@@ -37,6 +38,10 @@ class ExportRecord(Record):
     options: dict[str, Any]
     preprocessing: Preprocessing
     provenance: Provenance | None = None
+
+    @property
+    def identity(self) -> ModelIdentity:
+        return ModelIdentity(self.weights_hash, self.config_hash)
 
 
 @dataclass(frozen=True)
@@ -83,13 +88,13 @@ def gather(folder: Path, name: str, *, cached: bool = True) -> Evidence:
         raise InputError(f"{name} has no {WEIGHTS}; make a model folder with 'trunkhub import'")
     found = stored_weights_hash(folder / WEIGHTS)
     provenance = provenance_of(config, name) or Provenance(name=name, weights_hash=found)
-    identity = found, config_hash(config)
+    identity = ModelIdentity(found, config_hash(config))
     # As when they are adopted, a cached result replaces the folder's of the same name.
     paths = [*_files(folder / RESULTS, (".json",)), *(waiting_results(found) if cached else ())]
     paths = sorted({path.name: path for path in paths}.values(), key=lambda path: path.name)
-    results = {path: result for path in paths if (result := _result(path, folder, *identity))}
+    results = {path: result for path in paths if (result := _result(path, folder, identity))}
     files = _files(folder / EXPORTS, EXPORT_SUFFIXES)
-    exports = {path: record for path in files if (record := _export(path, *identity))}
+    exports = {path: record for path in files if (record := _export(path, identity))}
     return Evidence(folder, config, provenance, found, results, exports)
 
 
@@ -97,26 +102,26 @@ def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in suffixes and p.is_file())
 
 
-def _result(path: Path, folder: Path, weights_hash: str, config_hash: str) -> Result | None:
+def _result(path: Path, folder: Path, model: ModelIdentity) -> Result | None:
     try:
         result = read_result(path)
     except InputError as error:
         log.warning("Left out a result: %s", error)
         return None
-    if not result.is_of(weights_hash, config_hash):
+    if not result.identity.matches(model):
         if path.is_relative_to(folder):  # the cache holds those of all models with these weights
             log.warning("Left out %s: it was measured on other weights or another config", path)
         return None
     return result
 
 
-def _export(path: Path, weights_hash: str, config_hash: str) -> ExportRecord | None:
+def _export(path: Path, model: ModelIdentity) -> ExportRecord | None:
     try:
         record = read_export(path)
     except InputError as error:
         log.warning("Left out an export: %s", error)
         return None
-    if record.weights_hash != weights_hash or record.config_hash not in (None, config_hash):
+    if not record.identity.matches(model):
         log.warning("Left out %s: it was exported from other weights or another config", path)
         return None
     return record

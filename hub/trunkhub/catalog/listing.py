@@ -124,7 +124,7 @@ def _stored_info(ref: ModelRef) -> dict[str, Any]:
 
 def _export_info(ref: ModelRef) -> dict[str, Any]:
     record = read_export(ref.location)
-    results = stored_results(ref.folder, record.weights_hash, record.config_hash)
+    results = stored_results(ref.folder, record.identity)
     return _provenance_info(record.provenance) | {
         "architecture": None,
         "weights": ref.location,

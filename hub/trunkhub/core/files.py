@@ -15,7 +15,6 @@ from trunkhub.core.errors import InputError, first_line
 PathLike = str | os.PathLike[str]
 OverwriteCheck = Callable[[Path], object]
 
-OVERWRITE = "add --overwrite"
 _DRAFT_LOCK = re.compile(r"\.draft-[0-9a-f]{12}\.lock")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

@@ -17,6 +17,7 @@ from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.files import PathLike, make_folder, replacing_only, write_text
 from trunkhub.core.options import describe
 from trunkhub.core.version import __version__
+from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.versions import check_format, hash_of, read_json
 
 FORMAT = 1
@@ -127,6 +128,11 @@ class Result(Record):
     """Which images or episodes were right, for paired comparisons."""
 
     @property
+    def identity(self) -> ModelIdentity:
+        """The model that was measured."""
+        return ModelIdentity(self.weights_hash, self.config_hash)
+
+    @property
     def key(self) -> str:
         """A hash of the question that was asked. Repeating a measurement gives the same."""
         model = [self.weights_hash, self.runtime, self.variant, *filter(None, [self.config_hash])]
@@ -148,8 +154,7 @@ class Result(Record):
         Returns:
             Whether the hashes agree, as far as both sides have them.
         """
-        configs = {self.config_hash, config_hash} - {None}
-        return self.weights_hash == weights_hash and len(configs) < 2
+        return self.identity.matches(ModelIdentity(weights_hash, config_hash))
 
     def to_json(self) -> str:
         """Serialise the result.
@@ -218,13 +223,15 @@ def describe_result(result: Result) -> str:
 result_guard = replacing_only("a result", read_result)
 
 
-def stored_results(
-    model_folder: Path | None, weights_hash: str, config_hash: str | None
-) -> list[Result]:
+def stored_results(model_folder: Path | None, model: ModelIdentity) -> list[Result]:
     """Read a model's results from its folder, if it has one, and from the cache."""
-    folders = _result_folders(model_folder, weights_hash)
-    found = [read_result(path) for folder in folders for path in sorted(folder.glob("[!.]*.json"))]
-    return list({one.key: one for one in found if one.is_of(weights_hash, config_hash)}.values())
+    by_key = {}
+    for folder in _result_folders(model_folder, model.weights_hash):
+        for path in sorted(folder.glob("[!.]*.json")):
+            result = read_result(path)
+            if result.identity.matches(model):
+                by_key[result.key] = result
+    return list(by_key.values())
 
 
 def store_result(result: Result, model_folder: Path | None, out: Path | None = None) -> Path:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from trunkhub.core.cache import optional_write
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.files import atomic_write
+from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.model_folder import CLASSES, CONFIG, TRAINED_ON, config_hash
 from trunkhub.formats.results import waiting_room
 from trunkhub.formats.split import SPLIT
@@ -30,13 +31,14 @@ def trained_on(folder: Path | None) -> NDArray[np.bytes_]:
         ) from error
 
 
-def private_folder(folder: Path | None, weights_hash: str, config_hash: str | None) -> Path:
+def private_folder(folder: Path | None, model: ModelIdentity) -> Path:
     """Return where a model's unpublished records of its images lie."""
     if folder is not None:
         return folder
     # A fitted model may have the very weights of the pretrained one, which saw none of its images.
-    fitted = waiting_room(weights_hash) / str(config_hash)
-    return fitted if fitted.is_dir() else waiting_room(weights_hash)
+    of_weights = waiting_room(model.weights_hash)
+    fitted = of_weights / str(model.config_hash)
+    return fitted if fitted.is_dir() else of_weights
 
 
 def keep_for_exports(folder: Path | None, weights_hash: str) -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.errors import InputError, TrunkhubError, as_option
 from trunkhub.data.dataset import map_images
 from trunkhub.data.depth import USUAL_RANGES
 from trunkhub.data.images import UnreadableImageError
@@ -48,7 +48,8 @@ def add_photos(
         _check_range(photos, extractor)
     with closing(sqlite3.connect("")) as staging:  # a private file, which is deleted on closing
         try:
-            _stage(staging, extractor, batches, store.read(_read_hashes), skip_unreadable)
+            held_hashes = store.read(_read_hashes)
+            _stage(staging, extractor, batches, held_hashes, skip_unreadable)
         except sqlite3.OperationalError as error:  # such as a full disk
             message = f"the gallery {store.folder} is unchanged, because: {error}"
             raise TrunkhubError(message) from error
@@ -60,7 +61,7 @@ def add_photos(
                     "repeat the command"
                 )
             change = _Update(db, staging).apply(_listed(batches))
-            if change.added and "variants" in facts:
+            if change.added:
                 variants = dict.fromkeys([*facts["variants"], extractor.variant])
                 write_facts(db, variants=list(variants))
     return change
@@ -68,15 +69,19 @@ def add_photos(
 
 def _check_range(photos: Photos, extractor: Extractor) -> None:
     """Refuse deep images that would be scaled otherwise than the gallery's queries are."""
-    own = extractor.preprocessing.pixel_range
+    gallery_range = extractor.preprocessing.pixel_range
     wanted = photos.images.range_for(extractor.preprocessing)
-    if wanted is None or wanted == own or (own is None and wanted in USUAL_RANGES):
+    if wanted in (None, gallery_range) or (gallery_range is None and wanted in USUAL_RANGES):
         return
-    has = f"{own[0]:g}:{own[1]:g}" if own else "none"
     raise InputError(
-        f"{photos.source} has the pixel range {wanted[0]:g}:{wanted[1]:g}, but the gallery has "
-        f"{has}; build a new gallery with one ::pixel_range for all its images"
+        f"{photos.source} has the pixel range {_range_in_words(wanted)}, but the gallery has "
+        f"{_range_in_words(gallery_range)}; build a new gallery with one ::pixel_range for all "
+        "its images"
     )
+
+
+def _range_in_words(pixel_range: tuple[float, float] | None) -> str:
+    return "{:g}:{:g}".format(*pixel_range) if pixel_range else "none"
 
 
 def _read_hashes(snapshot: Snapshot) -> set[bytes]:
@@ -130,7 +135,8 @@ def _stage_thumbnails(
         elif skip_unreadable:
             log.warning("%s; skipped", jpeg)
         else:
-            raise UnreadableImageError(f"{jpeg}; fix it, or add --skip-unreadable")
+            remedy = f"fix it, or add {as_option('skip_unreadable', True)}"
+            raise UnreadableImageError(f"{jpeg}; {remedy}")
     return readable
 
 
@@ -186,7 +192,8 @@ class _Update:
             if new is None or new.hash == old.hash or not Path(file).is_file():
                 continue
             old_labels[new.hash] = old.label
-            if moved := by_hash.get(old.hash):
+            moved = by_hash.get(old.hash)  # the old contents may lie under another name now
+            if moved:
                 self._rewrite(old._replace(source=moved.source, path=moved.path))
             else:
                 self._db.execute("DELETE FROM images WHERE hash = ?", [old.hash])

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from trunkhub.core.console import log, logs_shown, muted
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike, atomic_write
 from trunkhub.core.hardware import Device
 from trunkhub.core.sizes import CropMode
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.looks import warn_of_losses
-from trunkhub_export.acceleration import accelerate, check_path
+from trunkhub_export.acceleration import accelerate, check_backend
 from trunkhub_export.options import Precision
 from trunkhub_serve.gallery.adding import add_photos
 from trunkhub_serve.gallery.info import GalleryChange
-from trunkhub_serve.gallery.model import identity_of, write_model
+from trunkhub_serve.gallery.model import model_facts, write_model
 from trunkhub_serve.gallery.paths import OriginalFiles
 from trunkhub_serve.gallery.photos import Photos, read_photos
 from trunkhub_serve.gallery.store import MODEL, Snapshot, Store, create, is_gallery
@@ -52,7 +52,7 @@ def build_gallery(
     Returns:
         The counts, and the files that a rebuild did not find.
     """
-    check_path(precision, None)
+    check_backend(precision, None)
     folder = Path(out).expanduser()
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} exists; choose a new folder, or use 'trunkhub gallery add'")
@@ -61,11 +61,11 @@ def build_gallery(
     if isinstance(data, Dataset) or not is_gallery(data):
         batches = [read_photos(data, split)]
     elif split is not None:
-        raise InputError("a gallery has no splits; drop --split")
+        raise InputError(f"a gallery has no splits; drop {as_option('split')}")
     else:
         old = Store(data)
         batches, missing = _find_originals(old)
-        renamed = old.facts().get("renamed", {})
+        renamed = old.facts()["renamed"]
 
     with atomic_write(folder.resolve()) as tmp:
         tmp.mkdir()
@@ -78,7 +78,7 @@ def build_gallery(
         create(
             tmp,
             name=extractor.name,
-            model=identity_of(extractor),
+            model=model_facts(extractor),
             bf16=extractor.bf16,
             variants=[extractor.variant],
             dimensions=extractor.num_features,
@@ -100,23 +100,23 @@ def _find_originals(old: Store) -> tuple[list[Photos], list[str]]:
     missing = []
     file_of = OriginalFiles()
     for source, wanted in old.read(_images_by_source).items():
-        found: set[bytes] = set()
+        found_hashes: set[bytes] = set()
         try:
             with muted():
-                now = read_photos(source, None)
+                current = read_photos(source, None)
         except InputError as error:
             log.warning("Cannot read %s: %s", source, error)
         else:
-            rows = [row for row, digest in enumerate(now.hashes) if digest in wanted]
-            hashes = [now.hashes[row] for row in rows]
+            rows = [row for row, digest in enumerate(current.hashes) if digest in wanted]
+            hashes = [current.hashes[row] for row in rows]
             labels = [wanted[digest][1] for digest in hashes]
-            group_keys = [now.group_keys[row] for row in rows]
+            group_keys = [current.group_keys[row] for row in rows]
             if rows:
-                images = now.images.subset(np.array(rows))
+                images = current.images.subset(np.array(rows))
                 batches.append(Photos(source, images, hashes, labels, group_keys))
-            found.update(hashes)
+            found_hashes.update(hashes)
         for digest, (path, _) in wanted.items():
-            if digest not in found:
+            if digest not in found_hashes:
                 missing.append(file_of(source, path))
     if not batches:
         raise InputError(f"none of the original files of {old.folder} is where it was added from")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from trunkhub_serve.gallery.tables import from_blobs, read_facts, to_blob, write_facts
+from trunkhub_serve.gallery.tables import from_blobs, read_facts, row_blocks, to_blob, write_facts
 from trunkhub_serve.gallery.threshold import calibrate_gallery
 
 
@@ -22,7 +22,7 @@ def _refresh_mean(db: sqlite3.Connection, label: str, width: int) -> None:
     total = np.zeros(width)
     count = 0
     cursor = db.execute("SELECT vector FROM images WHERE label = ?", [label])
-    while rows := cursor.fetchmany(4096):
+    for rows in row_blocks(cursor):
         total += from_blobs((blob for (blob,) in rows), width).sum(axis=0, dtype=np.float64)
         count += len(rows)
     db.execute("DELETE FROM classes WHERE label = ?", [label])

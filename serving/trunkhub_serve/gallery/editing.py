@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trunkhub.core.console import log, logs_shown
-from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.errors import InputError, as_option, suggest
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import Device
 from trunkhub.data.dataset import Dataset
@@ -49,16 +49,17 @@ def add_to_gallery(
         The counts.
     """
     if label is not None:
-        label = _checked_label(label, "--label")
+        label = _checked_label(label, as_option("label"))
     store = Store(gallery)
     if _is_empty_folder(data):
         return GalleryChange(*store.read(lambda snapshot: count_images_and_classes(snapshot.db)))
     facts = store.facts()
     photos = read_photos(data, split)
-    renamed = facts.get("renamed", {})
-    photos = replace(photos, labels=[label or renamed.get(own, own) for own in photos.labels])
+    labels = [label or facts["renamed"].get(given, given) for given in photos.labels]
+    photos = replace(photos, labels=labels)
     if None in photos.labels:
-        log.warning("Images without a label can be searched, but are no class; --label gives one")
+        message = "Images without a label can be searched, but are no class; %s gives one"
+        log.warning(message, as_option("label"))
     return add_photos(store, open_model(store, facts, device), [photos], skip_unreadable)
 
 
@@ -76,7 +77,7 @@ def remove_from_gallery(
         The counts.
     """
     if (label is None) == (path is None):
-        raise InputError("name what to remove: either --label NAME or --path PATH")
+        raise InputError(f"name what to remove: either {as_option('label')} or {as_option('path')}")
     with Store(gallery).write() as db:
         if label is not None:
             label = _existing_label(db, label)
@@ -106,12 +107,15 @@ def rename_in_gallery(
     with Store(gallery).write() as db:
         old = _existing_label(db, old)
         if new in _labels(db) and new != old and not merge:
-            raise InputError(f"the gallery has a class {new!r} already; --merge joins the two")
+            remedy = f"{as_option('merge', True)} joins the two"
+            raise InputError(f"the gallery has a class {new!r} already; {remedy}")
         count = db.execute("UPDATE images SET label = ? WHERE label = ?", [new, old]).rowcount
 
-        # Maps the names that the data uses to the gallery's.
-        renamed = {old: old} | read_facts(db).get("renamed", {})
-        renamed = {first: new if last == old else last for first, last in renamed.items()}
+        # This maps the names that the data uses to the gallery's, through any earlier renaming.
+        renamed = {old: old} | read_facts(db)["renamed"]
+        for name_in_data, name_in_gallery in renamed.items():
+            if name_in_gallery == old:
+                renamed[name_in_data] = new
         write_facts(db, renamed=renamed)
         refresh_classes(db, [old, new])
         return GalleryChange(*count_images_and_classes(db), renamed=count)
@@ -156,7 +160,8 @@ def _find_image(db: sqlite3.Connection, path: str) -> tuple[int, str | None]:
     if file.is_file():
         with file.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").digest()[:16]
-        if row := db.execute("SELECT id, label FROM images WHERE hash = ?", [digest]).fetchone():
+        row = db.execute("SELECT id, label FROM images WHERE hash = ?", [digest]).fetchone()
+        if row:
             return row
 
     file_of = OriginalFiles()
@@ -171,9 +176,10 @@ def _find_image(db: sqlite3.Connection, path: str) -> tuple[int, str | None]:
             by_shown_path.append((image_id, label, original))
         elif original == wanted_file:
             by_file.append((image_id, label, original))
-    found = by_shown_path or by_file
-    if len(found) > 1:
-        raise InputError(f"{len(found)} images have the path {path}; name one, as in {found[0][2]}")
-    if not found:
+    matches = by_shown_path or by_file
+    if not matches:
         raise InputError(f"the gallery has no image {path}; give its path as 'search' prints it")
-    return found[0][:2]
+    image_id, label, original = matches[0]
+    if len(matches) > 1:
+        raise InputError(f"{len(matches)} images have the path {path}; name one, as in {original}")
+    return image_id, label

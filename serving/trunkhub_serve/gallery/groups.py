@@ -54,12 +54,17 @@ def sample_groups(db: sqlite3.Connection, classes: Sequence[str], most: int) -> 
     indices, blobs, keys, paths, jpegs = zip(*rows, strict=True)
     labels = np.array(indices)
 
+    # Where the source states an image's group, that holds, and its pixels link it to nothing.
     is_stated = np.array([key is not None for key in keys])
-    stated = equal_pairs(np.array([key for key in keys if key], "S16"), np.flatnonzero(is_stated))
-    found = _find_repeats(classes, labels, paths, jpegs)
-    groups = join_links(len(rows), stated, found[:, ~is_stated[found].any(axis=0)])
-    groups = np.where(groups >= 0, groups, np.arange(len(rows)))
-    return Sample(from_blobs(blobs, len(blobs[0]) // 4), labels, groups)
+    stated_keys = np.array([key for key in keys if key], "S16")
+    stated = equal_pairs(stated_keys, np.flatnonzero(is_stated))
+    repeats = _find_repeats(classes, labels, paths, jpegs)  # (2, pairs)
+    repeats = repeats[:, ~is_stated[repeats].any(axis=0)]
+    groups = join_links(len(rows), stated, repeats)
+    groups = np.where(groups >= 0, groups, np.arange(len(rows)))  # the others are each alone
+
+    width = len(blobs[0]) // np.dtype(np.float32).itemsize
+    return Sample(from_blobs(blobs, width), labels, groups)
 
 
 def _find_repeats(

@@ -49,7 +49,7 @@ class GalleryInfo:
             lines.append(f"{count:>8,}  {label}")
         unlisted = len(self.classes) - _CLASSES_LISTED
         if unlisted > 0:
-            lines.append(f"and {unlisted:,} more classes, which --json lists")
+            lines.append(f"and {unlisted:,} more classes")
         return "\n".join(map(printable, lines))
 
 
@@ -112,8 +112,8 @@ def describe(snapshot: Snapshot) -> GalleryInfo:
         images=images,
         classes=dict(snapshot.db.execute("SELECT label, count FROM classes ORDER BY label")),
         threshold=facts["threshold"],
-        precision=" and ".join(facts.get("variants", [facts["model"]["variant"]])),
-        threshold_basis=facts.get("threshold_basis"),
+        precision=" and ".join(facts["variants"]),
+        threshold_basis=facts["threshold_basis"],
     )
 
 

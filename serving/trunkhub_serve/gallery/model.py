@@ -10,8 +10,10 @@ from trunkhub.core.errors import InputError
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import GPU, Device, count_gpus
 from trunkhub.core.sizes import CropMode
-from trunkhub_export.running.backends.onnx_runtime import OnnxExtractor
-from trunkhub_export.running.extractor import Extractor
+from trunkhub.formats.identity import ModelIdentity
+from trunkhub_export.running.backends.base import FileBackend
+from trunkhub_export.running.backends.onnx_runtime import open_onnx
+from trunkhub_export.running.extractor import Extractor, extractor_of_file
 from trunkhub_serve.gallery.store import MODEL, Store, UnusableGalleryError
 from trunkhub_serve.gallery.tables import Facts
 
@@ -36,8 +38,9 @@ def write_model(
         raise InputError(
             f"a gallery runs on ONNX, not {ref.name}; name the model that it came from"
         )
+    extractor = extractor_of_file(open_onnx(path, device))
     # This refuses a crop mode that an exported file does not have.
-    return trunkhub_export.load_extractor(OnnxExtractor(path, None, device), crop_mode=crop_mode)
+    return trunkhub_export.load_extractor(extractor, crop_mode=crop_mode)
 
 
 def _crop_mode_for(model: PathLike, images: "ImageSet") -> CropMode | None:
@@ -49,22 +52,24 @@ def _crop_mode_for(model: PathLike, images: "ImageSet") -> CropMode | None:
     return None if is_fitted else crop_mode_for(images, extractor.preprocessing)
 
 
-def identity_of(extractor: Extractor) -> dict[str, Any]:
-    """Return what tells the file from any other model, whatever runs it."""
-    preprocessing = extractor.preprocessing.model_dump(mode="json")
+def model_facts(extractor: Extractor) -> dict[str, Any]:
+    """Return what decides a file's vectors, whatever runs it."""
     return {
-        "weights_hash": extractor.weights_hash,
+        **extractor.identity._asdict(),
         "variant": extractor.stored_variant,
-        **preprocessing,
+        **extractor.preprocessing.model_dump(mode="json"),
     }
 
 
 def made_vectors(extractor: Extractor, facts: Facts) -> bool:
     """Tell whether this is the model of the gallery that has these facts."""
-    identity = identity_of(extractor)
+    stored = facts["model"]
+    if not extractor.identity.matches(ModelIdentity(stored["weights_hash"], stored["config_hash"])):
+        return False
     # An older gallery lacks the settings that came later. No pixel range is stored as no key.
-    keys = {*facts["model"], "pixel_range"}
-    return all(identity.get(key) == facts["model"].get(key) for key in keys)
+    settings = {*stored, "pixel_range"} - set(ModelIdentity._fields)
+    current = model_facts(extractor)
+    return all(current.get(setting) == stored.get(setting) for setting in settings)
 
 
 def open_model(store: Store, facts: Facts, device: Device) -> Extractor:
@@ -72,10 +77,8 @@ def open_model(store: Store, facts: Facts, device: Device) -> Extractor:
     if not store.model.is_file():
         raise UnusableGalleryError(f"the gallery {store.folder} has lost its {MODEL}; restore it")
     try:
-        if facts.get("bf16"):
-            extractor = _open_in_bf16(store.model, device)
-        else:
-            extractor = OnnxExtractor(store.model, None, device)
+        open_backend = _open_in_bf16 if facts["bf16"] else open_onnx
+        extractor = extractor_of_file(open_backend(store.model, device))
     except InputError as error:
         raise UnusableGalleryError(str(error)) from error
     pixel_range = facts["model"].get("pixel_range")
@@ -91,15 +94,15 @@ def open_model(store: Store, facts: Facts, device: Device) -> Extractor:
     return extractor
 
 
-def _open_in_bf16(path: Path, device: Device) -> Extractor:
-    from trunkhub_export.running.backends.openvino_runtime import OpenVinoExtractor, has_bf16
+def _open_in_bf16(path: Path, device: Device) -> FileBackend:
+    from trunkhub_export.running.backends.openvino_runtime import OpenVinoBackend, has_bf16
 
     may_use_gpu = device == GPU or (device == "auto" and count_gpus())
-    plain = OnnxExtractor(path, None, device) if may_use_gpu else None
+    plain = open_onnx(path, device) if may_use_gpu else None
     if (plain is None or plain.on_cpu) and has_bf16():
-        return OpenVinoExtractor(path, None, bf16=True)
+        return OpenVinoBackend(path, bf16=True)
     log.warning(
         "The gallery was made in bf16, which takes OpenVINO on a CPU that has it. Here it computes "
         "without, so similarities may differ slightly"
     )
-    return plain or OnnxExtractor(path, None, device)
+    return plain or open_onnx(path, device)

@@ -3,14 +3,14 @@
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from trunkhub.core.errors import InputError
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import Device, check_device
 from trunkhub.data.images import ImageLike
 from trunkhub_export.arrays import Floats, Ints
-from trunkhub_export.head import COSINE_SCALE, Head, cosine_head
+from trunkhub_export.head import Head, cosine_head
 from trunkhub_export.running.extractor import Extractor, as_list
 from trunkhub_export.running.similarity import nearest
 from trunkhub_serve.answers import Match, SearchResult, SearchResults, names_of
@@ -29,22 +29,23 @@ class _Latest(Generic[T]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._version: object = None
-        self._loaded: list[T] = []
-        self._refusal = ""
+        self._loaded: T | None = None
+        self._refusal: str | None = None
 
     def get(self, version: object, load: Callable[[], T]) -> T:
         with self._lock:
             if version != self._version:
-                self._version = None
-                self._loaded = []  # first, or the old and the new would be held at once
+                self._version = None  # until the loading has ended, as any other error may stop it
+                self._loaded = None  # first, or the old and the new would be held at once
+                self._refusal = None
                 try:
-                    self._loaded = [load()]
+                    self._loaded = load()
                 except UnusableGalleryError as error:
                     self._refusal = str(error)
                 self._version = version
-            if not self._loaded:
+            if self._refusal is not None:
                 raise UnusableGalleryError(self._refusal)
-            return self._loaded[0]
+            return cast(T, self._loaded)
 
 
 class Gallery:
@@ -159,8 +160,8 @@ class Gallery:
             )
             similarities, rows = nearest(vectors, embeddings, top, normalized=True)
             results = SearchResults()
-            for path, found, values in zip(paths, ids[rows], similarities, strict=True):
-                pairs = zip(found.tolist(), values.tolist(), strict=True)
+            for path, match_ids, cosines in zip(paths, ids[rows], similarities, strict=True):
+                pairs = zip(match_ids.tolist(), cosines.tolist(), strict=True)
                 matches = tuple(_read_match(snapshot.db, *pair) for pair in pairs)
                 results.append(SearchResult(path, matches))
             return results
@@ -185,8 +186,7 @@ def _read_head(snapshot: Snapshot) -> Head | None:
     if not means:
         return None
     vectors = from_blobs(means.values(), snapshot.facts["dimensions"])
-    scale = snapshot.facts.get("scale", COSINE_SCALE)  # which a gallery of format 1 lacks
-    return cosine_head(vectors, list(means), scale, snapshot.facts["threshold"])
+    return cosine_head(vectors, list(means), snapshot.facts["scale"], snapshot.facts["threshold"])
 
 
 def _read_match(db: sqlite3.Connection, image_id: int, similarity: float) -> Match:

@@ -1,4 +1,7 @@
-"""The tables of a gallery's SQLite file, and the checksums that show a half-copied one."""
+"""The tables of a gallery's SQLite file, and the checksums that show a half-copied one.
+
+All that tells format 1 from format 2 is in this file.
+"""
 
 import json
 import sqlite3
@@ -9,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from trunkhub_export.arrays import Floats, Ints
+from trunkhub_export.head import COSINE_SCALE
 
 FORMAT = 2
 """Format 1 has no groups and no checksums. Its first change makes it format 2."""
@@ -48,7 +52,16 @@ def migrate(db: sqlite3.Connection) -> None:
 
 
 def read_facts(db: sqlite3.Connection) -> Facts:
-    return {key: json.loads(value) for key, value in db.execute("SELECT key, value FROM facts")}
+    """Read the facts, with defaults for those that an earlier release did not store."""
+    facts = {key: json.loads(value) for key, value in db.execute("SELECT key, value FROM facts")}
+    facts.setdefault("bf16", False)
+    facts.setdefault("renamed", {})
+    facts.setdefault("scale", COSINE_SCALE)
+    facts.setdefault("threshold_basis", None)
+    if "model" in facts:
+        facts.setdefault("variants", [facts["model"]["variant"]])
+        facts["model"].setdefault("config_hash", None)
+    return facts
 
 
 def write_facts(db: sqlite3.Connection, **facts: Any) -> None:
@@ -62,6 +75,15 @@ def to_blob(vector: Floats) -> bytes:
 
 def from_blobs(blobs: Iterable[bytes], width: int) -> Floats:
     return np.frombuffer(b"".join(blobs), "<f4").reshape(-1, width)
+
+
+def row_blocks(cursor: sqlite3.Cursor) -> Iterator[list[Any]]:
+    """Yield a query's rows some thousands at a time, so that memory stays constant."""
+    while True:
+        rows = cursor.fetchmany(_ROWS_IN_A_BLOCK)
+        if not rows:
+            return
+        yield rows
 
 
 def write_thumbnail(db: sqlite3.Connection, digest: bytes, jpeg: bytes) -> None:
@@ -89,12 +111,12 @@ def write_checksums(db: sqlite3.Connection) -> None:
 
 def check_classes(db: sqlite3.Connection, facts: Facts) -> None:
     """Refuse facts and class means that were not written together."""
-    _compare(db, facts.get("classes_checksum"), _classes_checksum(db))
+    _check_checksum(db, facts.get("classes_checksum"), _classes_checksum(db))
 
 
 def check_images(db: sqlite3.Connection, facts: Facts) -> None:
     """Refuse images that were not written together with these facts."""
-    _compare(db, facts.get("images_checksum"), _images_checksum(db))
+    _check_checksum(db, facts.get("images_checksum"), _images_checksum(db))
 
 
 def read_vectors(db: sqlite3.Connection, facts: Facts) -> tuple[Ints, Floats]:
@@ -112,7 +134,7 @@ def read_vectors(db: sqlite3.Connection, facts: Facts) -> tuple[Ints, Floats]:
         ids[part] = block_ids
         vectors[part] = from_blobs([blobs], facts["dimensions"])
         filled = part.stop
-    _compare(db, facts.get("images_checksum"), checksum)
+    _check_checksum(db, facts.get("images_checksum"), checksum)
     return ids[:filled], vectors[:filled]
 
 
@@ -122,7 +144,7 @@ def _image_blocks(db: sqlite3.Connection) -> Iterator[tuple[tuple[int, ...], byt
         "SELECT id, CAST(id || quote(hash) || quote(path) || quote(label) AS BLOB), "
         "CAST(vector AS BLOB) FROM images ORDER BY id"
     )
-    while rows := cursor.fetchmany(_ROWS_IN_A_BLOCK):
+    for rows in row_blocks(cursor):
         ids, names, blobs = zip(*rows, strict=True)
         yield ids, b"".join(names), b"".join(blobs)
 
@@ -147,6 +169,8 @@ def _classes_checksum(db: sqlite3.Connection) -> int:
     return checksum
 
 
-def _compare(db: sqlite3.Connection, stored: int | None, found: int) -> None:
-    if stored != found and (stored is not None or read_format(db) > 1):
+def _check_checksum(db: sqlite3.Connection, stored: int | None, computed: int) -> None:
+    if stored is None and read_format(db) == 1:
+        return
+    if stored != computed:
         raise sqlite3.DatabaseError("its contents do not match their checksum")

@@ -43,7 +43,8 @@ def calibrate_gallery(db: sqlite3.Connection, facts: Facts) -> Calibration:
         first_cosines.append(cosines[0])
         labels.append(label)
     factor = calibrating_factor(COSINE_SCALE * np.array(first_cosines), np.array(labels))
-    return Calibration(*_choose_threshold(held_out, directions, facts), COSINE_SCALE * factor)
+    threshold, basis = _choose_threshold(held_out, directions, facts)
+    return Calibration(threshold, basis, COSINE_SCALE * factor)
 
 
 def _choose_threshold(
@@ -54,8 +55,8 @@ def _choose_threshold(
         candidates.append((_reached_by_most(held_out), "groups"))
     elif len(directions) > 1:
         # Too few objects show how much a class varies, but none of them may be refused.
-        scores = [_halfway_between_classes(directions), *(float(s.min()) for s in held_out)]
-        candidates.append((min(scores), "classes"))
+        lowest_scores = [float(scores.min()) for scores in held_out]
+        candidates.append((min([_halfway_between_classes(directions), *lowest_scores]), "classes"))
     # A model that trained on these very images fits them too well, so its own threshold caps this.
     if facts["model_threshold"] is not None:
         candidates.append((facts["model_threshold"], "model"))

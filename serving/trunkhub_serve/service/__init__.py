@@ -1,1 +1,1 @@
-"""The HTTP service. Only `running` imports without the extra `serve`."""
+"""The HTTP service. `running` starts it, and can be imported without the extra `serve`."""

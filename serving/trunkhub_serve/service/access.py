@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from trunkhub_serve.options import KEY_VARIABLE
-from trunkhub_serve.service.running import is_loopback
+from trunkhub_serve.service.addresses import is_loopback
 
 OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 """They say nothing of the model or the gallery, and so need no key."""

@@ -22,10 +22,10 @@ from trunkhub_serve.options import ServeOptions
 from trunkhub_serve.service import schemas
 from trunkhub_serve.service.access import DOCS_ASSETS
 from trunkhub_serve.service.admission import Admission, RequestQueue
-from trunkhub_serve.service.backend import Backend, ImageFile
 from trunkhub_serve.service.errors import error_response
 from trunkhub_serve.service.metrics import Metrics
 from trunkhub_serve.service.page import read_page
+from trunkhub_serve.service.served_model import ImageFile, ServedModel
 
 Uploads = Annotated[schemas.Uploads, File()]
 NoParameters = Annotated[schemas.NoParameters, Query()]
@@ -48,16 +48,16 @@ def create_app(
 ) -> FastAPI:
     metrics = Metrics()
     queue = RequestQueue(options, metrics)
-    backend = Backend(source, options, metrics)
+    served = ServedModel(source, options, metrics)
 
     app = FastAPIOffline(
         title="trunkhub", version=__version__, redoc_url=None, static_url=DOCS_ASSETS
     )
     # Admission checks the key. This only tells the API's reference to ask for it.
     asks_for_key = [Depends(HTTPBearer(auto_error=False))] if key else []
-    for routes in (_image_routes(backend), _openai_routes(backend)):
+    for routes in (_image_routes(served), _openai_routes(served)):
         app.include_router(routes, dependencies=asks_for_key, responses=_documented(*_ERRORS))
-    app.include_router(_operator_routes(backend, queue, metrics))
+    app.include_router(_operator_routes(served, queue, metrics))
 
     # FastAPI would answer these two itself. All other errors reach Admission.
     for kind in (AnyHTTPException, RequestValidationError):
@@ -73,7 +73,7 @@ def create_app(
     return app
 
 
-def _image_routes(backend: Backend) -> APIRouter:
+def _image_routes(served: ServedModel) -> APIRouter:
     router = APIRouter()
 
     @router.post("/predict", response_model=schemas.PredictAnswer)
@@ -82,7 +82,7 @@ def _image_routes(backend: Backend) -> APIRouter:
     ) -> JSONResponse:
         """Name each image's best classes, and say whether it is known at all."""
         files = await _read_uploads(uploads)
-        predictions = await backend.predict(files, parameters.top, parameters.threshold)
+        predictions = await served.predict(files, parameters.top, parameters.threshold)
         return JSONResponse(predictions.to_dict())
 
     @router.post("/search", response_model=schemas.SearchAnswer)
@@ -90,18 +90,18 @@ def _image_routes(backend: Backend) -> APIRouter:
         uploads: Uploads, parameters: Annotated[schemas.SearchParameters, Query()]
     ) -> JSONResponse:
         """Find each image's most similar images in the gallery."""
-        results = await backend.search(await _read_uploads(uploads), parameters.top)
+        results = await served.search(await _read_uploads(uploads), parameters.top)
         return JSONResponse(results.to_dict(thumbnails=parameters.thumbnails))
 
     @router.get("/model")
     async def model(_: NoParameters) -> schemas.ModelDescription:
         """Describe the model and its classes."""
-        return await backend.describe()
+        return await served.describe()
 
     return router
 
 
-def _openai_routes(backend: Backend) -> APIRouter:
+def _openai_routes(served: ServedModel) -> APIRouter:
     router = APIRouter(prefix="/v1")
     started = int(time.time())
 
@@ -110,7 +110,7 @@ def _openai_routes(backend: Backend) -> APIRouter:
         """Embed images, in the shape of OpenAI's call. Embeddings have unit length."""
         uris = [request.input] if isinstance(request.input, str) else request.input
         files = [_read_data_uri(uri, f"input {index}") for index, uri in enumerate(uris)]
-        rows, extractor = await backend.embed(files)
+        rows, extractor = await served.embed(files)
         if request.dimensions not in (None, rows.shape[1]):
             raise HTTPException(422, f"this model's embeddings have {rows.shape[1]} dimensions")
         data = []
@@ -127,13 +127,13 @@ def _openai_routes(backend: Backend) -> APIRouter:
     @router.get("/models")
     async def models(_: NoParameters) -> schemas.ModelList:
         """List the service's one model, in the shape of OpenAI's call."""
-        description = await backend.describe()
+        description = await served.describe()
         return schemas.ModelList(data=[schemas.ListedModel(id=description.name, created=started)])
 
     return router
 
 
-def _operator_routes(backend: Backend, queue: RequestQueue, metrics: Metrics) -> APIRouter:
+def _operator_routes(served: ServedModel, queue: RequestQueue, metrics: Metrics) -> APIRouter:
     router = APIRouter()
     page, page_headers = read_page()
 
@@ -142,7 +142,7 @@ def _operator_routes(backend: Backend, queue: RequestQueue, metrics: Metrics) ->
         """Answer 200 if the model and the gallery can answer, and otherwise 503."""
         try:
             # Shielded, so that a check which outlasts this request still finishes what it loads.
-            check = asyncio.shield(backend.find_problem())
+            check = asyncio.shield(served.find_problem())
             problem = await asyncio.wait_for(check, _HEALTH_SECONDS)
         except TimeoutError:
             problem = f"the model or the gallery did not answer within {_HEALTH_SECONDS} seconds"

@@ -23,7 +23,8 @@ MOST_IMAGES = 64
 """In a request, and in a batch."""
 
 _VALUES_IN_A_LANE = 2 * 3 * 224 * 224  # a larger batch is no faster on one core, and answers later
-_STUCK_SECONDS = 120
+STUCK_SECONDS = 120
+"""A model that has been on one batch for so long is not healthy."""
 
 
 class _Job(NamedTuple):
@@ -46,12 +47,16 @@ class Batcher:
         self._on_batch = on_batch
 
         # An export that preprocesses takes whole photos, so only one may be decoded at a time.
-        takes_photos = "preprocess" in extractor.variant.split("+")
+        takes_photos = extractor.variant_fields.preprocess
         self._decoded = asyncio.Semaphore(1 if takes_photos else 2 * MOST_IMAGES)
-        self._twin = None if takes_photos else extractor.single_threaded(10**9)
-        self._lanes = compute_threads() if self._twin else 1
-        fitting = _VALUES_IN_A_LANE // prod(extractor.preprocessing.input_size)
-        self._batch_size = min(max(1, fitting), MOST_IMAGES) if self._twin else MOST_IMAGES
+
+        self._single_threaded = None if takes_photos else extractor.single_threaded()
+        self._lanes = 1
+        self._batch_size = MOST_IMAGES
+        if self._single_threaded:
+            self._lanes = compute_threads()
+            fitting = _VALUES_IN_A_LANE // prod(extractor.preprocessing.input_size)
+            self._batch_size = min(max(1, fitting), MOST_IMAGES)
 
         self._decoders = ThreadPoolExecutor(1 if takes_photos else usable_cores(), "decode")
         self._workers = ThreadPoolExecutor(self._lanes, "model")
@@ -73,7 +78,8 @@ class Batcher:
             async with self._decoded:
                 try:
                     if not failures:
-                        embeddings[index] = await self._compute(await self._decode(*files[index]))
+                        pixels = await self._decode(*files[index])
+                        embeddings[index] = await self._compute(pixels)
                 except Exception as error:
                     failures.append(error)
 
@@ -90,8 +96,8 @@ class Batcher:
     async def find_problem(self) -> str | None:
         """Say why the model cannot answer. After a failure it is tried again, on a blank image."""
         oldest = min(self._running.values(), default=time.monotonic())
-        if time.monotonic() - oldest > _STUCK_SECONDS:
-            return f"the model has not finished a batch within {_STUCK_SECONDS} seconds"
+        if time.monotonic() - oldest > STUCK_SECONDS:
+            return f"the model has not finished a batch within {STUCK_SECONDS} seconds"
         if self._has_failed:
             try:
                 await self._compute(self.extractor.prepare(Image.new("RGB", (64, 64))))
@@ -123,8 +129,9 @@ class Batcher:
 
     async def _run(self, jobs: list[_Job]) -> None:
         self._on_batch(len(jobs))
-        is_loaded = self._images_in_progress >= self._lanes
-        model = self._twin if self._twin and is_loaded else self.extractor
+        model = self.extractor
+        if self._single_threaded and self._images_in_progress >= self._lanes:
+            model = self._single_threaded  # as every core has an image of its own
         inputs = [job.pixels for job in jobs]
         loop = asyncio.get_running_loop()
         try:

@@ -10,6 +10,7 @@ import onnx
 from trunkhub.core.files import atomic_write
 from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.exports import INFO_KEY, read_metadata
+from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.model_folder import CONFIG, EXPORT_SUFFIXES, EXPORTS, config_hash
 from trunkhub.formats.versions import read_json
 from trunkhub_export.metadata import decode_info
@@ -20,13 +21,14 @@ def store_rule(folder: Path, rule: DecisionRule | None) -> None:
     config = read_json(folder / CONFIG)
     stored = rule.model_dump(mode="json") if rule else None
     config["trunkhub"]["decision"] = stored
+    identity = ModelIdentity(config["trunkhub"]["weights_hash"], config_hash(config))
     with ExitStack() as renames:
         _write_json(renames.enter_context(atomic_write(folder / CONFIG)), config)
         for export in sorted((folder / EXPORTS).glob("[!.]*")):
             if export.suffix.lower() not in EXPORT_SUFFIXES:
                 continue
             info = decode_info(read_metadata(export), export)
-            if info.provenance is None or info.config_hash != config_hash(config):
+            if info.provenance is None or not info.identity.matches(identity):
                 continue  # another model's file
             provenance = info.provenance.model_copy(update={"decision": rule})
             text = info.model_copy(update={"provenance": provenance}).model_dump_json()

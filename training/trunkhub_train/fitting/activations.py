@@ -16,7 +16,7 @@ from trunkhub.formats.versions import hash_of
 from trunkhub.models.features import pool
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.running.cache import Block, FeatureCache
-from trunkhub_export.running.extractor import prefetch
+from trunkhub_export.running.prefetch import prefetch
 from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.row_file import RowFile
 

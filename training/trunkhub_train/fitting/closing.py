@@ -152,8 +152,7 @@ def _pretrained(final: FinalModel, split: Split, device: Device) -> Extractor:
     train = extract(start, split.dataset.splits["train"])
     labels = split.labels[split.rows("train")]
     head = fit_classifier(pretrained.classifier, train.values, labels, len(split.classes))
-    vars(start)["head"] = replace(head, classes=split.classes)  # in place of any of its own
-    return start
+    return start.with_head(replace(head, classes=split.classes))
 
 
 def _like(backbone: Backbone, extractor: Extractor) -> Extractor:

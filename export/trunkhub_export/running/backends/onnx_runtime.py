@@ -1,7 +1,5 @@
-"""Running an ONNX file. Nothing here imports torch."""
+"""Running an ONNX file with ONNX Runtime. Nothing here imports torch."""
 
-import copy
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,67 +9,61 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from trunkhub.core.errors import InputError, TrunkhubError, first_line
-from trunkhub.core.hardware import GPU, Device, compute_threads
+from trunkhub.core.hardware import GPU, Device
 from trunkhub.formats.exports import damaged
-from trunkhub_export.arrays import Floats
+from trunkhub_export.arrays import Floats, blocks
+from trunkhub_export.running.backends.base import FileBackend
 from trunkhub_export.running.backends.providers import TENSORRT, open_session, open_single_threaded
 from trunkhub_export.running.backends.tensorrt import LARGEST_BATCH
-from trunkhub_export.running.extractor import FileExtractor
-
-_IMAGES_PER_THREAD = 8  # below this, sharing each image among the cores answers sooner
 
 
-class OnnxExtractor(FileExtractor):
+def open_onnx(path: Path, device: Device, gpu: int = 0, tensorrt: bool = False) -> "OnnxBackend":
+    try:
+        session = open_session(path, device, gpu=gpu, tensorrt=tensorrt)
+    except InputError:
+        raise
+    except Exception as error:  # the runtime's exceptions share no narrower base
+        raise damaged(path, _cause(error)) from error
+    return OnnxBackend(path, session, gpu)
+
+
+class OnnxBackend(FileBackend):
     runtime = "onnx"
 
-    def __init__(
-        self, path: Path, folder: Path | None, device: Device, gpu: int = 0, tensorrt: bool = False
-    ) -> None:
-        try:
-            self._session = open_session(path, device, gpu=gpu, tensorrt=tensorrt)
-        except InputError:
-            raise
-        except Exception as error:  # the runtime's exceptions share no narrower base
-            raise damaged(path, _cause(error)) from error
-        super().__init__(path, self._session.get_modelmeta().custom_metadata_map, folder)
-        self.provider = self._session.get_providers()[0]
+    def __init__(self, path: Path, session: ort.InferenceSession, gpu: int = 0) -> None:
+        self.path = path
+        self.metadata = session.get_modelmeta().custom_metadata_map
+        self.provider = session.get_providers()[0]
+        self.tensorrt = self.provider == TENSORRT
+        self._session = session
         self._device = ("cpu", 0) if self.on_cpu else (GPU, gpu)
-        self._input = self._session.get_inputs()[0].name
+        self._input_names = [each.name for each in session.get_inputs()]
+        self._output_names = [each.name for each in session.get_outputs()]
 
-    @property
-    def variant(self) -> str:
-        # TensorRT picks its own kernels and precisions.
-        return super().variant + "+tensorrt" * (self.provider == TENSORRT)
+    def run(self, batch: NDArray[Any]) -> list[Floats]:
+        if not self.tensorrt or len(batch) <= LARGEST_BATCH:
+            return self._run_whole(batch)
+        parts = [self._run_whole(batch[part]) for part in blocks(len(batch), LARGEST_BATCH)]
+        return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
-    def single_threaded(self, count: int) -> "OnnxExtractor | None":
-        # Cores that each take their own images never wait for one another or for a decoder.
-        threads = compute_threads()
-        if not self.on_cpu or threads == 1 or count < _IMAGES_PER_THREAD * threads:
-            return None
-        if (session := self._solo_session) is None:
-            return None
-        twin = copy.copy(self)
-        twin._session = session
-        return twin
+    def single_threaded(self) -> "OnnxBackend | None":
+        return self._single_threaded
 
     @cached_property
-    def _solo_session(self) -> ort.InferenceSession | None:
+    def _single_threaded(self) -> "OnnxBackend | None":
         """A second session on the file, unless that has been removed or replaced meanwhile."""
-        with suppress(Exception):
-            session = open_single_threaded(self.path)
-            if session.get_modelmeta().custom_metadata_map == self._entries:
-                return session
-        return None
+        try:
+            backend = OnnxBackend(self.path, open_single_threaded(self.path))
+        except Exception:
+            return None
+        return backend if backend.metadata == self.metadata else None
 
-    def _forward(self, batch: NDArray[Any]) -> list[Floats]:
-        if self.provider == TENSORRT and len(batch) > LARGEST_BATCH:
-            parts = np.split(batch, range(LARGEST_BATCH, len(batch), LARGEST_BATCH))
-            return [np.concatenate(one) for one in zip(*map(self._forward, parts), strict=True)]
+    def _run_whole(self, batch: NDArray[Any]) -> list[Floats]:
         # A bound buffer is read without regard to its strides.
         pixels = ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(batch), *self._device)
-        binding = self._session.io_binding()  # one for each call, so that threads may share us
-        binding.bind_ortvalue_input(self._input, pixels)
-        for name in self._info.outputs:
+        binding = self._session.io_binding()  # one for each call, as threads share the session
+        binding.bind_ortvalue_input(self._input_names[0], pixels)
+        for name in self._output_names:
             binding.bind_output(name, *self._device)
         binding.synchronize_inputs()
         try:
@@ -86,4 +78,6 @@ class OnnxExtractor(FileExtractor):
 
 def _cause(error: Exception) -> str:
     """Drop the runtime's error codes and the path that it repeats."""
-    return first_line(error).rpartition(" : ")[2].rpartition(" failed:")[2].strip(" .")
+    without_codes = first_line(error).rpartition(" : ")[2]
+    without_path = without_codes.rpartition(" failed:")[2]
+    return without_path.strip(" .")

@@ -10,20 +10,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trunkhub.core.errors import InputError, TrunkhubError
+from trunkhub.core.errors import InputError, TrunkhubError, as_option
 from trunkhub.core.hardware import compute_threads
 from trunkhub.formats.exports import KEYS
 from trunkhub_export.arrays import Floats
-from trunkhub_export.running.extractor import FileExtractor
+from trunkhub_export.metadata import decode_info
+from trunkhub_export.running.backends.base import FileBackend
 
 _TELEMETRY = "openvino_telemetry"
-_LARGE_IMAGE = 3 * 128 * 128  # from here up, a graph compiled for exactly one image is fastest
+LARGE_IMAGE = 3 * 128 * 128
+"""From so many values up, a graph that is compiled for exactly one image is fastest."""
 
 
 @functools.cache
 def openvino_core() -> Any:
     """Import OpenVINO, hiding the package through which the import would report to its makers."""
-    hidden = _TELEMETRY not in sys.modules
+    is_hidden_here = _TELEMETRY not in sys.modules
     sys.modules.setdefault(_TELEMETRY, None)  # type: ignore[arg-type]
     try:
         import openvino
@@ -32,7 +34,7 @@ def openvino_core() -> Any:
             "this needs OpenVINO, which is missing; run: pip install openvino"
         ) from error
     finally:
-        if hidden:
+        if is_hidden_here:
             del sys.modules[_TELEMETRY]
     return openvino.Core()
 
@@ -48,36 +50,42 @@ def has_bf16() -> bool:
 def require_openvino(*, bf16: bool) -> None:
     openvino_core()
     if bf16 and not has_bf16():
-        raise InputError("OpenVINO finds no bfloat16 in this CPU; drop --precision bf16")
+        option = as_option("precision", "bf16")
+        raise InputError(f"OpenVINO finds no bfloat16 in this CPU; drop {option}")
 
 
-class OpenVinoExtractor(FileExtractor):
+class OpenVinoBackend(FileBackend):
     runtime = "openvino"
     provider = "CPU"
 
-    def __init__(self, path: Path, folder: Path | None, *, bf16: bool) -> None:
+    def __init__(self, path: Path, *, bf16: bool) -> None:
         require_openvino(bf16=bf16)
         try:
             self._model = openvino_core().read_model(path)
         except RuntimeError as error:
             raise _unsupported(path, error) from error
-        keys = [key for key in KEYS if self._model.has_rt_info(["framework", key])]
-        entries = {key: self._model.get_rt_info(["framework", key]).astype(str) for key in keys}
-        super().__init__(path, entries, folder)
+        self.path = path
         self.bf16 = bf16
-        options, shape = self._info.options, self.preprocessing.input_size
-        is_fixed = not (options.preprocess or options.dynamic_size)
-        if not is_fixed and any(
-            op.get_type_name() == "Interpolate" for op in self._model.get_ops()
-        ):
+        self.metadata = {
+            key: self._model.get_rt_info(["framework", key]).astype(str)
+            for key in KEYS
+            if self._model.has_rt_info(["framework", key])
+        }
+
+        info = decode_info(self.metadata, path)
+        has_one_size = not (info.options.preprocess or info.options.dynamic_size)
+        operations = {operation.get_type_name() for operation in self._model.get_ops()}
+        if not has_one_size and "Interpolate" in operations:
             raise InputError(
-                f"OpenVINO would resize without antialiasing inside {path.name}; "
-                "export the model without --preprocess and --dynamic-size"
+                f"OpenVINO would resize without antialiasing inside {path.name}; export the model "
+                f"without {as_option('preprocess')} and {as_option('dynamic_size')}"
             )
-        self._one_by_one = is_fixed and prod(shape) >= _LARGE_IMAGE
+        image_shape = info.preprocessing.input_size
+        self._one_by_one = has_one_size and prod(image_shape) >= LARGE_IMAGE
         if self._one_by_one:
-            self._model.reshape([1, *shape])
-        self._compiled: dict[int, Any] = {}
+            self._model.reshape([1, *image_shape])
+        self._output_names = list(info.outputs)
+        self._compiled: dict[int, Any] = {}  # by the number of streams
         self._lock = threading.Lock()
 
     def _compile(self, streams: int) -> Any:
@@ -98,7 +106,7 @@ class OpenVinoExtractor(FileExtractor):
                 self._compiled[streams] = compiled
             return self._compiled[streams]
 
-    def _forward(self, batch: NDArray[Any]) -> list[Floats]:
+    def run(self, batch: NDArray[Any]) -> list[Floats]:
         threads = compute_threads()
         compiled = self._compile(threads if len(batch) >= threads else 1)
         count = len(batch) if self._one_by_one else min(len(batch), threads)
@@ -114,12 +122,13 @@ class OpenVinoExtractor(FileExtractor):
             ) from error
         return [
             np.concatenate([request.get_tensor(name).data for request in requests])
-            for name in self._info.outputs
+            for name in self._output_names
         ]
 
 
 def _unsupported(path: Path, error: Exception) -> InputError:
-    return InputError(f"OpenVINO cannot load {path.name}: {_cause(error)}; use --runtime onnx")
+    remedy = f"use {as_option('runtime', 'onnx')}"
+    return InputError(f"OpenVINO cannot load {path.name}: {_cause(error)}; {remedy}")
 
 
 def _cause(error: Exception) -> str:

@@ -26,12 +26,14 @@ def open_session(
     """Open a session. Only `auto` and `mps` may settle for the CPU, warning of an unused GPU."""
     if device == MPS:
         log.warning("ONNX Runtime cannot use 'mps', so the ONNX file runs on the CPU")
-    if tensorrt or device == GPU or (device == "auto" and count_gpus()):
+    needs_gpu = tensorrt or device == GPU
+    if needs_gpu or (device == "auto" and count_gpus()):
         try:
             return open_provider(model, TENSORRT if tensorrt else CUDA, gpu)
         except _NoProviderError as error:
-            if tensorrt or device == GPU:
-                wanted, remedy = ("TensorRT", "drop it") if tensorrt else ("'cuda'", "use 'cpu'")
+            if needs_gpu:
+                wanted = "TensorRT" if tensorrt else "'cuda'"
+                remedy = "drop it" if tensorrt else "use 'cpu'"
                 raise InputError(
                     f"{wanted} was asked for, but {error}; {remedy}, or see 'trunkhub doctor'"
                 ) from None
@@ -58,7 +60,7 @@ def open_provider(model: Path | bytes, wanted: str, gpu: int = 0) -> ort.Inferen
         raise _NoProviderError(f"there is no GPU {gpu}")
     if wanted not in ort.get_available_providers():
         raise _NoProviderError(runtime_clash() or f"this ONNX Runtime has no {wanted}")
-    _preload_libraries()
+    preload_libraries()
     # TF32 is off so that features agree between devices. An exhaustive search for convolution
     # algorithms would be repeated for every new batch size.
     cuda = {"device_id": gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
@@ -95,7 +97,7 @@ def _session(
 
 
 @functools.cache
-def _preload_libraries() -> None:
+def preload_libraries() -> None:
     """Load the CUDA and cuDNN libraries that pip installed, which are on no search path."""
     with contextlib.redirect_stdout(io.StringIO()) as complaints:
         ort.preload_dlls()

@@ -1,4 +1,4 @@
-"""Running a model in PyTorch: eagerly, or from a TorchScript or `torch.export` file."""
+"""Running a TorchScript or `torch.export` file, and any PyTorch module on an array."""
 
 import warnings
 from collections.abc import Callable
@@ -14,21 +14,23 @@ from trunkhub.core.errors import TrunkhubError, first_line
 from trunkhub.core.hardware import Device, resolve_device, without_tf32
 from trunkhub.formats.exports import damaged, read_metadata
 from trunkhub_export.arrays import Floats
-from trunkhub_export.metadata import format_of
-from trunkhub_export.running.extractor import FileExtractor
+from trunkhub_export.metadata import decode_info, format_of
+from trunkhub_export.running.backends.base import FileBackend
 
 
-class ProgramExtractor(FileExtractor):
-    def __init__(self, path: Path, folder: Path | None, device: Device, gpu: int = 0) -> None:
-        # The metadata comes first: a pickle that merely shares the suffix is never opened.
-        super().__init__(path, read_metadata(path), folder)
+class ProgramBackend(FileBackend):
+    def __init__(self, path: Path, device: Device, gpu: int = 0) -> None:
+        # The metadata is checked first, so a pickle that merely shares the suffix is never opened.
+        self.metadata = read_metadata(path)
+        decode_info(self.metadata, path)
+        self.path = path
         self.runtime = format_of(path)
         # A traced program may hold float64 constants, so MPS has to be asked for.
         self._device = resolve_device(device, gpu, mps=False)
         self.provider = str(self._device)
         try:
             with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
-                self._program = self._load(stream)
+                self.program = self._load(stream)
         except (RuntimeError, ValueError, KeyError, AssertionError) as error:
             raise damaged(path, first_line(error)) from error
 
@@ -39,12 +41,12 @@ class ProgramExtractor(FileExtractor):
 
         return move_to_device_pass(torch.export.load(stream), self._device).module()
 
-    def _forward(self, batch: NDArray[Any]) -> list[Floats]:
-        return forward(self._program, batch, self._device)
+    def run(self, batch: NDArray[Any]) -> list[Floats]:
+        return forward(self.program, batch, self._device)
 
 
 def _forbid_tf32(program: Any) -> Any:
-    """Clear `allow_tf32`, the last argument of each convolution, which earlier exports have set."""
+    """Clear `allow_tf32`, the last argument of each convolution, which release 0.1 left set."""
     for module in program.modules():
         for name in module._c._method_names():
             graph = module._c._get_method(name).graph
@@ -65,7 +67,8 @@ def forward(
             outputs = module(images.to(device))
     except (RuntimeError, AssertionError) as error:
         # TorchScript puts its own traceback before the cause, even when memory runs out.
-        cause = str(error).strip().rpartition("\nRuntimeError: ")[2].partition("\n")[0]
+        after_traceback = str(error).strip().rpartition("\nRuntimeError: ")[2]
+        cause = after_traceback.partition("\n")[0]
         if "out of memory" in cause:
             cause = "out of memory; use a smaller batch size"
         raise TrunkhubError(f"PyTorch failed on a batch of shape {batch.shape}: {cause}") from error

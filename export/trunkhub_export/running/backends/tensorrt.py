@@ -12,7 +12,7 @@ from trunkhub.core.console import log
 from trunkhub.core.errors import first_line
 from trunkhub.formats.exports import read_metadata
 from trunkhub_export.metadata import ExportInfo, decode_info
-from trunkhub_export.running.extractor import BATCH_SIZE
+from trunkhub_export.running.backends.base import BATCH_SIZE
 
 LARGEST_BATCH = 256
 """An engine refuses more images than its profile allows."""
@@ -38,7 +38,8 @@ def open_engine(
     def attempt() -> ort.InferenceSession:
         if not any(folder.glob("*.engine")):
             log.info("TensorRT is building an engine, which may take minutes and is then kept")
-        if profile := _profile(info):
+        profile = _profile(info)
+        if profile:
             try:
                 return start(options | profile)
             except Exception as error:  # a graph that it takes in parts needs a profile for each
@@ -51,7 +52,8 @@ def open_engine(
         try:
             return attempt()
         except Exception:  # a kept engine may be cut short, or another TensorRT version's
-            if not (kept := [*folder.glob("*.engine"), *folder.glob("*.profile")]):
+            kept = [*folder.glob("*.engine"), *folder.glob("*.profile")]
+            if not kept:
                 raise
         for file in kept:
             file.unlink()

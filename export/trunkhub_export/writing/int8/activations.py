@@ -62,9 +62,11 @@ def channel_extremes(
     loudest: dict[str, Floats] = {}  # the two greatest peaks of different images, (2, C)
     for tensors in watch(model, names, batches, "Calibrating (1 of 2)"):
         for name, values in tensors.items():
-            values = values if name in tokens else np.moveaxis(values, 1, -1)
-            values = values.reshape(len(values), -1, values.shape[-1])
-            lows, highs = values.min(axis=1), values.max(axis=1)
+            if name not in tokens:
+                values = np.moveaxis(values, 1, -1)
+            values = values.reshape(len(values), -1, values.shape[-1])  # (N, positions, C)
+            lows = values.min(axis=1)
+            highs = values.max(axis=1)
             zeros = np.zeros((2, lows.shape[1]), np.float32)
             every = np.concatenate([extremes.get(name, zeros), lows, highs])
             extremes[name] = np.array([every.min(axis=0), every.max(axis=0)])
@@ -114,7 +116,10 @@ class Histogram:
         edges = np.linspace(self._low, self._high, _BINS + 1)
         centres = (edges[1:] + edges[:-1]) / 2
         fractions = np.geomspace(1, 0.02, 64)
-        lows, highs = self._low * fractions, self._high * fractions
+        # Each of 64 lower ends is tried with each of 64 upper ends. A value beyond an end costs
+        # its squared distance from it, and rounding costs step^2 / 12 on average.
+        lows = self._low * fractions
+        highs = self._high * fractions
         below = np.maximum(lows[:, None] - centres, 0) ** 2 @ self._counts
         above = np.maximum(centres - highs[:, None], 0) ** 2 @ self._counts
         steps = (highs - lows[:, None]) / LEVELS

@@ -16,7 +16,8 @@ from trunkhub_export.arrays import Floats
 from trunkhub_export.writing.int8.layers import Layer, readers_of, token_tensors
 
 _COMMUTING = ("Relu", "MaxPool", "Add")
-_SHARES = (0.5, 0.75)  # of the activations' unevenness, the least and most that weights take on
+_WEIGHT_FRACTIONS = (0.5, 0.75)
+"""Of the activations' unevenness, the least and the most that the weights take on."""
 _LEAST_FRACTION = 0.02  # a channel that calibration hardly woke may be louder on other images
 
 
@@ -31,7 +32,7 @@ def equalise(
         peaks = [np.abs(extremes[layer.source]).max(axis=0) for layer in readers]
         # Peaks that vary from image to image are trusted less.
         trust = 1 / min(headroom[layer.source] for layer in readers) ** 2
-        factors = _absorb(peaks, readers, float(np.clip(trust, *_SHARES)))
+        factors = _absorb(peaks, readers, float(np.clip(trust, *_WEIGHT_FRACTIONS)))
         for layer in writers:
             assert layer.bias is not None
             layer.weight = layer.weight / factors[:, None, None, None]
@@ -49,7 +50,7 @@ def smooth(graph: onnx.GraphProto, layers: Sequence[Layer], extremes: dict[str, 
     readers_by_tensor = readers_of(graph)
     for name in sorted(token_tensors(graph) & {layer.source for layer in layers}):
         readers = [layer for layer in layers if layer.source == name]
-        factors = _absorb([np.abs(extremes[name]).max(axis=0)], readers, _SHARES[0])
+        factors = _absorb([np.abs(extremes[name]).max(axis=0)], readers, _WEIGHT_FRACTIONS[0])
         place, writer = next((i, node) for i, node in enumerate(graph.node) if name in node.output)
         affine = [constants.get(each) for each in writer.input[1:]]
         is_norm = writer.op_type == "LayerNormalization" and all(affine)
@@ -58,7 +59,8 @@ def smooth(graph: onnx.GraphProto, layers: Sequence[Layer], extremes: dict[str, 
             names = [f"{name}.weight", f"{name}.bias"][: len(arrays)]
             writer.input[1:] = names
         else:
-            arrays, names = [1 / factors], [f"{name}.factors"]
+            arrays = [1 / factors]
+            names = [f"{name}.factors"]
             graph.node.insert(place + 1, helper.make_node("Mul", [name, *names], [f"{name}.even"]))
             for layer in readers:
                 layer.node.input[0] = f"{name}.even"
@@ -66,10 +68,10 @@ def smooth(graph: onnx.GraphProto, layers: Sequence[Layer], extremes: dict[str, 
         extremes[readers[0].source] = extremes.pop(name) / factors
 
 
-def _absorb(peaks: Sequence[Floats], readers: Sequence[Layer], share: float) -> Floats:
+def _absorb(peaks: Sequence[Floats], readers: Sequence[Layer], strength: float) -> Floats:
     """Return what to divide each channel by, having multiplied the readers' weights by it."""
     gains = _fractions([_input_gains(layer) for layer in readers])
-    factors = _fractions(peaks) ** share / gains ** (1 - share)
+    factors = _fractions(peaks) ** strength / gains ** (1 - strength)
     for layer in readers:
         grouped = _grouped(layer) * factors.reshape(layer.groups, 1, -1, 1)
         layer.weight = grouped.reshape(layer.weight.shape)
@@ -81,6 +83,7 @@ def _linked(
 ) -> Iterator[tuple[set[str], list[Layer], list[Layer]]]:
     """Yield each set of tensors that must share factors, if only convolutions write and read it."""
     convolutions = [layer for layer in layers if layer.node.op_type == "Conv"]
+    # Each commuting node merges the sets of its inputs and its output.
     sets = {layer.target: {layer.target} for layer in convolutions}
     inner = {node.output[0]: node for node in graph.node if node.op_type in _COMMUTING}
     for target, node in inner.items():
@@ -92,8 +95,11 @@ def _linked(
         nodes = [node for name in tensors for node in readers_by_tensor[name]]
         writers = [layer for layer in convolutions if layer.target in tensors]
         readers = [layer for layer in convolutions if layer.source in tensors]
-        closed = tensors <= known and all(node.output and node.output[0] in known for node in nodes)
-        if closed and readers and len({len(layer.weight) for layer in writers}) == 1:
+        # Any other node that wrote or read these tensors would notice the factors.
+        has_known_writers = tensors <= known
+        has_known_readers = all(node.output and node.output[0] in known for node in nodes)
+        has_one_width = len({len(layer.weight) for layer in writers}) == 1
+        if readers and has_known_writers and has_known_readers and has_one_width:
             yield tensors, writers, readers
 
 

@@ -11,6 +11,9 @@ from onnx import numpy_helper
 
 from trunkhub_export.arrays import Floats
 
+POOLING_PREFIX = "pooling/"
+"""Begins the name of each node from an attention pooling on. Those stay in float32."""
+
 _FUSED_ACTIVATIONS = ("Relu", "Clip")
 _LEAST_PATCH = 4
 
@@ -38,8 +41,10 @@ class Layer:
         return self.attribute("group", 1)
 
     def attribute(self, name: str, default: Any) -> Any:
-        found = [a for a in self.node.attribute if a.name == name]
-        return onnx.helper.get_attribute_value(found[0]) if found else default
+        for attribute in self.node.attribute:
+            if attribute.name == name:
+                return onnx.helper.get_attribute_value(attribute)
+        return default
 
 
 def find_layers(graph: onnx.GraphProto) -> list[Layer]:
@@ -51,9 +56,10 @@ def find_layers(graph: onnx.GraphProto) -> list[Layer]:
             continue
         if not all(name in constants for name in node.input[1:]):
             continue
-        weight, *rest = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
+        weight, *biases = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
         if node.op_type == "Conv" and weight.ndim == 4:
-            layers.append(Layer(node, weight, rest[0] if rest else np.zeros(len(weight), "f4")))
+            bias = biases[0] if biases else np.zeros(len(weight), np.float32)
+            layers.append(Layer(node, weight, bias))
         elif node.op_type == "MatMul" and weight.ndim == 2:
             layers.append(Layer(node, weight.T[:, :, None, None], None))
     return layers
@@ -70,11 +76,14 @@ def token_tensors(graph: onnx.GraphProto) -> set[str]:
 def worth_quantising(graph: onnx.GraphProto) -> list[Layer]:
     """Return the layers, less those that cost little time and would lose much.
 
-    Those are a transformer's patch embedding, and products with a single token for each image.
+    Those are a transformer's patch embedding and attention pooling, and products with a single
+    token for each image.
     """
     shapes = {info.name: info.type.tensor_type.shape.dim for info in graph.value_info}
 
     def is_cheap(layer: Layer) -> bool:
+        if layer.node.name.startswith(POOLING_PREFIX):
+            return True
         if layer.node.op_type == "MatMul":
             shape = shapes.get(layer.source)
             return shape is not None and all(axis.dim_value == 1 for axis in shape[1:-1])

@@ -26,7 +26,7 @@ def write_qdq(
     nodes = list(result.graph.node)
     writer = _Writer(result.graph, grids)
     del result.graph.node[:]
-    weights = {layer.target: found for layer, found in rounded.items()}
+    weights = {layer.target: rounded[layer] for layer in rounded}
     integers = set(integer_tensors(model.graph, rounded))
     for node in nodes:
         target = node.output[0]
@@ -66,9 +66,8 @@ class _Writer:
             node.input[0] = f"{source}.rounded"
             self.pair(source, node.input[0], grid)
         if rounded.bias is None:
-            node.input[1] = self._stored(
-                f"{name}.w", rounded.weight[..., 0, 0].T, rounded.scales, 1
-            )
+            matrix = rounded.weight[..., 0, 0].T  # (inputs, outputs), as MatMul takes it
+            node.input[1] = self._stored(f"{name}.w", matrix, rounded.scales, 1)
         else:
             node.input[1:] = [
                 self._stored(f"{name}.w", rounded.weight, rounded.scales, 0),

@@ -64,6 +64,7 @@ class Moments:
         return moment + (_DAMPING * power + 1e-12) * np.eye(self.block)
 
     def _sample(self, values: Floats, random: np.random.Generator) -> Floats:
+        """Return some of the patches or tokens that the weights multiply, each as one row."""
         layer = self._layer
         if layer.node.op_type == "MatMul":
             windows = values
@@ -72,12 +73,14 @@ class Moments:
             top, left, bottom, right = layer.attribute("pads", [0] * 4)
             if top or left or bottom or right:
                 values = np.pad(values, [(0, 0), (0, 0), (top, bottom), (left, right)])
-            (down, across), gaps = (layer.attribute(a, [1, 1]) for a in ("strides", "dilations"))
+            down, across = layer.attribute("strides", [1, 1])
+            gaps = layer.attribute("dilations", [1, 1])
             spans = [
                 (taps - 1) * gap + 1 for taps, gap in zip(layer.weight.shape[2:], gaps, strict=True)
             ]
             every = sliding_window_view(values, spans, (2, 3))
-            windows = np.moveaxis(every[:, :, ::down, ::across, :: gaps[0], :: gaps[1]], 1, 3)
+            strided = every[:, :, ::down, ::across, :: gaps[0], :: gaps[1]]
+            windows = np.moveaxis(strided, 1, 3)  # (N, rows, columns, C, height, width)
             places = windows.shape[:3]
         total = int(np.prod(places))
         chosen = random.choice(total, min(total, _PATCHES_PER_IMAGE * len(values)), replace=False)
@@ -92,6 +95,7 @@ def round_layer(layer: Layer, moments: Moments, input_scale: float) -> Rounded:
     grouped = (rows / scales[:, None]).reshape(
         layer.groups, -1, rows.shape[1] // moments.block, moments.block
     )
+    # From (groups, outputs, blocks, inputs) to (all blocks, inputs, outputs).
     blocks = grouped.transpose(0, 2, 3, 1).reshape(-1, moments.block, grouped.shape[1])
     integers = _round_with_feedback(blocks, moments.spread())
     weight = integers.reshape(layer.groups, -1, grouped.shape[1]).transpose(0, 2, 1)
@@ -109,7 +113,8 @@ def _round_with_feedback(blocks: Floats, spread: NDArray[np.float64]) -> Floats:
     upper = np.linalg.cholesky(spread[:, ::-1, ::-1])[:, ::-1, ::-1]
     feedback = (upper / np.einsum("bii->bi", upper)[:, None, :]).transpose(0, 2, 1)
     feedback = np.ascontiguousarray(feedback, np.float32)
-    errors, integers = np.zeros(blocks.shape, np.float32), np.empty(blocks.shape, np.float32)
+    errors = np.zeros(blocks.shape, np.float32)
+    integers = np.empty(blocks.shape, np.float32)
     for i in range(blocks.shape[1]):
         owed = (feedback[:, i : i + 1, :i] @ errors[:, :i])[:, 0]
         integers[:, i] = np.rint(blocks[:, i] + owed).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)

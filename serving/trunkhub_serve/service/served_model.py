@@ -24,7 +24,7 @@ class ImageFile(NamedTuple):
     contents: bytes
 
 
-class Backend:
+class ServedModel:
     def __init__(
         self, source: Extractor | Gallery, options: ServeOptions, metrics: Metrics
     ) -> None:
@@ -74,6 +74,7 @@ class Backend:
         """Say why the model cannot answer. A gallery that cannot answer raises its error."""
         batcher = await self._current_batcher()
         if isinstance(self._source, Gallery):
+            # A search for no images still loads and checks all the vectors.
             nothing = np.empty((0, batcher.extractor.num_features), np.float32)
             await asyncio.to_thread(self._source.search_embeddings, nothing, [])
         return await batcher.find_problem()
