@@ -27,8 +27,8 @@ from trunkhub.data import Dataset, open_data, pack_data
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub_train import load_recipe
 from trunkhub_train.engine.batches import Batches
-from trunkhub_train.engine.plan import Plan, make_plan
 from trunkhub_train.methods.registry import method_class
+from trunkhub_train.recipes.plan import Plan, make_plan
 
 TARGET_MS = 3
 SIZE, BATCH = 224, 96

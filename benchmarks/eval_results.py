@@ -19,7 +19,7 @@ from trunkhub.core.cache import cache_location
 from trunkhub.core.console import show_logs
 from trunkhub.core.files import write_text
 from trunkhub.formats.tables import format_value
-from trunkhub.models.resizing import at_size
+from trunkhub.importing.resized import copy_at_size
 from trunkhub_export import Extractor, export, load_extractor
 
 MODELS = ("resnet18.a1_in1k", "resnet50.a1_in1k")
@@ -38,7 +38,7 @@ TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 def both_runtimes(model: str, size: str) -> list[Extractor]:
     store = cache_location("benchmarks")
-    source = at_size(model, int(size), store) if size else model
+    source = copy_at_size(model, int(size), store) if size else model
     if not (path := store / f"{Path(source).name}.onnx").exists():
         export(source, path)
     return [load_extractor(source), load_extractor(path)]

@@ -20,7 +20,7 @@ from trunkhub import ImageSet, open_data
 from trunkhub.core.cache import cache_location
 from trunkhub.core.console import show_logs
 from trunkhub.data import hold_out
-from trunkhub.models.resizing import at_size
+from trunkhub.importing.resized import copy_at_size
 from trunkhub_eval.probes import logistic
 from trunkhub_eval.probes.lbfgs import NUMPY, Backend
 from trunkhub_eval.probes.logistic import PAPER_PENALTIES
@@ -61,7 +61,7 @@ def optimum(data: Labelled, penalty: float) -> float:
 
 
 def compare(model: str, size: int | None, train: ImageSet, test: ImageSet, gpu: bool) -> bool:
-    source = at_size(model, size, cache_location("benchmarks")) if size else model
+    source = copy_at_size(model, size, cache_location("benchmarks")) if size else model
     extractor, held = load_extractor(source), hold_out(train, "val")
     both = (extract(extractor, train).values, train.labels)
     fit, val = ((both[0][mask], both[1][mask]) for mask in (~held, held))

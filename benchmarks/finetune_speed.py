@@ -26,7 +26,7 @@ from timm.utils import freeze
 import trunkhub
 import trunkhub_eval
 from trunkhub_train import load_recipe
-from trunkhub_train.engine.plan import Plan, make_plan
+from trunkhub_train.recipes.plan import Plan, make_plan
 
 MODEL = "resnet18.a1_in1k"
 OPTIONS = [f"init={MODEL}", "precision=fp32"]

@@ -23,8 +23,8 @@ from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_train import load_recipe
 from trunkhub_train.engine.cutting import cut_after_frozen
 from trunkhub_train.engine.monitor import Monitor
-from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.engine.trainer import Trainer
+from trunkhub_train.recipes.plan import make_plan
 
 CPU = DistributedContext(torch.device("cpu"))
 
@@ -78,9 +78,7 @@ def tune(data: str, common: list[str], trials: list[str], averages: list[float])
         depth = trainer.plan.recipe.freeze
         if depth not in scorers:
             scorers[depth] = Scorer(trainer, unseen.labelled("train"))
-            monitor = Monitor(trainer)
-            monitor.measure_start()
-            start_map = round(monitor.start["train/map"], 1)
+            start_map = round(Monitor(trainer).measure_pretrained()["train/map"], 1)
             report("frozen", **scorers[depth](trainer), train_map=start_map)
         if trainer.frozen_cache is not None:
             trainer.frozen_cache = caches.setdefault(

@@ -10,8 +10,8 @@ from trunkhub import Dataset
 from trunkhub.core.distributed import DistributedContext
 from trunkhub_train import load_recipe
 from trunkhub_train.engine.batches import Inputs, load
-from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.engine.trainer import Trainer
+from trunkhub_train.recipes.plan import make_plan
 
 
 def take_turns(

@@ -21,12 +21,6 @@ PACKAGES = (
     "trunkhub_export",
     "trunkhub_serve",
 )
-# These still import, but only the names that replace them are documented.
-ALIASES = {
-    "trunkhub.Publication",
-    "trunkhub_train.Estimate",
-    "trunkhub_train.methods.Terms",
-}
 LINK_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)")
 
 
@@ -68,7 +62,7 @@ def python_reference(package: str) -> str:
         path = f"{package}.{name}"
         if path in PACKAGES:
             blocks.append(f"## `{name}` {{#{path}}}\n\nSee [`{path}`]({path}.md).")
-        elif path not in ALIASES:
+        else:
             blocks.append(f"::: {path}")
     return "\n\n".join(blocks)
 

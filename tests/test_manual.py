@@ -26,16 +26,16 @@ ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 EVIDENCE = "".join(PAGES[page].read_text("utf-8") for page in ("evidence.md", "papers.md"))
 SUMMARIES = sorted(ROOT.glob("evidence/*/summary.json"))
-OLD_NAMES_BY_PACKAGE = {
-    "trunkhub": {"Publication"},
-    "trunkhub.data": set(),
-    "trunkhub_export": set(),
-    "trunkhub_eval": set(),
-    "trunkhub_serve": set(),
-    "trunkhub_train": {"Estimate"},
-    "trunkhub_train.losses": set(),
-    "trunkhub_train.methods": {"Terms"},
-}
+PACKAGES = (
+    "trunkhub",
+    "trunkhub.data",
+    "trunkhub_export",
+    "trunkhub_eval",
+    "trunkhub_serve",
+    "trunkhub_train",
+    "trunkhub_train.losses",
+    "trunkhub_train.methods",
+)
 
 
 def text_of(page):
@@ -87,10 +87,10 @@ def test_the_built_manual_has_every_public_name_and_command_and_no_outside_asset
     build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True)
 
-    for package, old_names in OLD_NAMES_BY_PACKAGE.items():
+    for package in PACKAGES:
         page = read_html(tmp_path / "reference" / f"{package}.html")
         documented = {heading["id"] for heading in page.select("article h2")}
-        public = set(importlib.import_module(package).__all__) - old_names
+        public = importlib.import_module(package).__all__
         assert documented == {f"{package}.{name}" for name in public}
 
     page = read_html(tmp_path / "reference" / "commands.html")

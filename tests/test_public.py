@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import json
 import re
 import subprocess
 import sys
@@ -12,11 +13,9 @@ from itertools import pairwise
 import pytest
 import timm
 
-import trunkhub
-import trunkhub_train
+import trunkhub_export
 from trunkhub_export.running.classes import imagenet_ids
 from trunkhub_train import StudySummary, load_recipe
-from trunkhub_train.studies.schema import load_study
 
 PACKAGES = ["trunkhub", "trunkhub.data", "trunkhub_export", "trunkhub_eval", "trunkhub_train"]
 PACKAGES += ["trunkhub_train.losses", "trunkhub_train.methods", "trunkhub_serve"]
@@ -62,44 +61,20 @@ def test_every_public_name_documents_its_arguments_and_result(name):
     assert not list(undocumented(definition))
 
 
-def test_earlier_class_names_are_the_same_classes():
-    assert trunkhub.Publication is trunkhub.PushResult
-    assert trunkhub_train.Estimate is trunkhub_train.DryRunEstimate
-    assert trunkhub_train.methods.Terms is trunkhub_train.methods.LossDict
+def test_a_stored_recipes_earlier_keys_mean_the_same(tmp_path):
+    (tmp_path / "old.yaml").write_text("schedule: {floor: 0.25}\nvalidation: {release: last}\n")
+    recipe = load_recipe(tmp_path / "old.yaml")
+    assert recipe.schedule.min_lr_ratio == 0.25
+    assert recipe.validation.keep == "last"
 
 
-def test_earlier_recipe_keys_mean_the_same(tmp_path):
-    (tmp_path / "old.yaml").write_text(
-        "extend: ce-deit-s-in1k\nschedule: {floor: 0.25}\nvalidation: {release: best}\n"
-    )
-    new = load_recipe("ce-deit-s-in1k", ["schedule.min_lr_ratio=0.25", "validation.keep=best"])
-    assert new == load_recipe("ce-deit-s-in1k", ["schedule.floor=0.25", "validation.release=best"])
-    for old in (
-        load_recipe(tmp_path / "old.yaml"),
-        trunkhub_train.Recipe(schedule={"floor": 0.25}),
-    ):
-        assert (old.schedule.min_lr_ratio, old.validation.keep) == (0.25, "best")
-    assert (new.schedule.floor, new.validation.release) == (0.25, "best")
-    assert new.flat()["schedule.floor"] == 0.25
-    assert "floor" not in trunkhub_train.show_recipe("ce-tiny", all_options=True)
-
-
-def test_the_earlier_names_of_a_study_and_a_measure():
-    assert load_study("refining")[0].rows["frozen"].model == "resnet18.a1_in1k"
-    cell = {
-        "values": [[7.0]],
-        "mean": {"value": 7, "interval": None},
-        "difference": None,
-        "paper": None,
-    }
-    for key in ("own head", "classifier top-1"):
-        row = {"cells": {key: cell}, "tuned": {}, "trials": {}, "models": []}
-        summary = StudySummary(
-            name="s", data="d", overrides={}, seeds=[0], folds=[], rows={"a": row}
-        )
-        cells = summary.model_dump()["rows"]["a"]["cells"]
-        assert cells["own head"] == cells["classifier top-1"] == cell
-        assert summary.to_markdown().splitlines()[0] == "|  | classifier top-1 |"
+@pytest.mark.parametrize("names", [["own head"], ["classifier top-1", "own head"]])
+def test_a_stored_summary_has_a_renamed_measure_once(names):
+    cell = {"values": [[7.0]], "mean": None, "difference": None, "paper": None}
+    row = {"cells": dict.fromkeys(names, cell), "tuned": {}, "trials": {}, "models": []}
+    stored = {"name": "s", "data": "d", "overrides": {}, "seeds": [0], "folds": []}
+    summary = StudySummary.model_validate_json(json.dumps(stored | {"rows": {"a": row}}))
+    assert summary.model_dump()["rows"]["a"]["cells"] == {"classifier top-1": cell}
 
 
 def test_imagenet_classes_are_timms():

@@ -1,6 +1,5 @@
+from .cards.listing import list_catalog, model_info
 from .cards.writing import write_card
-from .catalog.listing import list_catalog, model_info
-from .catalog.registry import register_catalog
 from .core.cache import cache_usage, clear_cache
 from .core.errors import InputError, TrunkhubError
 from .core.version import __version__
@@ -10,16 +9,16 @@ from .data.preprocessing import Preprocessing
 from .data.resolver import open_data
 from .formats.results import Result, read_result
 from .importing.checkpoint import import_checkpoint
-from .models.factory import create_model, list_models
+from .models.factory import create_model
+from .models.registry import list_models, register_catalog
 from .models.transform import create_transform
-from .publishing.push import Publication, PushResult, push
+from .publishing.push import PushResult, push
 
 __all__ = [
     "Dataset",
     "ImageSet",
     "InputError",
     "Preprocessing",
-    "Publication",
     "PushResult",
     "Result",
     "TrunkhubError",

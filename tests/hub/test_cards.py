@@ -22,7 +22,7 @@ from tests.hub.helpers import (
     snippets,
 )
 from trunkhub.cards import markdown
-from trunkhub.cards.document import read_card
+from trunkhub.formats.card import read_card
 from trunkhub.formats.results import DataRecord, store_result, waiting_results
 
 PIECES = ["|", "`", "```", "\n", "\n---\n", "# ", "*", "_", "[a](b)", "![", "<b>", "&amp;", "\\"]

@@ -22,7 +22,7 @@ from torch import nn
 import trunkhub
 from tests.hub.helpers import assert_refused
 from trunkhub import InputError
-from trunkhub.importing.archives import open_checkpoint
+from trunkhub.models.checkpoint_files import open_checkpoint
 
 ARGS = {"channels": [8, 8, 16, 16], "layers": [1, 1, 1, 1]}
 FORMATS = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "old"])

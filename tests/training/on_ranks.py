@@ -35,6 +35,6 @@ def _run(recipe, overrides, steps, data, dist):
             key: t / 2**36 if key.endswith(".sums") else t for key, t in state.items()
         }
     if trainer.plan.validation is not None:
-        measured = Monitor(trainer).measure()
+        measured = Monitor(trainer).measure(*trainer.evaluation_model())
         found["validation"] = {key: measured[key] for key in ("val/images", "val/top1")}
     return found

@@ -18,9 +18,9 @@ from trunkhub.models.config import timm_config
 from trunkhub.models.features import preprocessing_of
 from trunkhub.models.saving import save_model
 from trunkhub_train import load_recipe, train
-from trunkhub_train.engine.finetuning import WITH_BATCH_NORM, WITH_LAYER_NORM
 from trunkhub_train.engine.monitor import Monitor
-from trunkhub_train.engine.plan import make_plan
+from trunkhub_train.recipes.backbone_defaults import WITH_BATCH_NORM, WITH_LAYER_NORM
+from trunkhub_train.recipes.plan import make_plan
 
 BUNDLED = "resnet18.ce_fashion_mnist"
 EARLIER_RUN = Path(__file__).parents[1] / "stored" / "finetune-0.1"
@@ -159,7 +159,7 @@ def test_a_run_is_compared_with_its_start(lr, worse, clothes, tmp_path, caplog):
     found = json.loads((folder / "config.json").read_text())["trunkhub"]["against_init"]
     independent = trunkhub_eval.knn(BUNDLED, clothes, split="val").metrics["top1"]
     assert (found["split"], found["start"]) == ("val", pytest.approx(independent))
-    assert f"val/knn {found['final']:.1f} (start {found['start']:.1f})" in caplog.text
+    assert f"val/knn {found['final']:.1f} (pretrained {found['start']:.1f})" in caplog.text
     warnings = "".join(r.message for r in caplog.records if r.levelname == "WARNING")
     assert ("made the model worse" in warnings) == worse
     assert ("**Warning.** Fine-tuning made" in (folder / "README.md").read_text()) == worse
@@ -169,8 +169,8 @@ def test_a_run_is_compared_with_its_start(lr, worse, clothes, tmp_path, caplog):
 def test_validation_keeps_to_its_budget_and_the_dry_run_counts_it(
     model_folder, tmp_path, monkeypatch
 ):
-    data, encoded, encode = "sample::classes=0:4", [], Monitor._encode
-    monkeypatch.setattr(Monitor, "_encode", lambda *a: encoded.append(len(a[-1])) or encode(*a))
+    data, encoded, encode = "sample::classes=0:4", [], Monitor.encode
+    monkeypatch.setattr(Monitor, "encode", lambda *a: encoded.append(len(a[-1])) or encode(*a))
     options = {"init": model_folder, "epochs": 4, "freeze": 0, "validation.hold_out": 0.05}
     options["init_weight"] = 0  # under `auto`, the estimate counts an average that may not be made
     train("ce-finetune", options, data=data, out=tmp_path / "run")
@@ -189,7 +189,7 @@ def test_auto_is_bf16_only_where_the_cpu_has_it(flags, dtype, monkeypatch):
     assert hardware.autocast_dtype("auto", torch.device("cpu")) == dtype
 
 
-def test_a_run_of_the_first_release_resumes_by_its_command_with_its_settings(
+def test_a_run_of_the_first_release_resumes_with_the_recipe_that_it_began_with(
     tmp_path, caplog, monkeypatch
 ):
     """That release wrote it, with other defaults and in float32, and `expected` is how it ended."""
@@ -198,9 +198,9 @@ def test_a_run_of_the_first_release_resumes_by_its_command_with_its_settings(
     stored = EARLIER_RUN.with_name("release-0.1")
     monkeypatch.chdir(stored)
     options = ["init=run/model", "epochs=4", "checkpoint_every=2"]
-    with pytest.raises(InputError, match="holds a different run"):
-        train("cdl-finetune", [*options, "seed=1"], data="pack", out=run)
-    folder = train("cdl-finetune", options, data="pack", out=run)
+    with pytest.raises(InputError, match=r"holds a different run .* give .*recipe\.yaml"):
+        train("cdl-finetune", options, data="pack", out=run)
+    folder = train(run / "recipe.yaml", data="pack", out=run)
     assert "in float32" in caplog.text
     assert "Resuming from step 2" in caplog.text
     found, expected = (

@@ -272,10 +272,10 @@ def test_the_average_trails_the_weights_and_is_what_gets_released(clothes):
     trainer, batches = make_trainer("ce-tiny", toy(ema=0.5), clothes)
     for step in range(4):
         trainer.train_step(batches[step])
-    average = trainer.finished_model()[0].fc.weight.clone()
+    average = trainer.evaluation_model()[0].fc.weight.clone()
     trainer.train_step(batches[4])
     expected = (average + trainer.method.head.weight) / 2
-    torch.testing.assert_close(trainer.finished_model()[0].fc.weight, expected)
+    torch.testing.assert_close(trainer.evaluation_model()[0].fc.weight, expected)
 
 
 class NoHostReads(TorchDispatchMode):

@@ -65,7 +65,7 @@ def test_the_weights_of_the_kept_validation_are_released(
         seen.append(copy.deepcopy(model.state_dict()))
         return {"val/top1": next(scores)}
 
-    monkeypatch.setattr(Monitor, "_measure", measure)
+    monkeypatch.setattr(Monitor, "measure", measure)
     folder = train(
         "ce-tiny", toy(epochs=3, validation__keep=keep), data=clothes, out=tmp_path / "run"
     )
@@ -178,10 +178,10 @@ def test_unreadable_images_are_skipped_up_to_a_fraction(clothes, tmp_path, caplo
 
 def test_collapsing_features_raise_a_warning_with_a_remedy(clothes, caplog):
     trainer, _ = make_trainer("supdcl-tiny", toy(optimizer="sgd"), clothes)
-    Monitor(trainer).measure()
+    Monitor(trainer).measure(*trainer.evaluation_model())
     assert "collapsing" not in caplog.text
     torch.nn.init.zeros_(trainer.encoder.model.bn1.weight)
-    Monitor(trainer).measure()
+    Monitor(trainer).measure(*trainer.evaluation_model())
     assert "collapsing" in caplog.text
     assert "use optimizer=adamw" in caplog.text
 

@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 import trunkhub
 from trunkhub.core.distributed import DistributedContext
 from trunkhub_train import load_recipe
-from trunkhub_train.engine.plan import make_plan
 from trunkhub_train.engine.trainer import Trainer
+from trunkhub_train.recipes.plan import make_plan
 
 CPU = DistributedContext(torch.device("cpu"))
 FAULTY = f"{Path(__file__).with_name('faulty.py')}:Faulty"

@@ -2,7 +2,7 @@ from . import losses, methods
 from .deciding.calibration import Calibration, calibrate
 from .deciding.review import review
 from .demonstration import DemoModel, demo
-from .engine.dry_run import DryRunEstimate, Estimate
+from .engine.dry_run import DryRunEstimate
 from .fitting.fit import fit
 from .fitting.result import FitResult
 from .options import CalibrateOptions, FitOptions, PlanOptions
@@ -21,7 +21,6 @@ __all__ = [
     "Calibration",
     "DemoModel",
     "DryRunEstimate",
-    "Estimate",
     "FitOptions",
     "FitResult",
     "PlanOptions",

@@ -12,12 +12,17 @@ from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.resolver import open_data
 from trunkhub_train.engine.counting import StepCounter
-from trunkhub_train.engine.finetuning import settle_backbone
-from trunkhub_train.engine.plan import batch_size_and_epochs, check_model, make_plan, usual_hold_out
 from trunkhub_train.methods.registry import method_class
 from trunkhub_train.options import PlanOptions
+from trunkhub_train.recipes.backbone_defaults import with_backbone_defaults
 from trunkhub_train.recipes.files import bundled_origin
 from trunkhub_train.recipes.loading import Overrides, load_recipe
+from trunkhub_train.recipes.plan import (
+    batch_size_and_epochs,
+    check_model,
+    make_plan,
+    usual_hold_out,
+)
 from trunkhub_train.recipes.schema import FORMAT, Recipe
 
 _GIB = 2**30
@@ -129,7 +134,7 @@ def plan_run(
         raise InputError(f"batch_size {batch_size} does not divide among {nproc} GPUs")
 
     with torch.random.fork_rng([]):
-        step = _Step(settle_backbone(loaded), classes, batch_size, nproc)
+        step = _Step(with_backbone_defaults(loaded), classes, batch_size, nproc)
     gpu_memory = options["gpu_memory"] or _GPU_MEMORY
     wanted = min(loaded.micro_batch_size or step.share, step.share)
     fitting = step.largest_micro_batch(_USABLE * gpu_memory * _GIB, wanted)

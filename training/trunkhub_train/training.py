@@ -1,8 +1,8 @@
 """`train`: from a recipe and labelled images to a model folder."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -10,7 +10,12 @@ from typing import Any, Literal, overload
 import torch
 
 from trunkhub.core.console import log, logs_shown, muted
-from trunkhub.core.distributed import init_distributed, is_main_process, launched_ranks
+from trunkhub.core.distributed import (
+    DistributedContext,
+    init_distributed,
+    is_main_process,
+    launched_ranks,
+)
 from trunkhub.core.errors import InputError, TrunkhubError, as_option
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import check_process_count, training_state
@@ -18,19 +23,15 @@ from trunkhub.core.launch import launch
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.resolver import open_data
-from trunkhub_train.engine.dry_run import DryRunEstimate, estimate
+from trunkhub_train.engine.dry_run import DryRunEstimate, estimate_run
+from trunkhub_train.engine.final_model import save_final_model
 from trunkhub_train.engine.loop import Loop
-from trunkhub_train.engine.plan import Plan, make_plan
 from trunkhub_train.engine.trainer import Trainer
 from trunkhub_train.recipes.files import bundled_origin
-from trunkhub_train.recipes.loading import (
-    EDITIONS,
-    Overrides,
-    load_edition,
-    load_recipe,
-    validate,
-)
+from trunkhub_train.recipes.loading import Overrides, load_recipe, validate
+from trunkhub_train.recipes.plan import Plan, make_plan
 from trunkhub_train.recipes.schema import FORMAT, Recipe
+from trunkhub_train.runs.earlier_releases import with_stored_splits
 from trunkhub_train.runs.folder import RunFolder
 from trunkhub_train.runs.trackers import check_trackers
 
@@ -84,70 +85,55 @@ def train(
     """
     if nproc < 1 or (nproc > 1 and launched_ranks()):
         raise InputError(f"nproc must be at least 1, and 1 under torchrun, not {nproc}")
-    if not (dry_run if out is None else os.fspath(out).strip()):
+    lacks_folder = not dry_run if out is None else not os.fspath(out).strip()
+    if lacks_folder:
         raise InputError(f"training needs a run folder; name one with {as_option('out')}")
     run = None if out is None else RunFolder(Path(out).expanduser())
+
     with muted(not is_main_process()):
-        overrides = overrides if isinstance(overrides, str | Mapping) else list(overrides)
         loaded = load_recipe(recipe, overrides)
-        origin = None if isinstance(recipe, Recipe) else bundled_origin(recipe, FORMAT)
         check_trackers(loaded)
         check_process_count(loaded.device, nproc)
-        plan = make_plan(loaded, open_data(data), launched_ranks() or nproc)
-        plan = replace(plan, origin=origin)
+        ranks = launched_ranks() or nproc
+        plan = make_plan(loaded, open_data(data), ranks)
+        if not isinstance(recipe, Recipe):
+            plan = replace(plan, origin=bundled_origin(recipe, FORMAT))
         if not dry_run:
-            _ = plan.record  # on every rank, so that none times out while one hashes the images
-        if run is not None and run.has_begun and not run.began_with(plan):
-            plan = _with_stored_splits(plan, loaded, run, launched_ranks() or nproc)
-        if run is not None and run.has_begun and not run.began_with(plan):
-            plan = _earlier_plan(recipe, overrides, plan, run, launched_ranks() or nproc)
+            _ = plan.record  # Every rank hashes the images now, so that none times out waiting.
+        if run is not None:
+            plan = with_stored_splits(plan, loaded, run, ranks)
     if run is not None and is_main_process():
         run.check(plan)
+
     if nproc == 1:
-        found = _run(plan, run, dry_run)
+        estimate = _run_rank(plan, run, dry_run)
     else:
-        options = plan.recipe.model_dump(mode="json")
-        folder = run and str(run.path)
-        spec = plan.data.spec
-        found = launch(
-            _rank, nproc, recipe=options, origin=origin, data=spec, out=folder, dry_run=dry_run
+        estimate = launch(
+            _run_launched_rank,
+            nproc,
+            recipe=plan.recipe.model_dump(mode="json"),
+            origin=plan.origin,
+            data=plan.data.spec,
+            out=None if run is None else str(run.path),
+            dry_run=dry_run,
         )
-    return run.model if run and found is None else DryRunEstimate(**found)
+    if run is not None and estimate is None:
+        return run.model
+    return DryRunEstimate(**estimate)
 
 
-def _with_stored_splits(plan: Plan, recipe: Recipe, run: RunFolder, ranks: int) -> Plan:
-    """A run that began before repeated shots were grouped keeps the splits that it began with."""
-    with suppress(InputError), muted():
-        ungrouped = make_plan(recipe, open_data(f"{plan.data.spec}::group=none"), ranks)
-        if run.began_with(ungrouped):
-            return replace(ungrouped, origin=plan.origin)
-    return plan
-
-
-def _earlier_plan(
-    recipe: PathLike | Recipe, overrides: Overrides, plan: Plan, run: RunFolder, ranks: int
-) -> Plan:
-    """Return the plan that the same command gave when the run began, if its recipe has changed."""
-    for edition in EDITIONS[1:]:
-        with suppress(InputError):
-            earlier = make_plan(load_edition(recipe, overrides, edition), plan.data, ranks)
-            if run.began_with(earlier):
-                log.info("The bundled recipe has changed since this run began, which keeps its own")
-                return replace(earlier, origin=plan.origin)
-    return plan
-
-
-def _rank(
+def _run_launched_rank(
     recipe: dict[str, Any], origin: str | None, data: str, out: str | None, dry_run: bool
 ) -> Any:
-    with muted():  # the launcher has said all this
+    """Rebuild the plan from the plain values that a new process can be given."""
+    with muted():  # The launcher has logged all this already.
         plan = make_plan(validate(recipe), open_data(data), launched_ranks() or 1)
-    return _run(
-        replace(plan, origin=origin), None if out is None else RunFolder(Path(out)), dry_run
-    )
+    run = None if out is None else RunFolder(Path(out))
+    return _run_rank(replace(plan, origin=origin), run, dry_run)
 
 
-def _run(plan: Plan, run: RunFolder | None, dry_run: bool) -> Any:
+def _run_rank(plan: Plan, run: RunFolder | None, dry_run: bool) -> Any:
+    """Do one process's part. A dry run returns the fields of its estimate, and training None."""
     with (
         muted(not is_main_process()),
         init_distributed(plan.recipe.device) as dist,
@@ -155,22 +141,30 @@ def _run(plan: Plan, run: RunFolder | None, dry_run: bool) -> Any:
         _explaining_out_of_memory(),
     ):
         if dry_run or run is None:
-            return asdict(estimate(Trainer(plan, dist)))
-        if dist.on_rank_zero(lambda: run.finished):
-            log.info("This run is already finished")
-            return None
-        is_open = plan.recipe.precision == "auto" and dist.device.type == "cpu"
-        trainer = Trainer(plan, dist, dist.on_rank_zero(run.cpu_precision) if is_open else None)
-        try:
-            dist.on_rank_zero(
-                lambda: run.claim(plan, reduced_precision=bool(trainer.encoder.autocast))
-            )
-            if not dist.on_rank_zero(lambda: run.finished):
-                _announce(trainer)
-                Loop(trainer, run).run()
-        finally:
-            run.release()
+            return asdict(estimate_run(Trainer(plan, dist)))
+        _train_and_save(plan, run, dist)
     return None
+
+
+def _train_and_save(plan: Plan, run: RunFolder, dist: DistributedContext) -> None:
+    if dist.on_rank_zero(lambda: run.finished):
+        log.info("This run is already finished")
+        return
+
+    precision = None
+    if plan.recipe.precision == "auto" and dist.device.type == "cpu":
+        precision = dist.on_rank_zero(run.cpu_precision)
+    trainer = Trainer(plan, dist, precision)
+    reduced_precision = trainer.encoder.autocast is not None
+    try:
+        dist.on_rank_zero(lambda: run.claim(plan, reduced_precision=reduced_precision))
+        if dist.on_rank_zero(lambda: run.finished):  # Another process held the folder, and is done.
+            return
+        _announce(trainer)
+        final = Loop(trainer, run).run()
+        dist.on_rank_zero(lambda: save_final_model(final, trainer, run))
+    finally:
+        run.unlock()
 
 
 @contextmanager
@@ -185,14 +179,19 @@ def _explaining_out_of_memory() -> Iterator[None]:
 
 
 def _announce(trainer: Trainer) -> None:
-    plan, dist, cdl = trainer.plan, trainer.dist, trainer.plan.recipe.cdl.name
-    method = plan.recipe.method.name + ("" if cdl == "none" else f" + CDL_{cdl}")
-    precision = str(trainer.encoder.autocast or torch.float32).removeprefix("torch.")
+    plan = trainer.plan
+    dist = trainer.dist
     warn_of_losses(plan.train, trainer.backbone.preprocessing)
-    held = "" if plan.validation is None else f", {len(plan.validation)} more to validate"
+
+    method = plan.recipe.method.name
+    if plan.recipe.cdl.name != "none":
+        method += f" + CDL_{plan.recipe.cdl.name}"
+    images = f"{len(plan.train)} images of {len(plan.data.classes)} classes"
+    if plan.validation is not None:
+        images += f", {len(plan.validation)} more to validate"
+    precision = str(trainer.encoder.autocast or torch.float32).removeprefix("torch.")
     log.info(
-        f"Training {trainer.backbone.config['architecture']} with {method} on "
-        f"{len(plan.train)} images of {len(plan.data.classes)} classes{held}: {plan.epochs} epochs "
-        f"of {plan.steps_per_epoch} steps, batch {plan.batch_size}, "
+        f"Training {trainer.backbone.config['architecture']} with {method} on {images}: "
+        f"{plan.epochs} epochs of {plan.steps_per_epoch} steps, batch {plan.batch_size}, "
         f"on {dist.world_size} x {dist.device.type} in {precision}"
     )

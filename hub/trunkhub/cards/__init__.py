@@ -1,1 +1,1 @@
-"""Model cards, rendered from a model's own files."""
+"""Describing models from their own files: cards, the leaderboard, `list` and `info`."""

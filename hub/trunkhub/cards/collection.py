@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from trunkhub.cards.document import Card, read_card
 from trunkhub.cards.evidence import gather
 from trunkhub.cards.render import Place, render_leaderboard
 from trunkhub.cards.writing import entry_card, model_card
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.sources import built_in_entries
 from trunkhub.core.files import write_text
+from trunkhub.formats.card import Card, read_card
 from trunkhub.formats.model_folder import CARD
 
 _BUNDLED_FROM_CARDS = "../hub/trunkhub/catalog/bundled"

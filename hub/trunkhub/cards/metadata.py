@@ -8,7 +8,6 @@ from typing import Any
 
 from huggingface_hub.repocard_data import EvalResult, eval_results_to_model_index
 
-from trunkhub.cards.document import UNKNOWN_LICENSE, Card, digest
 from trunkhub.cards.evidence import Evidence
 from trunkhub.cards.markdown import one_line
 from trunkhub.cards.training_data import training_data
@@ -16,6 +15,7 @@ from trunkhub.catalog.folders import runtime_of
 from trunkhub.catalog.namespaces import TAG
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.core.errors import InputError, as_option
+from trunkhub.formats.card import UNKNOWN_LICENSE, Card, digest
 from trunkhub.formats.results import Result, describe_result
 
 _CLASSIFY, _EMBED = "image-classification", "image-feature-extraction"

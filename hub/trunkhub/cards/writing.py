@@ -1,13 +1,13 @@
 """`write_card`: render a model's card around what a person wrote in it."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from trunkhub.cards.document import UNKNOWN_LICENSE, Card, read_card
 from trunkhub.cards.evidence import Evidence, gather
 from trunkhub.cards.facts import data_facts
 from trunkhub.cards.metadata import (
@@ -19,8 +19,9 @@ from trunkhub.cards.metadata import (
 from trunkhub.cards.render import Place, render_entry, render_model
 from trunkhub.catalog.entries import Entry
 from trunkhub.core.cache import cache_location
-from trunkhub.core.console import log
-from trunkhub.core.files import PathLike, output_file, write_text
+from trunkhub.core.console import log, muted
+from trunkhub.core.files import PathLike, atomic_write, output_file, write_text
+from trunkhub.formats.card import UNKNOWN_LICENSE, Card, read_card
 from trunkhub.formats.model_folder import CARD
 from trunkhub.formats.results import adopt_results
 from trunkhub.models.resolver import ModelRef, resolve_model
@@ -69,6 +70,15 @@ def write_card(model: PathLike, *, out: PathLike | None = None, license: str | N
         log.warning("The generated part of the card was edited; that version is now %s", backup)
     write_text(path, card.text())
     return path
+
+
+@contextmanager
+def folder_with_card(folder: Path) -> Iterator[Path]:
+    """Yield a temporary name to save a model under. It becomes `folder` once it has its card."""
+    with atomic_write(folder.resolve()) as draft:
+        yield draft
+        with muted():  # The log would name the temporary folder.
+            write_card(draft)
 
 
 def model_card(evidence: Evidence, place: Place, old: Card, chosen: Mapping[str, Any]) -> Card:

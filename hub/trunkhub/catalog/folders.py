@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from trunkhub.cards.document import read_card
 from trunkhub.catalog.entries import Entry, Score
 from trunkhub.data.preprocessing import Preprocessing
+from trunkhub.formats.card import read_card
 from trunkhub.formats.model_folder import CARD, RESULTS, provenance_of, read_config
 from trunkhub.formats.results import Result, describe_result, read_result
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from trunkhub.catalog.downloads import download, is_network_error, pinned
 from trunkhub.catalog.entries import Entry, dump_entries, published_name, read_entries
 from trunkhub.catalog.folders import describe_model
 from trunkhub.core.cache import cache_location, optional_write
@@ -13,7 +14,6 @@ from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.files import write_text
 from trunkhub.formats.model_folder import CONFIG, read_config
-from trunkhub.models.downloads import download, is_network_error, pinned
 
 if TYPE_CHECKING:
     from huggingface_hub import ModelInfo

@@ -10,6 +10,7 @@ from typing import Any
 import timm
 import torch
 
+from trunkhub.cards.writing import folder_with_card
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.core.console import log
@@ -21,13 +22,13 @@ from trunkhub.formats.model_folder import (
     check_model_args,
     sha256_of,
 )
-from trunkhub.importing.archives import Saved, open_checkpoint
 from trunkhub.importing.conversion import converted
 from trunkhub.importing.described import described_folder, import_described
 from trunkhub.importing.downloads import download_checkpoint
 from trunkhub.importing.matching import find_backbone, method_name, read_backbone
 from trunkhub.importing.preprocessing import choose_preprocessing
 from trunkhub.models.authors import authors_args, projection_width
+from trunkhub.models.checkpoint_files import Saved, open_checkpoint
 from trunkhub.models.config import portable_args, timm_config
 from trunkhub.models.features import has_projection, mark_projection, preprocessing_of
 from trunkhub.models.resizing import args_at_size, fit_image_size, traits_of
@@ -119,18 +120,23 @@ def import_checkpoint(
         preprocessing=preprocessing,
         label_names=(),
     )
-    save_model(
-        model,
-        folder,
-        config,
-        name=entry.name if entry else f"{arch}.{method or _tag(path)}",
-        method=method,
-        license=entry.license if entry else None,
-        origin=Origin(
-            file=path.name, sha256=sha256_of(path), prefix=found_at, url=url, num_classes=classes
-        ),
-        command=_command(entry.name if entry else path.name, tagged, given),
-    )
+    with folder_with_card(folder) as draft:
+        save_model(
+            model,
+            draft,
+            config,
+            name=entry.name if entry else f"{arch}.{method or _tag(path)}",
+            method=method,
+            license=entry.license if entry else None,
+            origin=Origin(
+                file=path.name,
+                sha256=sha256_of(path),
+                prefix=found_at,
+                url=url,
+                num_classes=classes,
+            ),
+            command=_command(entry.name if entry else path.name, tagged, given),
+        )
     return folder
 
 

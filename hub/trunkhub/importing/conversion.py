@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trunkhub.importing.archives import Saved
+from trunkhub.models.checkpoint_files import Saved
 from trunkhub.models.transformers_weights import RENAMES, to_timm_state
 
 _FILTERS = (

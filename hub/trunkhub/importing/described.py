@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from trunkhub.cards.writing import folder_with_card
 from trunkhub.core.sizes import SizeLike
 from trunkhub.formats.model_folder import CONFIG, WEIGHTS, is_transformers_config
 from trunkhub.formats.versions import read_json
@@ -46,4 +47,6 @@ def import_described(
         preprocessing=with_normalisation(preprocessing_of(model), mean, std),
         label_names=converted.config.get("label_names"),
     )
-    return save_model(model, out, config, name=ref.name, origin=converted.provenance.origin)
+    with folder_with_card(out) as draft:
+        save_model(model, draft, config, name=ref.name, origin=converted.provenance.origin)
+    return out

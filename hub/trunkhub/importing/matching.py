@@ -13,7 +13,7 @@ from torch import Tensor
 
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, as_option, suggest
-from trunkhub.importing.archives import Saved
+from trunkhub.models.checkpoint_files import Saved
 from trunkhub.models.strict import some_of
 
 _COUNTER = "num_batches_tracked"  # absent from old checkpoints, and unused in evaluation

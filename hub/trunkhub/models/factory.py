@@ -1,4 +1,4 @@
-"""timm's two entry points, for every kind of MODEL."""
+"""`create_model`: timm's entry point, for every kind of MODEL."""
 
 import pickle
 from collections.abc import Iterator, Mapping
@@ -15,12 +15,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 import trunkhub.architectures  # noqa: F401
-from trunkhub.catalog.registry import register_catalog
+from trunkhub.catalog.downloads import explained
 from trunkhub.core.errors import InputError
 from trunkhub.core.files import PathLike
 from trunkhub.formats.model_folder import stored_weights_hash
 from trunkhub.models.authors import authors_settings
-from trunkhub.models.downloads import explained
 from trunkhub.models.features import mark_projection
 from trunkhub.models.resolver import ModelRef, resolve_model
 from trunkhub.models.stored import Stored, fetch
@@ -81,20 +80,6 @@ def create_model(
         cache_dir=cache_dir,
         **kwargs,
     )
-
-
-def list_models(*args: Any, **kwargs: Any) -> list[str]:
-    """List timm's, trunkhub's and the catalog's model names.
-
-    Args:
-        *args: As for `timm.list_models`, such as a wildcard filter.
-        **kwargs: Likewise, such as `pretrained=True`.
-
-    Returns:
-        The sorted names.
-    """
-    register_catalog()
-    return timm.list_models(*args, **kwargs)
 
 
 def load_pretrained(ref: ModelRef, **kwargs: Any) -> nn.Module:

@@ -2,7 +2,6 @@
 
 import json
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +12,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, first_line
-from trunkhub.core.files import PathLike
 from trunkhub.core.sizes import Size, SizeLike, as_size, sides, size_in_words
-from trunkhub.formats.model_folder import CLASSES, provenance_of, weights_hash
-from trunkhub.formats.trained_on import trained_on
-from trunkhub.formats.versions import hash_of
-from trunkhub.models.config import architecture_of, config_of, timm_config
+from trunkhub.models.config import architecture_of
 from trunkhub.models.factory import load_pretrained
-from trunkhub.models.features import encode, preprocessing_of
-from trunkhub.models.resolver import ModelRef, resolve_model
-from trunkhub.models.saving import save_model
+from trunkhub.models.features import encode
+from trunkhub.models.resolver import ModelRef
 from trunkhub.models.stored import fetch
 from trunkhub.models.transformers import POSITIONS
 from trunkhub.models.transformers_weights import resample_positions
@@ -97,33 +91,3 @@ def args_at_size(
     """Return the arguments that a saved config needs to build the architecture at a size."""
     fixed = size and traits_of(architecture, model_args).fixed_size
     return model_args | {"img_size": size} if fixed else model_args
-
-
-def at_size(model: PathLike, size: Size, within: Path) -> Path:
-    """Write a copy at a size as a model folder under `within`, once, and return it."""
-    ref = resolve_model(model)
-    architecture, model_args = architecture_of(ref)
-    size = fit_image_size(size, traits_of(architecture, model_args))
-    network = load_at_size(ref, size)
-    source = config_of(ref)
-    identity = hash_of([weights_hash(network.state_dict()), source])
-    folder = within / f"{architecture}-{size_in_words(size)}px-{identity[:10]}"
-    if not folder.exists():
-        config = timm_config(
-            network,
-            architecture=architecture,
-            model_args=args_at_size(architecture, model_args, size),
-            preprocessing=preprocessing_of(network),
-            label_names=source.get("label_names"),
-        )
-        provenance = provenance_of(source, ref.name) or {"name": ref.name}
-        stored = dict(provenance)
-        files = (
-            {CLASSES: fetch(ref, weights=False).classes_file().read_bytes()}
-            if stored.get("adapter")
-            else {}
-        )
-        save_model(
-            network, folder, config, files=files, trained_on=trained_on(ref.folder), **stored
-        )
-    return folder

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from trunkhub.catalog.downloads import download
 from trunkhub.catalog.entries import HUB_PATTERN, SOURCE, Entry
 from trunkhub.core.errors import InputError, suggest
 from trunkhub.core.files import PathLike
@@ -21,7 +22,6 @@ from trunkhub.formats.model_folder import (
     read_config,
 )
 from trunkhub.formats.versions import read_json
-from trunkhub.models.downloads import download
 
 OWN_ARCHITECTURES = re.compile(
     r"(resnet(18|34|50|101)|preact_resnet(18|34)|densenet121|mobilenetv2)_small"

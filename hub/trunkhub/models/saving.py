@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from trunkhub.cards.writing import write_card
-from trunkhub.core.console import muted
 from trunkhub.core.files import atomic_write
 from trunkhub.formats.model_folder import TRAINED_ON, Provenance, weights_hash, write_model
 
@@ -23,7 +21,7 @@ def save_model(
     trained_on: NDArray[np.bytes_] | None = None,
     **provenance: Any,
 ) -> Path:
-    """Write a new model folder with its card, whole or not at all.
+    """Write a new model folder, whole or not at all. `folder_with_card` adds a card.
 
     Args:
         model: The model, with its head.
@@ -45,6 +43,4 @@ def save_model(
             (tmp / name).write_bytes(content)
         if trained_on is not None and len(trained_on):
             np.save(tmp / TRAINED_ON, np.unique(trained_on))
-        with muted():  # its log would name the temporary folder
-            write_card(tmp)
     return folder

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from trunkhub.catalog.downloads import MissingFileError, download, explained, pinned
 from trunkhub.core.errors import InputError
 from trunkhub.core.files import PathLike
 from trunkhub.formats.model_folder import (
@@ -24,7 +25,6 @@ from trunkhub.formats.model_folder import (
 )
 from trunkhub.formats.versions import read_json
 from trunkhub.models.authors import authors_settings
-from trunkhub.models.downloads import MissingFileError, download, explained, pinned
 from trunkhub.models.resolver import ModelRef
 from trunkhub.models.transformers import convert_config, converted_folder
 

@@ -97,7 +97,7 @@ def _convert(
 ) -> None:
     import numpy as np
 
-    from trunkhub.importing.archives import open_checkpoint
+    from trunkhub.models.checkpoint_files import open_checkpoint
     from trunkhub.models.transformers_weights import resample_positions, to_timm_state
 
     tensors: dict[str, Any] = {}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from huggingface_hub import constants, errors
 
+from trunkhub.catalog.downloads import is_network_error
 from trunkhub.core.errors import InputError, TrunkhubError, first_line
-from trunkhub.models.downloads import is_network_error
 
 _PASSING = (408, 429, 500, 502, 503, 504)
 _LONGEST_WAIT = 60.0

@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from trunkhub.cards.document import Card, digest
 from trunkhub.cards.metadata import personal
 from trunkhub.core.console import log
+from trunkhub.formats.card import Card, digest
 
 _TEXT, _HEADER = "pushed_text", "pushed_header"
 _FENCE = re.compile(r"^ *(?:```|~~~)", re.MULTILINE)

@@ -8,7 +8,6 @@ from huggingface_hub import constants
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from trunkhub.cards.document import Card, read_card
 from trunkhub.cards.evidence import Evidence, gather
 from trunkhub.cards.metadata import check_license
 from trunkhub.cards.render import Place
@@ -19,6 +18,7 @@ from trunkhub.catalog.folders import describe_model
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, TrunkhubError, as_option
 from trunkhub.core.files import PathLike, output_file
+from trunkhub.formats.card import Card, read_card
 from trunkhub.formats.model_folder import CARD, CONFIG, provenance_of, read_config
 from trunkhub.models.authors import authors_settings
 from trunkhub.models.resolver import resolve_model
@@ -56,9 +56,6 @@ class PushResult:
     """None after a dry run."""
     changed: bool = False
     """Whether a commit was made. Repeating a push makes none."""
-
-
-Publication = PushResult  # the earlier public name
 
 
 def push(

@@ -19,7 +19,7 @@ from trunkhub.models.factory import create_model
 from trunkhub.models.features import EncoderOutput, encode, pool, preprocessing_of
 from trunkhub.models.resizing import args_at_size, load_at_size
 from trunkhub.models.resolver import resolve_model
-from trunkhub_train.engine.cutting import Halves
+from trunkhub_train.engine.cutting import SplitBackbone
 from trunkhub_train.engine.finetuning import trainable_blocks
 from trunkhub_train.recipes.schema import Recipe
 
@@ -144,7 +144,7 @@ class Encoder(nn.Module):
         self.stages = stages
         self.autocast = autocast
         self._encode = torch.compile(encode) if compiled else encode
-        self.halves: Halves | None = None
+        self.halves: SplitBackbone | None = None
         """If set, `forward` takes what `run_frozen` made of the pixels."""
 
     def forward(self, pixels: Tensor) -> EncoderOutput:
@@ -172,7 +172,7 @@ class Encoder(nn.Module):
         return output.map(lambda tensor: tensor.to(full))
 
 
-class UnitImages(nn.Module):
+class NormalizedEncoder(nn.Module):
     """The backbone as a method may call it: from images in [0, 1] to features."""
 
     mean: Tensor

@@ -20,8 +20,8 @@ from trunkhub.data.augment.views import Views
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.workers import Loader
-from trunkhub_train.engine.plan import Plan
 from trunkhub_train.methods.base import Method
+from trunkhub_train.recipes.plan import Plan
 from trunkhub_train.recipes.schema import Mixup
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, 
 
 from trunkhub.core.hardware import autocast_dtype
 from trunkhub.models.features import EncoderOutput
-from trunkhub_train.engine.backbone import Encoder, UnitImages, build_backbone
+from trunkhub_train.engine.backbone import Encoder, NormalizedEncoder, build_backbone
 from trunkhub_train.engine.norms import freeze_norms
 from trunkhub_train.engine.step import Objective
 from trunkhub_train.methods.base import Context
@@ -59,7 +59,7 @@ class StepCounter:
             image_size=backbone.image_size,
             stage_channels=backbone.stage_channels,
             autocast=autocast,
-            backbone=UnitImages(self.encoder),
+            backbone=NormalizedEncoder(self.encoder),
         )
         self.method = kind(recipe.method, context)
         self.objective = Objective(self.method, recipe.cdl, recipe.epochs or 1)

@@ -6,7 +6,7 @@ second one proves that the two halves compute what the whole does.
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,8 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from trunkhub_train.engine.norms import evaluating
 
-class Halves(NamedTuple):
+
+class SplitBackbone(NamedTuple):
     """A backbone cut after its frozen blocks."""
 
     frozen: Callable[[Tensor], Tensor]
@@ -32,7 +34,7 @@ class _Call(NamedTuple):
     kwargs: dict[str, Any]
 
 
-def cut_after_frozen(model: Any) -> Halves | None:
+def cut_after_frozen(model: Any) -> SplitBackbone | None:
     """Cut a model before the first block that trains or is random.
 
     The halves are for the model's present device and the input size of its `pretrained_cfg`.
@@ -55,7 +57,7 @@ def cut_after_frozen(model: Any) -> Halves | None:
         frozen = model.forward_features
     else:
         frozen = partial(_run_until, model, calls[count].module)
-    halves = Halves(frozen, partial(_run_chain, calls[count:]))
+    halves = SplitBackbone(frozen, partial(_run_chain, calls[count:]))
     return halves if _equals_whole(halves, model, images[1:]) else None
 
 
@@ -74,7 +76,7 @@ def _trace(model: Any, images: Tensor) -> list[_Call]:
     def record(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         calls.append(_Call(module, args[1:], kwargs))
 
-    with ExitStack() as hooks, _evaluating(model), torch.enable_grad():
+    with ExitStack() as hooks, evaluating(model), torch.enable_grad():
         for module in _layers_and_blocks(model):
             hooks.enter_context(module.register_forward_pre_hook(record, with_kwargs=True))
         model.forward_features(images)
@@ -121,9 +123,9 @@ def _run_chain(calls: list[_Call], activations: Tensor) -> Tensor:
     return activations
 
 
-def _equals_whole(halves: Halves, model: Any, images: Tensor) -> bool:
+def _equals_whole(halves: SplitBackbone, model: Any, images: Tensor) -> bool:
     """Try the halves on other images than the traced one."""
-    with _evaluating(model), torch.enable_grad():
+    with evaluating(model), torch.enable_grad():
         whole = model.forward_features(images)
         try:
             activations = halves.frozen(images)
@@ -132,15 +134,3 @@ def _equals_whole(halves: Halves, model: Any, images: Tensor) -> bool:
             return torch.allclose(halves.trained(activations), whole, rtol=1e-3, atol=1e-4)
         except (RuntimeError, TypeError, ValueError, AttributeError, LookupError, AssertionError):
             return False  # the model does something between its blocks, such as reshaping
-
-
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    """Leave running statistics and random generators alone, then restore each layer's mode."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training

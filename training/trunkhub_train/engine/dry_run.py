@@ -50,10 +50,7 @@ class DryRunEstimate:
         return self.steps * self.seconds_per_step + self.validation_seconds
 
 
-Estimate = DryRunEstimate  # the earlier public name
-
-
-def estimate(trainer: Trainer) -> DryRunEstimate:
+def estimate_run(trainer: Trainer) -> DryRunEstimate:
     plan = trainer.plan
     dist = trainer.dist
     workers = count_workers(plan.recipe.workers, dist)

@@ -1,56 +1,15 @@
-"""What is particular to starting from a pretrained model: its defaults, and its frozen blocks."""
+"""A pretrained backbone's blocks, and a cache of what the frozen ones compute."""
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
 
-from trunkhub.models.config import architecture_of
-from trunkhub.models.resizing import fit_image_size, traits_of
-from trunkhub.models.resolver import resolve_model
-from trunkhub_train.recipes.schema import Recipe
-
 CACHE_BYTES = 4 * 2**30
 _IMAGES_AT_ONCE = 16  # through the frozen blocks of a CPU, whose cache larger passes overflow
-
-
-class Defaults(NamedTuple):
-    freeze: float
-    backbone_lr_scale: float
-    layer_decay: float
-
-
-# Tuned on validation images by benchmarks/finetune_tuning.py. docs/fine-tuning.md has the reasons.
-WITH_BATCH_NORM = Defaults(freeze=0.6, backbone_lr_scale=0.6, layer_decay=0.7)
-WITH_LAYER_NORM = Defaults(freeze=0.67, backbone_lr_scale=0.05, layer_decay=1.0)
-_FROM_SCRATCH = Defaults(freeze=0.0, backbone_lr_scale=1.0, layer_decay=1.0)
-
-
-def settle_backbone(recipe: Recipe) -> Recipe:
-    """Fill in the options that go by the kind of backbone, and round the size to whole patches."""
-    defaults, size = _FROM_SCRATCH, recipe.image_size
-    if recipe.init is not None:
-        traits = traits_of(*architecture_of(resolve_model(recipe.init)))
-        defaults = WITH_BATCH_NORM if traits.has_batch_norm else WITH_LAYER_NORM
-        size = size and fit_image_size(size, traits)
-
-    def missing(options: Any) -> dict[str, float]:
-        return {k: v for k, v in defaults._asdict().items() if getattr(options, k, 0) is None}
-
-    optimizer = recipe.optimizer.model_copy(update=missing(recipe.optimizer))
-    return recipe.model_copy(update={**missing(recipe), "optimizer": optimizer, "image_size": size})
-
-
-def auto_init_weight(start_map: float) -> float:
-    """Return the weight of a start model that has this mAP, in percent, on the training images.
-
-    A model that the classes puzzle learns what helps with similar ones too. One that tells them
-    apart already has little to learn, and mostly forgets.
-    """
-    return round(min(max((start_map - 60) / 50, 0.0), 0.7), 2)
 
 
 def trainable_blocks(model: Any) -> list[list[nn.Parameter]]:

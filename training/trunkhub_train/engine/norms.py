@@ -1,5 +1,7 @@
 """BatchNorm across ranks, and taking back what a forward pass did to its running statistics."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -27,6 +29,18 @@ def freeze_norms(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, _BatchNorm):
             module.training = False  # not eval(), which would reach the dropout that timm fuses in
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Switch to evaluation mode, then restore each layer's own, so that frozen norms stay so."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
 
 
 class RunningStatistics:

@@ -16,17 +16,17 @@ from trunkhub.core.errors import InputError
 from trunkhub.core.hardware import Precision, autocast_dtype, seed_generators, unfuse_attention
 from trunkhub.models.features import EncoderOutput
 from trunkhub.models.heads import check_head_fits, has_bias, write_head
-from trunkhub_train.engine.backbone import Encoder, UnitImages, build_backbone
+from trunkhub_train.engine.backbone import Encoder, NormalizedEncoder, build_backbone
 from trunkhub_train.engine.batches import Batches, Inputs
 from trunkhub_train.engine.cutting import cut_after_frozen
 from trunkhub_train.engine.finetuning import CACHE_BYTES, FrozenCache
 from trunkhub_train.engine.norms import RunningStatistics, freeze_norms, synchronise_norms
 from trunkhub_train.engine.optimizers import GradScaler, lr_factor, make_optimizer, set_lr
-from trunkhub_train.engine.plan import Plan
 from trunkhub_train.engine.step import Gradients, Metrics, Objective
 from trunkhub_train.losses.class_means import ClassMeans
 from trunkhub_train.methods.base import Context, LossDict, Method, Phase
 from trunkhub_train.methods.registry import method_class
+from trunkhub_train.recipes.plan import Plan
 
 
 class Trainer:
@@ -135,14 +135,14 @@ class Trainer:
         groups = self.optimizers[0].param_groups
         return next(group["lr"] for group in groups if group["params"][0].ndim > 1)
 
-    def finished_model(self) -> tuple[Any, Any]:
+    def evaluation_model(self) -> tuple[Any, Any]:
         """Return the model as it would be released now, with its head, and that head alone."""
         parts: Any = self._live if self._ema is None else self._ema.module
         write_head(parts["model"], parts["head"].weight, parts["head"].bias)
         return parts["model"], parts["head"]
 
     @torch.no_grad()
-    def average_with_start(self, model: nn.Module, weight: float) -> None:
+    def average_with_pretrained(self, model: nn.Module, weight: float) -> None:
         """Move a finished model's backbone back towards `init`, by this fraction of the way."""
         for name, initial in self._initial.items():
             model.get_parameter(name).lerp_(initial, weight)
@@ -204,7 +204,7 @@ class Trainer:
             image_size=self.backbone.image_size,
             stage_channels=self.backbone.stage_channels,
             autocast=self.encoder.autocast,
-            backbone=UnitImages(self.encoder).to(self.dist.device),
+            backbone=NormalizedEncoder(self.encoder).to(self.dist.device),
         )
         if kind.balances_domains and context.domains and (domains < 0).any():
             raise InputError(f"some training images of {self.plan.data.name} have no domain")

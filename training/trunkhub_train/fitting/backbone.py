@@ -27,13 +27,9 @@ from trunkhub.models.resizing import args_at_size, fit_image_size, load_at_size,
 from trunkhub.models.resolver import ModelRef, resolve_model
 from trunkhub_export.acceleration import LEAST_COSINE
 from trunkhub_export.arrays import subsample
-from trunkhub_train.engine.cutting import Halves, cut_after_frozen
-from trunkhub_train.engine.finetuning import (
-    WITH_BATCH_NORM,
-    WITH_LAYER_NORM,
-    Defaults,
-    trainable_blocks,
-)
+from trunkhub_train.engine.cutting import SplitBackbone, cut_after_frozen
+from trunkhub_train.engine.finetuning import trainable_blocks
+from trunkhub_train.recipes.backbone_defaults import WITH_BATCH_NORM, WITH_LAYER_NORM, Defaults
 
 _PROBES = 8  # images on which the precision and the speed are tried
 _POOLING_ARGS: dict[type, dict[str, Any]] = {
@@ -76,9 +72,11 @@ class Backbone:
         return hash_of([weights, config_hash(config_of(self.ref)), self.preprocessing.model_dump()])
 
     @cached_property
-    def halves(self) -> Halves:
+    def halves(self) -> SplitBackbone:
         """A model that cannot be cut keeps nothing but the pixels."""
-        return cut_after_frozen(self.model) or Halves(_unchanged, self.model.forward_features)
+        return cut_after_frozen(self.model) or SplitBackbone(
+            _unchanged, self.model.forward_features
+        )
 
     @property
     def is_cut(self) -> bool:

@@ -24,6 +24,7 @@ from trunkhub.formats.split import read_split
 from trunkhub.formats.trained_on import trained_on
 from trunkhub.models.resolver import resolve_model
 from trunkhub_eval.options import check_choice
+from trunkhub_train.engine.final_model import public_spec
 from trunkhub_train.fitting.activations import run_frozen
 from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.budget import reason_not_to_tune
@@ -37,7 +38,6 @@ from trunkhub_train.fitting.search import fine_tune, search_frozen
 from trunkhub_train.fitting.splitting import all_images, split_by_object
 from trunkhub_train.fitting.starts import given_inits, load_starts, within_budget
 from trunkhub_train.options import Favour, FitOptions
-from trunkhub_train.runs.release import public_spec
 
 
 @logs_shown()

@@ -12,6 +12,7 @@ import torch
 from safetensors.numpy import save
 
 from trunkhub import TrunkhubError, model_info
+from trunkhub.cards.writing import folder_with_card
 from trunkhub.data.digests import Digests
 from trunkhub.formats.held_out import HELD_OUT, HeldOut
 from trunkhub.formats.model_folder import CLASSES, Adapter
@@ -80,34 +81,35 @@ def save_fitted(
     train = split.dataset.splits["train"]
     is_trained = backbone.is_fine_tuned or winner.route.attention
     tag = re.sub(r"[^a-z0-9]+", "_", f"fit {split.source.name}".lower()).strip("_")
-    save_model(
-        network,
-        folder,
-        config,
-        files={
-            CLASSES: classifier,
-            SPLIT: split.to_store(faulty).encode(),
-            HELD_OUT: _held_out(final, split).encode(),
-        },
-        trained_on=np.concatenate([trained_on(backbone.ref.folder), train.digests()]),
-        name=f"{config['architecture']}.{tag}",
-        method="ce" if is_trained else None,
-        cdl="uni" if is_trained else None,
-        init=backbone.ref.name,
-        data=split.dataset.record(train=train),
-        scoring="cosine",
-        command=command,
-        adapter=Adapter(
-            name=" + ".join(winner.route.steps) or "none",
-            is_last_layer=False,
-            classifier=winner.classifier,
-            classes=split.classes,
-            classes_sha256=hashlib.sha256(classifier).hexdigest(),
-            threshold=head.threshold,
-            base_license=model_info(backbone.init)["license"],
-            candidates=tuple(each.record(chosen=each is winner) for each in final.choice.table),
-        ),
-    )
+    with folder_with_card(folder) as draft:
+        save_model(
+            network,
+            draft,
+            config,
+            files={
+                CLASSES: classifier,
+                SPLIT: split.to_store(faulty).encode(),
+                HELD_OUT: _held_out(final, split).encode(),
+            },
+            trained_on=np.concatenate([trained_on(backbone.ref.folder), train.digests()]),
+            name=f"{config['architecture']}.{tag}",
+            method="ce" if is_trained else None,
+            cdl="uni" if is_trained else None,
+            init=backbone.ref.name,
+            data=split.dataset.record(train=train),
+            scoring="cosine",
+            command=command,
+            adapter=Adapter(
+                name=" + ".join(winner.route.steps) or "none",
+                is_last_layer=False,
+                classifier=winner.classifier,
+                classes=split.classes,
+                classes_sha256=hashlib.sha256(classifier).hexdigest(),
+                threshold=head.threshold,
+                base_license=model_info(backbone.init)["license"],
+                candidates=tuple(each.record(chosen=each is winner) for each in final.choice.table),
+            ),
+        )
 
 
 def _network(winner: Candidate, split: Split) -> tuple[Any, dict[str, Any]]:

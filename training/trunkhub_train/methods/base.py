@@ -12,7 +12,6 @@ from trunkhub.formats.model_folder import Scoring
 
 LossDict = dict[str, Tensor]
 """Weighted scalar losses by name. The loop logs each and minimises their sum."""
-Terms = LossDict  # the earlier public name
 
 
 class MethodOptions(Options):

@@ -1,1 +1,1 @@
-"""Recipes: their typed options, the reading of their files, and the bundled ones."""
+"""Recipes: their typed options, their files, and the plan that one becomes for a data set."""

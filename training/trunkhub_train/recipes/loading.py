@@ -12,8 +12,9 @@ from trunkhub.core.files import PathLike
 from trunkhub.core.options import Options, describe
 from trunkhub.formats.versions import check_format
 from trunkhub_train.methods.registry import method_class
-from trunkhub_train.recipes.files import BUNDLED, find_file, parse_yaml, read_lineage, read_yaml
-from trunkhub_train.recipes.schema import FORMAT, RENAMED_KEYS, Recipe, rename_keys
+from trunkhub_train.recipes.files import BUNDLED, find_file, parse_yaml, read_lineage
+from trunkhub_train.recipes.renamed_keys import with_current_keys
+from trunkhub_train.recipes.schema import FORMAT, Recipe
 
 Overrides = Iterable[str] | Mapping[str, Any]
 Tree = dict[str, Any]
@@ -23,8 +24,6 @@ _SECTIONS: dict[str, type[Options]] = {
     for key, field in Recipe.model_fields.items()
     if isinstance(field.default, Options)
 }
-EDITIONS = (BUNDLED, *sorted(BUNDLED.glob("release-*"), reverse=True))
-"""Today's recipes, then folders with those that have changed since each earlier release."""
 _TEXT_KEYS = ("init", "arch", "description")
 
 
@@ -38,15 +37,10 @@ def load_recipe(recipe: PathLike | Recipe, overrides: Overrides = ()) -> Recipe:
     Returns:
         The checked options.
     """
-    return load_edition(recipe, overrides, BUNDLED)
-
-
-def load_edition(recipe: PathLike | Recipe, overrides: Overrides, edition: Path) -> Recipe:
-    """Like `load_recipe`, with the bundled recipes as one of `EDITIONS` has them."""
     if isinstance(recipe, Recipe):
         tree = recipe.model_dump(mode="json")
     else:
-        tree = _read(find_file(recipe, "recipe", BUNDLED), edition)
+        tree = _read(find_file(recipe, "recipe", BUNDLED))
     return validate(_merge(tree, _layer(parse_overrides(overrides), Path())))
 
 
@@ -82,11 +76,9 @@ def validate(tree: Tree) -> Recipe:
         raise InputError(f"bad recipe option {describe(error)}") from error
 
 
-def _read(path: Path, edition: Path) -> Tree:
+def _read(path: Path) -> Tree:
     tree: Tree = {}
     for file, content in read_lineage(path, "recipe", BUNDLED, FORMAT):
-        if file.parent == BUNDLED != edition and (edition / file.name).is_file():
-            content = {k: v for k, v in read_yaml(edition / file.name).items() if k != "extend"}
         tree.pop("description", None)
         tree = _merge(tree, _layer(content.items(), file.parent))
     return tree
@@ -113,7 +105,7 @@ def _layer(pairs: Iterable[tuple[str, Any]], beside: Path) -> Tree:
     file, _, class_name = str(layer.get("method", {}).get("name")).rpartition(":")
     if file.endswith(".py"):
         layer["method"]["name"] = f"{(beside / Path(file).expanduser()).resolve()}:{class_name}"
-    return rename_keys(layer, RENAMED_KEYS)
+    return with_current_keys(layer)
 
 
 def _merge(base: Tree, layer: Tree) -> Tree:

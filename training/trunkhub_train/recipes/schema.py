@@ -26,9 +26,6 @@ RESUMABLE_KEYS = ("workers", "micro_batch_size", "device", "max_unreadable")
 RESCUE_KEYS = ("precision", "optimizer.clip", "max_bad_steps")
 """These may too, after non-finite steps have stopped it: the same steps would fail again."""
 
-RENAMED_KEYS = {"schedule.floor": "schedule.min_lr_ratio", "validation.release": "validation.keep"}
-"""Earlier names of options, which keep working."""
-
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -90,11 +87,6 @@ class Schedule(Options):
     factor: Probability = 0.1
     """For `step`: what the rate is multiplied by."""
 
-    @property
-    def floor(self) -> float:
-        """The earlier name of `min_lr_ratio`."""
-        return self.min_lr_ratio
-
 
 class Validation(Options):
     hold_out: BelowOne | None = None
@@ -107,11 +99,6 @@ class Validation(Options):
     out, unless `every` is set, and thins the training images that they sample."""
     keep: Literal["best", "last"] = "best"
     """The weights that become the model. `best` is by validation top-1, and `last` without any."""
-
-    @property
-    def release(self) -> str:
-        """The earlier name of `keep`."""
-        return self.keep
 
 
 class Recipe(Options):
@@ -191,30 +178,16 @@ class Recipe(Options):
     max_bad_steps: PositiveInt = 25
     """Steps with a non-finite loss or gradient are skipped. This many in a row stop the run."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _read_earlier_names(cls, tree: Any) -> Any:
-        return rename_keys(tree, RENAMED_KEYS) if isinstance(tree, dict) else tree
-
     def flat(self) -> dict[str, Any]:
         """Flatten the sections.
 
         Returns:
-            The options by their dotted keys, a renamed one under both of its names.
+            The options by their dotted keys, such as `optimizer.lr`.
         """
-        options = {
-            f"{key}.{inner}" if inner else key: item
-            for key, value in self.model_dump(mode="json").items()
-            for inner, item in (value.items() if isinstance(value, dict) else [("", value)])
-        }
-        return options | {old: options[new] for old, new in RENAMED_KEYS.items()}
-
-
-def rename_keys(tree: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    """Return a recipe's plain values with some `section.key` names replaced."""
-    for old, new in names.items():
-        section, key = old.split(".")
-        if isinstance(values := tree.get(section), dict):
-            renamed = {new.split(".")[1] if k == key else k: value for k, value in values.items()}
-            tree = {**tree, section: renamed}
-    return tree
+        options = {}
+        for key, value in self.model_dump(mode="json").items():
+            if isinstance(value, dict):
+                options |= {f"{key}.{inner}": item for inner, item in value.items()}
+            else:
+                options[key] = value
+        return options

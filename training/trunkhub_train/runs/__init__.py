@@ -1,1 +1,1 @@
-"""A run: its folder, checkpoints and metrics, and the model that it releases. Private."""
+"""What a run stores: its folder, checkpoints and metrics. Private."""

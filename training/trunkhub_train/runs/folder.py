@@ -16,9 +16,9 @@ from trunkhub.data.dataset import first_fingerprint
 from trunkhub.formats.model_folder import CONFIG, RECIPE
 from trunkhub.formats.results import DataRecord
 from trunkhub.formats.versions import check_format, read_json
-from trunkhub_train.engine.plan import Plan
 from trunkhub_train.recipes.loading import load_recipe
-from trunkhub_train.recipes.schema import RENAMED_KEYS, RESCUE_KEYS, RESUMABLE_KEYS
+from trunkhub_train.recipes.plan import Plan
+from trunkhub_train.recipes.schema import RESCUE_KEYS, RESUMABLE_KEYS
 from trunkhub_train.recipes.writing import to_yaml
 from trunkhub_train.runs.checkpoints import list_checkpoints
 
@@ -73,11 +73,12 @@ class RunFolder:
         elif self.has_begun and (changes := self._changes(plan)):
             raise InputError(
                 f"{self.path} holds a different run ({'; '.join(changes)}); "
-                "repeat its command to resume it, or choose a new folder"
+                f"to resume that one, give {self.path / RECIPE} as the recipe with its data, "
+                "or else choose a new folder"
             )
 
     def claim(self, plan: Plan, *, reduced_precision: bool) -> None:
-        """Become the folder's only writer until `release`, and record the plan in it."""
+        """Become the folder's only writer until `unlock`, and record the plan in it."""
         self.check(plan)
         self._lock.enter_context(lock_folder(self.path))
         self.check(plan)  # the last holder may have saved meanwhile
@@ -96,7 +97,7 @@ class RunFolder:
         write_text(self.path / RECIPE, to_yaml(plan.recipe))
         self.diverged.unlink(missing_ok=True)
 
-    def release(self) -> None:
+    def unlock(self) -> None:
         self._lock.close()
 
     def _record(self) -> dict[str, Any]:
@@ -111,7 +112,7 @@ class RunFolder:
         changes = [
             f"{key} was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}"
             for key in old | new
-            if old.get(key) != new.get(key) and key not in (*free, *RENAMED_KEYS)
+            if old.get(key) != new.get(key) and key not in free
         ]
         inputs = self._record().get("inputs", {})  # which release 0.1 did not store
         changes += [

@@ -8,20 +8,22 @@ import trunkhub_eval
 from trunkhub.catalog.entries import Entry
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, TrunkhubError, suggest
-from trunkhub.data.dataset import Dataset, first_fingerprint
+from trunkhub.data.dataset import Dataset
 from trunkhub.data.resolver import open_data
 from trunkhub.formats.metrics import read_metrics
 from trunkhub.formats.model_folder import CONFIG, METRICS
 from trunkhub.formats.results import read_result
 from trunkhub.formats.versions import hash_of
 from trunkhub.importing.checkpoint import import_checkpoint
-from trunkhub.models.resizing import at_size
+from trunkhub.importing.resized import copy_at_size
 from trunkhub.models.resolver import resolve_model
 from trunkhub_eval.evaluator import VERSIONS
 from trunkhub_export import load_extractor
 from trunkhub_export.running.cache import extractor_key
-from trunkhub_train.engine.plan import make_plan
-from trunkhub_train.recipes.schema import RENAMED_KEYS, RESUMABLE_KEYS, Recipe, rename_keys
+from trunkhub_train.recipes.plan import make_plan
+from trunkhub_train.recipes.renamed_keys import with_first_keys
+from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
+from trunkhub_train.runs.earlier_releases import earlier_study_run
 from trunkhub_train.runs.folder import RunFolder
 from trunkhub_train.studies.schema import Measure
 from trunkhub_train.training import train
@@ -61,14 +63,12 @@ class StudyRunner:
         )
         cdl = "" if recipe.cdl.name == "none" else f"-cdl-{recipe.cdl.name}"
         method = re.sub(r"\W+", "-", recipe.method.name.rpartition(":")[2])
-        options = rename_keys(options, {v: k for k, v in RENAMED_KEYS.items()})
+        options = with_first_keys(options)
         runs, stem = self._out / "runs", f"{method}{cdl}-seed{recipe.seed}"
         folder = runs / f"{stem}-{_digest(options, plan.inputs)}"
-        if not folder.exists() and any(runs.glob(f"{stem}-*")):  # release 0.1 named it otherwise
-            first = RunFolder(runs / f"{stem}-{_digest(options, first_fingerprint(**plan.used))}")
-            if first.began_with(plan) or first.diverged.exists():
-                return first.path
-        return folder
+        if folder.exists():
+            return folder
+        return earlier_study_run(runs, stem, options, plan) or folder
 
     def train(self, recipe: Recipe, fold: str) -> Path:
         """Return the model's folder. A run that diverges leaves none, and the study goes on."""
@@ -95,7 +95,7 @@ class StudyRunner:
                 except TrunkhubError as error:
                     remedy = f"the study finds it once it is imported to models/{entry.name}"
                     raise MissingModelError(f"{error}; {remedy}") from error
-        return at_size(found, size, self._out / "models") if size else found
+        return copy_at_size(found, size, self._out / "models") if size else found
 
     def measure(self, model: str | Path, measure: Measure, fold: str, seed: int) -> float | None:
         if isinstance(model, Path) and not model.exists():

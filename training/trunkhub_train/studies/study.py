@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,7 @@ from trunkhub.data.dataset import UNLABELLED, Dataset
 from trunkhub.data.splits import HELD_OUT_FRACTION
 from trunkhub.models.resolver import resolve_model
 from trunkhub_train.recipes.files import BUNDLED, find_file
-from trunkhub_train.recipes.loading import (
-    EDITIONS,
-    Overrides,
-    load_edition,
-    load_recipe,
-    parse_overrides,
-)
+from trunkhub_train.recipes.loading import Overrides, load_recipe, parse_overrides
 from trunkhub_train.recipes.schema import RESUMABLE_KEYS, Recipe
 from trunkhub_train.studies.plots import draw_means, draw_training
 from trunkhub_train.studies.runner import MissingModelError, StudyRunner, to_import
@@ -66,12 +60,7 @@ def study(
     seeds = list(dict.fromkeys(seeds or declared.seeds))
     rows_runner = _RowRunner(declared, path.parent, changes, seeds, runner, folder)
     chosen = _choose(declared.expanded_rows(), rows)
-    if not any(run.exists() for run in rows_runner.check(chosen)) and (folder / "runs").is_dir():
-        for earlier in (replace(rows_runner, edition=edition) for edition in EDITIONS[1:]):
-            if any(run.exists() for run in earlier.check(chosen)):
-                log.info("Bundled recipes have changed since this study began, which keeps its own")
-                rows_runner = earlier
-                break
+    rows_runner.check(chosen)
     make_folder(folder)
     whole = runner.dataset("{data}", "", seeds[0])
     as_published = changes.keys() <= set(RESUMABLE_KEYS) and declared.paper_data in _sizes(whole)
@@ -116,15 +105,13 @@ class _RowRunner:
     seeds: list[int]
     runner: StudyRunner
     folder: Path
-    edition: Path = BUNDLED
 
     @property
     def folds(self) -> dict[str, str]:
         return self.study.folds or {"all": ""}
 
-    def check(self, rows: dict[str, Row]) -> list[Path]:
-        """Find wrong options or missing data before any training. Return each row's first runs."""
-        runs = []
+    def check(self, rows: dict[str, Row]) -> None:
+        """Find wrong options or missing data before any training."""
         for fold in self.folds.values():
             for measure in (*self.study.measures.values(), self.study.tune_by):
                 if measure.data is not None:
@@ -136,8 +123,7 @@ class _RowRunner:
                 for choice in combinations(row.tune):
                     with muted():
                         recipe = self._recipe(row, choice, min(self.seeds))
-                        runs.append(self.runner.run_folder(recipe, fold))
-        return runs
+                        self.runner.run_folder(recipe, fold)
 
     def run(self, row: Row, baseline: RowSummary | None, paper: dict[str, float]) -> RowSummary:
         trials = {name: self._try_settings(row, fold) for name, fold in self.folds.items()}
@@ -192,7 +178,7 @@ class _RowRunner:
 
     def _recipe(self, row: Row, choice: dict[str, Any], seed: int) -> Recipe:
         file = find_file(str(row.recipe), "recipe", BUNDLED, self.beside)
-        recipe = load_edition(file, row.overrides, self.edition)
+        recipe = load_recipe(file, row.overrides)
         return load_recipe(recipe, choice | self.changes | {"seed": seed})
 
     def _name(self, model: str | Path) -> str:

@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import ValidationInfo, field_validator
 from scipy.stats import t as student
 
 from trunkhub.core.version import __version__
 from trunkhub.formats.results import Record
 
 FORMAT = 1
-_OLD_KEY, _NEW_KEY = "own head", "classifier top-1"
+_RENAMED_MEASURES = {"own head": "classifier top-1"}
+"""A stored summary may have a measure under its first name, or under both."""
 
 
 class Mean(Record):
@@ -44,15 +45,16 @@ class RowSummary(Record):
 
     @field_validator("cells")
     @classmethod
-    def _keep_both_names(cls, cells: dict[str, Cell]) -> dict[str, Cell]:
-        """One measure was renamed, and programs read it under either name."""
-        if _NEW_KEY not in cells:
-            cells = {_NEW_KEY if name == _OLD_KEY else name: cell for name, cell in cells.items()}
-        return {**cells, _OLD_KEY: cells[_NEW_KEY]} if _NEW_KEY in cells else cells
+    def _read_renamed_measures(
+        cls, cells: dict[str, Cell], info: ValidationInfo
+    ) -> dict[str, Cell]:
+        if info.mode != "json":  # A running study's measures keep the names that it gives them.
+            return cells
+        return {_RENAMED_MEASURES.get(name, name): cell for name, cell in cells.items()}
 
     @property
     def measures(self) -> list[str]:
-        return [name for name in self.cells if name != _OLD_KEY]
+        return list(self.cells)
 
 
 class StudySummary(Record):

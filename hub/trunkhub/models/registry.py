@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import timm
 from timm.models import PretrainedCfg, _registry
 from torch import nn
 
@@ -14,10 +15,25 @@ from trunkhub.catalog.entries import SOURCE, Entry
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.core.console import log
 from trunkhub.formats.model_folder import WEIGHTS
+from trunkhub.models.factory import create_model
 
 _SETTABLE = {field.name for field in fields(PretrainedCfg)} - {"url", "file", "state_dict"}
 _registered: set[str] = set()
 _wrapped: set[str] = set()
+
+
+def list_models(*args: Any, **kwargs: Any) -> list[str]:
+    """List timm's, trunkhub's and the catalog's model names.
+
+    Args:
+        *args: As for `timm.list_models`, such as a wildcard filter.
+        **kwargs: Likewise, such as `pretrained=True`.
+
+    Returns:
+        The sorted names.
+    """
+    register_catalog()
+    return timm.list_models(*args, **kwargs)
 
 
 def register_catalog() -> None:
@@ -66,8 +82,6 @@ def _with_catalog(architecture: str, build: Callable[..., nn.Module]) -> Callabl
 
     @functools.wraps(build)
     def entrypoint(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-        from trunkhub.models.factory import create_model
-
         given = kwargs.get("pretrained_cfg")
         if isinstance(given, dict) and given.get("source") == SOURCE:  # as timm's scripts pass it
             given = given.get("tag")

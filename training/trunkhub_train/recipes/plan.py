@@ -17,8 +17,8 @@ from trunkhub.formats.model_folder import sha256_of
 from trunkhub.formats.results import DataRecord
 from trunkhub.models.config import model_identity
 from trunkhub.models.resolver import check_timm_name, resolve_model
-from trunkhub_train.engine.finetuning import settle_backbone
 from trunkhub_train.methods.registry import METHODS, method_class
+from trunkhub_train.recipes.backbone_defaults import with_backbone_defaults
 from trunkhub_train.recipes.schema import Recipe
 
 
@@ -67,7 +67,7 @@ class Plan:
 def make_plan(recipe: Recipe, data: Dataset, ranks: int) -> Plan:
     """Settle a recipe. The outcome does not depend on `ranks`, so any number can resume a run."""
     check_model(recipe)
-    recipe = settle_backbone(recipe)
+    recipe = with_backbone_defaults(recipe)
     train, validation, fraction = _divide(data, recipe.validation.hold_out)
     batch_size, epochs = batch_size_and_epochs(recipe, len(train))
     every, gallery_size = _monitoring(recipe, epochs, train, validation)

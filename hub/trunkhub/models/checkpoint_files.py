@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from trunkhub.core.errors import InputError, first_line
-from trunkhub.importing.pickles import Inert, InertUnpickler, StorageRef
+from trunkhub.models.pickles import Inert, InertUnpickler, StorageRef
 
 _OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C
 _DTYPES = {

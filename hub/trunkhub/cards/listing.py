@@ -3,12 +3,12 @@
 from fnmatch import fnmatchcase
 from typing import Any
 
-from trunkhub.cards.document import read_card
 from trunkhub.cards.evidence import gather, read_export
 from trunkhub.catalog.entries import Entry
 from trunkhub.catalog.folders import score_of
 from trunkhub.catalog.sources import load_catalog
 from trunkhub.core.files import PathLike
+from trunkhub.formats.card import read_card
 from trunkhub.formats.model_folder import CARD, WEIGHTS, Provenance
 from trunkhub.formats.results import stored_results
 from trunkhub.models.resolver import ModelRef, resolve_model
