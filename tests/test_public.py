@@ -13,7 +13,6 @@ from itertools import pairwise
 import pytest
 import timm
 
-import trunkhub_export
 from trunkhub_export.running.classes import imagenet_ids
 from trunkhub_train import StudySummary, load_recipe
 

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-import trunkhub
 import trunkhub_eval as ev
 from tests.data.making import encoded, scene, write
 from tests.training.test_fit import BUNDLED, write_garments
 from trunkhub import InputError
 from trunkhub.formats.decision import DecisionRule
+from trunkhub.formats.trained_on import trained_on
 from trunkhub_export import export, load_extractor
 from trunkhub_serve import heat_map, load_predictor, predict
 from trunkhub_train import calibrate, fit, review
@@ -249,7 +249,7 @@ def test_the_edited_table_is_data_for_the_next_fit(mislabelled, tmp_path):
     again = fit_without_export(table, shutil.copytree(result.run, tmp_path / "run"))
     assert load_extractor(again).head.classes == ("-bag", "boot", "trouser")
     assert again.cross_validated["top1"] > result.cross_validated["top1"] + 3
-    assert again.test_images + trunkhub.model_info(again)["data"]["sizes"]["train"] == 121
+    assert again.test_images + len(trained_on(again.model)) == 121
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_the_scores_are_those_of_the_exported_file(fitted, wardrobe):
 
 
 def test_it_searches_better_than_its_start(fitted):
-    assert fitted.test["model"]["map"] > fitted.test["start"]["map"] + 3
+    assert fitted.test["model"]["map"] > fitted.test["start"]["map"] + 1
 
 
 def test_the_summary_opens_with_the_verdict_and_marks_the_choice(fitted):

@@ -42,8 +42,14 @@ def _whitened_means(units: Floats, labels: Ints) -> tuple[Floats, Floats]:
     return directions @ whitening.matrix, directions @ whitening.bias
 
 
-def _logistic_regression(c: float, units: Floats, labels: Ints) -> tuple[Floats, Floats]:
-    """Unlike a mean, it can learn a class that holds many unrelated things."""
+def _logistic_regression(
+    units: Floats, labels: Ints, *, c: float, balanced: bool = False
+) -> tuple[Floats, Floats]:
+    """Unlike a mean, it can learn a class that holds many unrelated things.
+
+    A class weighs as much as the square root of its size, or with `balanced` as much as any other.
+    """
+    weights = class_weights(labels) ** (2 if balanced else 1)
     centre = units.mean(axis=0)
     # At a spread of 1, the penalty means the same for every backbone.
     spread = max(float(np.sqrt(units.var(axis=0).sum())), 1e-6)
@@ -52,7 +58,7 @@ def _logistic_regression(c: float, units: Floats, labels: Ints) -> tuple[Floats,
         # Validation scores the classifier as it is, so stopping early hides nothing.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        regression.fit((units - centre) / spread, labels, sample_weight=class_weights(labels))
+        regression.fit((units - centre) / spread, labels, sample_weight=weights / weights.mean())
     weight = regression.coef_ / spread
     bias = regression.intercept_ - weight @ centre
     if len(weight) == 1:  # scikit-learn gives two classes one logit
@@ -63,7 +69,8 @@ def _logistic_regression(c: float, units: Floats, labels: Ints) -> tuple[Floats,
 CLASSIFIERS: dict[str, Callable[[Floats, Ints], tuple[Floats, Floats]]] = {
     "class means": _class_means,
     "whitened class means": _whitened_means,
-    "logistic regression (C = 3)": partial(_logistic_regression, 3.0),
-    "logistic regression (C = 30)": partial(_logistic_regression, 30.0),
+    "logistic regression (C = 3)": partial(_logistic_regression, c=3.0),
+    "balanced logistic regression": partial(_logistic_regression, c=0.3, balanced=True),
+    "logistic regression (C = 30)": partial(_logistic_regression, c=30.0),
 }
 """From unit embeddings and labels to a weight and a bias, the simplest first."""

@@ -137,11 +137,14 @@ def patch_links(layout: Floats, labels: Ints) -> Links:
     # The fewer directions the features vary in, the closer two unrelated images come by chance:
     # in d dimensions, a ratio r of distances is about as rare as r ** (d / 2).
     power = max(1.0, _RICH_DIMENSIONS / effective_dimensions(descriptors, labels))
-    closeness = _ALIGNED._replace(strict=_ALIGNED.strict**power, lenient=_ALIGNED.lenient**power)
-    aligned = close_pairs(descriptors, labels, closeness)
+    aligned = close_pairs(descriptors, labels, _tightened(_ALIGNED, power))
     averages = layout.mean(axis=1, dtype=np.float32)
-    unaligned = close_pairs(averages, labels, _UNALIGNED)
+    unaligned = close_pairs(averages, labels, _tightened(_UNALIGNED, power))
     return np.concatenate([aligned, unaligned], axis=1)
+
+
+def _tightened(closeness: Closeness, power: float) -> Closeness:
+    return closeness._replace(strict=closeness.strict**power, lenient=closeness.lenient**power)
 
 
 def effective_dimensions(descriptors: Floats, labels: Ints) -> float:
