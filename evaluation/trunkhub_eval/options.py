@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
-from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.errors import InputError, as_option, suggest
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import Device
 from trunkhub.core.keywords import Keyword
@@ -50,7 +50,7 @@ def refuse_predictions(options: EvalOptions, protocol: str) -> None:
     if options.get("predictions") is not None:
         raise InputError(
             f"{protocol} gives no prediction for each image; "
-            "--predictions works with classify, linear, transfer, knn and openset"
+            f"{as_option('predictions')} works with classify, linear, transfer, knn and openset"
         )
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from scipy.stats import binom
 
 from trunkhub import ImageSet, InputError
+from trunkhub.core.errors import as_option
 from trunkhub.core.text import printable
 from trunkhub.data.grouping.groups import object_numbers
 from trunkhub.formats.decision import DecisionRule
@@ -95,7 +96,10 @@ def compare(old: Model, new: Model, data: Data, **options: Unpack[EvalOptions]) 
         The classes that got worse, and the images whose answer changed.
     """
     if options.get("out") or options.get("predictions"):
-        raise InputError("compare stores nothing; print it with --json")
+        raise InputError(
+            f"compare stores nothing, so it takes neither {as_option('out')} nor "
+            f"{as_option('predictions')}"
+        )
     evaluators = [
         Evaluator(model, data, uses_train=False, keeps_crop=True, **options) for model in (old, new)
     ]

@@ -1,6 +1,7 @@
 """Which images a protocol fits, tunes on and scores."""
 
 from trunkhub import Dataset, ImageSet, InputError
+from trunkhub.core.errors import as_option
 from trunkhub.data.dataset import UNLABELLED
 from trunkhub.data.grouping.groups import with_groups
 from trunkhub.data.splits import HELD_OUT_FRACTION, hold_out
@@ -39,7 +40,8 @@ def images_of(dataset: Dataset, split: Split, fraction: float = HELD_OUT_FRACTIO
         if split not in dataset.splits and len(dataset.classes) > 1:
             raise InputError(
                 f"{dataset.name} has no {split} split (it has: {', '.join(dataset.splits)}); "
-                "add one, or score every image with --split all where the protocol fits nothing"
+                f"add one, or score every image with {as_option('split', 'all')} where the "
+                "protocol fits nothing"
             )
         return dataset.labelled(split)
     if len(dataset.classes) < 2:

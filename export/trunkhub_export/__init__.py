@@ -1,7 +1,7 @@
 """Export feature extractors, and run any model or exported file on images.
 
-`running` runs models and files, and `writing` writes files. `acceleration` and `embedding` use both.
-The other modules hold what the two share, such as `Head` and an export's metadata.
+`running` runs models and files, and `writing` writes files. `acceleration` and `embedding` use
+both. The other modules hold what the two share, such as `Head` and an export's metadata.
 """
 
 import os

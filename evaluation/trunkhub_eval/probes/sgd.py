@@ -18,6 +18,7 @@ from trunkhub import InputError, TrunkhubError, UnreadableImageError
 from trunkhub.core.cache import cache_path
 from trunkhub.core.console import log, progress
 from trunkhub.core.distributed import DistributedContext, init_distributed
+from trunkhub.core.errors import as_option
 from trunkhub.core.files import atomic_write
 from trunkhub.core.hardware import check_process_count, usable_cores
 from trunkhub.core.options import Options
@@ -77,7 +78,7 @@ def _check_input(extractor: Extractor) -> None:
     if extractor.variant_fields.preprocess:
         raise InputError(
             f"this export of {extractor.name} would crop the SGD probe's crops again; "
-            "use one made without --preprocess"
+            f"use one made without {as_option('preprocess', True)}"
         )
 
 
@@ -195,7 +196,9 @@ def _epoch(
             continue
         if batch.unreadable and not evaluator.options["skip_unreadable"]:
             cause = next(iter(batch.unreadable.values()))
-            raise UnreadableImageError(f"{cause}; remove it, or use --skip-unreadable")
+            raise UnreadableImageError(
+                f"{cause}; remove it, or use {as_option('skip_unreadable', True)}"
+            )
         own = batch.indices == shard  # Views fills an unreadable image's place with another
         yield torch.from_numpy(batch.pixels[0][own]), torch.from_numpy(images.labels[shard[own]])
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from trunkhub import ImageSet, InputError, Result, open_data
+from trunkhub.core.errors import as_option
 from trunkhub.formats.results import Outcomes
 from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.episodes import Episodes, sample_episodes, solve_episodes
@@ -64,7 +65,10 @@ def fewshot(
     refuse_predictions(options, "fewshot")
     way = {options.get("precision"), options.get("runtime")}
     if method == "finetune" and not way <= {None, "fp32", "eager"}:
-        raise InputError("finetune trains eagerly in float32; drop --precision and --runtime")
+        raise InputError(
+            f"finetune trains eagerly in float32; drop {as_option('precision')} and "
+            f"{as_option('runtime')}"
+        )
     evaluator = Evaluator(model, data, uses_train=False, keeps_crop=True, **options)
     if method == "finetune" and evaluator.extractor.runtime != "eager":
         raise InputError(
@@ -115,11 +119,13 @@ def _check(method: FewShotMethod, base: Data | None, inductive: bool) -> None:
 def _count_small_classes(evaluator: Evaluator, images: ImageSet, ways: int, needed: int) -> int:
     _, sizes = np.unique(images.labels, return_counts=True)
     if (enough := int(np.count_nonzero(sizes >= needed))) < ways:
-        wider = "" if evaluator.split == "all" else ", or use --split all"
+        wider = "" if evaluator.split == "all" else f", or use {as_option('split', 'all')}"
         raise InputError(
             f"an episode needs {ways} classes of {needed} images (shots + queries), but "
-            f"{evaluator.dataset.name} has {enough} such with --split {evaluator.split} "
-            f"(the largest has {sizes.max()}); lower --ways, --shots or --queries{wider}"
+            f"{evaluator.dataset.name} has {enough} such with "
+            f"{as_option('split', evaluator.split)} "
+            f"(the largest has {sizes.max()}); lower {as_option('ways')}, {as_option('shots')} or "
+            f"{as_option('queries')}{wider}"
         )
     return len(sizes) - enough
 

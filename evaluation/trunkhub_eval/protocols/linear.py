@@ -5,6 +5,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from trunkhub import ImageSet, InputError, Result
+from trunkhub.core.errors import as_option
 from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.options import (
     EvalOptions,
@@ -54,7 +55,9 @@ def linear(
     check_choice("solver", solver, Solver)
     check_choice("split", options.get("split") or "test", HeldOutSplit)
     if solver != "sgd" and (epochs, lr, seed, nproc) != (None, None, 0, 1):
-        raise InputError("epochs, lr, seed and nproc belong to the SGD probe; add --solver sgd")
+        raise InputError(
+            f"epochs, lr, seed and nproc belong to the SGD probe; add {as_option('solver', 'sgd')}"
+        )
     epochs, lr = 100 if epochs is None else epochs, 0.01 if lr is None else lr
     check_at_least(1, epochs=epochs, nproc=nproc)
     check_seed(seed)

@@ -6,6 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from trunkhub import ImageSet, InputError, Result, open_data
+from trunkhub.core.errors import as_option
 from trunkhub.data.grouping.groups import object_numbers
 from trunkhub.data.spec import Choice
 from trunkhub.formats.model_folder import Scoring
@@ -58,7 +59,9 @@ def openset(
     head, used = evaluator.extractor.head, {}
     if head is None or known is not None:
         if scoring not in (None, "cosine"):
-            raise InputError(f"class means are scored by cosine, not {scoring}; drop --scoring")
+            raise InputError(
+                f"class means are scored by cosine, not {scoring}; drop {as_option('scoring')}"
+            )
         examples = evaluator.features(_examples(evaluator, known))
         head = nearest_mean_head(examples.values, examples.labels, evaluator.dataset.classes)
         used["train"] = examples.images
@@ -112,7 +115,7 @@ def _examples(evaluator: Evaluator, known: Choice | None) -> ImageSet:
     """Return the training images of the known classes, less those that set the threshold."""
     train = evaluator.train
     if known is None and np.isin(evaluator.scored.labels, train.labels).all():
-        evaluator.note("Every other class counts as known; choose them with --known.")
+        evaluator.note(f"Every other class counts as known; choose them with {as_option('known')}.")
         known = "0::2"
     if parts := _validation(evaluator):
         train = parts[0]
@@ -130,7 +133,7 @@ def _check_both_kinds(evaluator: Evaluator, targets: Ints) -> None:
         raise InputError(
             f"{evaluator.extractor.name} knows {'none' if targets[0] == UNKNOWN else 'all'} of the "
             f"classes of {evaluator.dataset.name}; openset needs some that it was trained on, "
-            "under the same names, and some others, or a choice of them with --known"
+            f"under the same names, and some others, or a choice of them with {as_option('known')}"
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 from trunkhub import Dataset, InputError, Result, TrunkhubError
 from trunkhub.core.console import log
+from trunkhub.core.errors import as_option
 from trunkhub.core.files import PathLike, output_file
 from trunkhub.core.keywords import with_defaults
 from trunkhub.formats.results import (
@@ -77,7 +78,10 @@ def transfer(
     settings = {"split": split, "full_crop": full_crop}
     if not suite:
         if data is None:
-            raise InputError("transfer needs --data DATA, or --suite for the paper's ten sets")
+            raise InputError(
+                f"transfer needs {as_option('data')}, or {as_option('suite', True)} for the "
+                "paper's ten sets"
+            )
         evaluator = Evaluator(model, data, keeps_crop=True, **options)
         evaluator.extractor = _cropping(evaluator.extractor, full_crop)
         return _measure(evaluator, settings)
@@ -94,7 +98,9 @@ def transfer(
         crop_mode=options.pop("crop_mode"),
     )
     if (precision := options.pop("precision")) == "auto":
-        raise InputError("the suite's sets need one precision; give --precision bf16, or none")
+        raise InputError(
+            f"the suite's sets need one precision; give {as_option('precision', 'bf16')}, or none"
+        )
     extractor = accelerate(extractor, precision=precision, runtime=options.pop("runtime"))
     extractor = _cropping(extractor, full_crop)
     results, missing = _run_suite(partial(Evaluator, extractor, **options), data, settings)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trunkhub import InputError, Result, read_result
+from trunkhub.core.errors import as_option
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import Device
 from trunkhub.formats.metrics import read_metrics
@@ -124,6 +125,7 @@ def _results_of(model: Extractor, data: Data | None) -> list[Result]:
     ]
     if not stored:
         raise InputError(
-            f"{model.name} has no results yet; add --data DATA, or run 'trunkhub eval' first"
+            f"{model.name} has no results yet; add {as_option('data')}, or run 'trunkhub eval' "
+            "first"
         )
     return fresh + sorted(stored, key=lambda result: result.runtime != model.runtime)

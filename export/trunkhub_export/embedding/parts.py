@@ -53,7 +53,7 @@ class Parts:
         """
         return [start for start in self.starts() if not self._is_done(start, allow_gaps)]
 
-    def write(self, start: int, rows: NDArray[np.int64], features: Floats) -> None:
+    def write(self, start: int, rows: NDArray[np.integer], features: Floats) -> None:
         with atomic_write(self._file(start)) as tmp:
             np.savez(tmp, rows=rows, features=features, digests=self.digests[self.rows(start)])
 

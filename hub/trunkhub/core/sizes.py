@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
-from trunkhub.core.errors import InputError, suggest
+from trunkhub.core.errors import InputError, as_option, suggest
 
 Size = int | tuple[int, int]
 """A square's side, or (height, width)."""
@@ -24,10 +24,10 @@ def as_size(given: SizeLike) -> Size:
         numbers = []
     if len(numbers) not in (1, 2):
         raise InputError(
-            f"--image-size {given} is neither a side nor HEIGHTxWIDTH, such as 448x112"
+            f"{as_option('image_size')} {given} is neither a side nor HEIGHTxWIDTH, such as 448x112"
         )
     if min(numbers) < 1:
-        raise InputError(f"--image-size {given} must be positive")
+        raise InputError(f"{as_option('image_size')} {given} must be positive")
     return numbers[0] if numbers[0] == numbers[-1] else (numbers[0], numbers[1])
 
 

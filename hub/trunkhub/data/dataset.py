@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -205,7 +205,7 @@ class ImageSet:
 
 def concatenate(*parts: ImageSet) -> ImageSet:
     """Put subsets of one data set's images after each other."""
-    columns = {
+    columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in ("labels", "domain_labels", "groups", "rows")
     }

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from trunkhub.core.console import log
+from trunkhub.core.errors import as_option
 from trunkhub.core.sizes import CropMode
 from trunkhub.data.dataset import ImageSet
 from trunkhub.data.images import UnreadableImageError, decoding, open_image, upright_size
@@ -39,7 +40,8 @@ def crop_mode_for(images: ImageSet, preprocessing: Preprocessing) -> CropMode | 
         return None
     if np.quantile(_kept_lengths(opened, preprocessing), 0.25) >= _LEAST_KEPT:
         return None
-    log.info("The images are squashed, as a crop would cut off their ends; --crop-mode chooses")
+    message = "The images are squashed, as a crop would cut off their ends; %s chooses"
+    log.info(message, as_option("crop_mode"))
     return "squash"
 
 

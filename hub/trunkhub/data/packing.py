@@ -9,7 +9,7 @@ import pyarrow as pa
 from PIL import Image
 
 from trunkhub.core.console import log
-from trunkhub.core.errors import InputError
+from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike, atomic_write
 from trunkhub.data.dataset import Dataset, ImageSet, map_images
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
@@ -107,7 +107,9 @@ def _batches(
     for index, contents in stored:
         if isinstance(contents, UnreadableImageError):
             if not skip_unreadable:
-                raise UnreadableImageError(f"{contents}; fix it, or pass --skip-unreadable")
+                raise UnreadableImageError(
+                    f"{contents}; fix it, or pass {as_option('skip_unreadable', True)}"
+                )
             log.warning("%s; left out", contents)
             continue
         group = None if images.groups[index] < 0 else str(images.groups[index])

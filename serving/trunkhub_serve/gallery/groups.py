@@ -48,7 +48,7 @@ def sample_groups(db: sqlite3.Connection, classes: Sequence[str], most: int) -> 
         "SELECT ?, vector, group_key, path, jpeg FROM images JOIN thumbnails USING (hash) "
         "WHERE label = ? ORDER BY hash LIMIT ?"
     )
-    rows = []
+    rows: list[sqlite3.Row] = []
     for index, label in enumerate(classes):
         rows += db.execute(query, [index, label, most])
     indices, blobs, keys, paths, jpegs = zip(*rows, strict=True)

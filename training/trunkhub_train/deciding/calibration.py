@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from trunkhub import InputError, open_data, write_card
 from trunkhub.core.console import log, muted
-from trunkhub.core.errors import suggest
+from trunkhub.core.errors import as_option, suggest
 from trunkhub.core.files import PathLike
 from trunkhub.core.keywords import with_defaults
 from trunkhub.core.text import printable
@@ -83,19 +83,27 @@ def calibrate(model: PathLike, **options: Unpack[CalibrateOptions]) -> Calibrati
 def _check_goal(options: CalibrateOptions) -> None:
     wants_alarm = options["miss_cost"] is not None or options["recall"] is not None
     if [options["precision"] is not None, wants_alarm, options["reset"]].count(True) != 1:
-        raise InputError("calibrate takes one goal: --precision, --miss-cost, --recall or --reset")
+        raise InputError(
+            f"calibrate takes one goal: {as_option('precision')}, {as_option('miss_cost')}, "
+            f"{as_option('recall')} or {as_option('reset', True)}"
+        )
     if [bool(options["find"]), bool(options["normal"])].count(True) != wants_alarm:
         raise InputError(
-            "--miss-cost and --recall need either the classes to --find, or the --normal ones; "
+            f"{as_option('miss_cost')} and {as_option('recall')} need either the classes to "
+            f"{as_option('find')}, or the {as_option('normal')} ones; "
             "no other goal takes those"
         )
     shares = {name: options[name] for name in ("precision", "recall", "confidence")}
     for name, share in shares.items():
         if share is not None and not 0 < share < 1:
-            raise InputError(f"--{name} lies between 0 and 1, such as 0.95, and is not {share:g}")
+            raise InputError(
+                f"{as_option(name)} lies between 0 and 1, such as 0.95, and is not {share:g}"
+            )
     cost = options["miss_cost"]
     if cost is not None and not 0 < cost < math.inf:
-        raise InputError(f"--miss-cost is a number of false alarms above 0, not {cost:g}")
+        raise InputError(
+            f"{as_option('miss_cost')} is a number of false alarms above 0, not {cost:g}"
+        )
 
 
 def _precision_rule(validation: HeldOut, precision: float, confidence: float) -> DecisionRule:

@@ -9,6 +9,7 @@ import numpy as np
 
 from trunkhub import Dataset, ImageSet, InputError
 from trunkhub.core.console import log
+from trunkhub.core.errors import as_option
 from trunkhub.data.checking.check import data_warnings, inspect_images
 from trunkhub.data.dataset import concatenate
 from trunkhub.data.digests import Digests
@@ -33,7 +34,7 @@ def checked(data: Dataset, *, skip_faulty: bool) -> tuple[Dataset, Digests]:
         more = f" (and {len(faults) - 1} more)"
         raise InputError(
             f"{faults[0]}{more if faults[1:] else ''}; fix the data, or leave them out with "
-            "--skip-faulty"
+            f"{as_option('skip_faulty', True)}"
         )
     notes = [f"Left out, as they have no label: {unlabelled} images."] if unlabelled else []
     if faulty:

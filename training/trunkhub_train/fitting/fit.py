@@ -15,6 +15,7 @@ import numpy as np
 
 from trunkhub import Dataset, InputError, open_data
 from trunkhub.core.console import log, logs_shown
+from trunkhub.core.errors import as_option
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import resolve_device
 from trunkhub.core.keywords import with_defaults
@@ -84,7 +85,8 @@ def fit(data: PathLike | Dataset, out: PathLike, **options: Unpack[FitOptions]) 
         if reason:
             choice = replace(choice, advice=f"More time would not help: {reason}.")
         elif not options["time"]:
-            choice = replace(choice, advice="Fine-tuning may help here; allow it with --time 30.")
+            advice = f"Fine-tuning may help here; allow it with {as_option('time', 30)}."
+            choice = replace(choice, advice=advice)
         else:
             if not run.has_finished_model:
                 interim = finalise(choice, split, validation)
@@ -108,19 +110,28 @@ def _checked_options(out: PathLike, given: FitOptions) -> FitOptions:
     options = with_defaults(FitOptions, given)
     check_choice("favour", options["favour"], Favour)
     if not 0 <= options["time"] < math.inf:
-        raise InputError(f"--time is a number of minutes, 0 or more, not {options['time']}")
+        raise InputError(
+            f"{as_option('time')} is a number of minutes, 0 or more, not {options['time']}"
+        )
     if not 0 <= options["seed"] < 2**32:
-        raise InputError(f"--seed lies between 0 and {2**32 - 1}, and is not {options['seed']}")
+        raise InputError(
+            f"{as_option('seed')} lies between 0 and {2**32 - 1}, and is not {options['seed']}"
+        )
     if not os.fspath(out).strip():
-        raise InputError("fit needs a run folder; name one with --out")
+        raise InputError(f"fit needs a run folder; name one with {as_option('out')}")
     resolve_device(options["device"])
     return options
 
 
 def _run_key(data: Dataset, starts: Sequence[Backbone], options: FitOptions) -> str:
     """Hash all that decides the model: the starts, the options, and every image with its label."""
-    asked = [float(options["time"]), options["favour"], options["crop_mode"], options["seed"]]
-    asked.append(draw_options(data))
+    asked = [
+        float(options["time"]),
+        options["favour"],
+        options["crop_mode"],
+        options["seed"],
+        draw_options(data),
+    ]
     described = [[start.identity for start in starts], asked, data.classes, [*data.splits]]
     digest = hashlib.sha256(json.dumps([described, data.images.is_grouped]).encode())
     for images in data.splits.values():

@@ -80,7 +80,7 @@ class Validation:
     def trial_fold(self) -> Fold:
         """Fine-tuning can afford one fold, so that one holds out both objects and classes."""
         first = self.image_folds()[0]
-        new_classes = self._divisible_classes()[::4] if self.class_folds() else []
+        new_classes = self._divisible_classes()[::4] if self.class_folds() else _no_rows()
         is_new = np.isin(self.labels, new_classes)
         new = self.thinned(np.flatnonzero(self._usable(None) & is_new))
         return Fold(first.fitted[~is_new[first.fitted]], first.held[~is_new[first.held]], new)

@@ -104,7 +104,7 @@ class HeldOutOutputs:
 def held_out_outputs(
     candidate: Candidate, validation: Validation, folds: Sequence[Fold]
 ) -> HeldOutOutputs:
-    rows = [np.empty(0, np.int64)]
+    rows: list[Ints] = [np.empty(0, np.int64)]
     logits = [np.empty((0, validation.num_classes), np.float32)]
     similarities = []
     for fold in folds:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trunkhub.core.console import log
+from trunkhub.core.errors import as_option
 from trunkhub_train.fitting import budget as budgeting
 from trunkhub_train.fitting.activations import FrozenPass
 from trunkhub_train.fitting.backbone import Backbone
@@ -145,7 +146,7 @@ def _plan(
     full = budgeting.full_budget(count, view_bytes)
     if budget is None:
         return None, (
-            f"--time is too small to fine-tune, which may help here; add at least "
+            f"{as_option('time')} is too small to fine-tune, which may help here; add at least "
             f"{minutes_more(budgeting.least_budget(count))} minutes, or {minutes_more(full)} "
             "for the full training."
         )

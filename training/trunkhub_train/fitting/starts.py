@@ -5,6 +5,7 @@ import os
 
 from trunkhub import ImageSet, InputError
 from trunkhub.core.console import log
+from trunkhub.core.errors import as_option
 from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import resolve_device
 from trunkhub.core.sizes import CropMode, SizeLike
@@ -37,7 +38,8 @@ def load_starts(options: FitOptions, images: ImageSet, run: FitFolder) -> list[B
         folder = resolve_model(init).folder
         if folder and folder.resolve() == run.model.resolve():
             raise InputError(
-                "--init is the model that this run would replace; choose another --out"
+                f"{as_option('init')} is the model that this run would replace; choose another "
+                f"{as_option('out')}"
             )
     mode: CropMode = options["crop_mode"] or "squash"
     return [
@@ -58,9 +60,11 @@ def within_budget(
     needed = CLOSING_SECONDS + sum(map(math.prod, zip(speeds, missing, strict=True)))
     if needed > seconds:
         log.warning(
-            "--time is too small: without fine-tuning this takes about %d minutes. "
-            "A smaller --image-size is faster",
+            "%s is too small: without fine-tuning this takes about %d minutes. "
+            "A smaller %s is faster",
+            as_option("time"),
             math.ceil(needed / 60),
+            as_option("image_size"),
         )
     if run.record.tries_crop is None:  # a resumed run keeps its answer
         is_cheap = speeds[0] * len(images) <= _CROP_SHARE * seconds

@@ -184,7 +184,7 @@ class Recipe(Options):
         Returns:
             The options by their dotted keys, such as `optimizer.lr`.
         """
-        options = {}
+        options: dict[str, Any] = {}
         for key, value in self.model_dump(mode="json").items():
             if isinstance(value, dict):
                 options |= {f"{key}.{inner}": item for inner, item in value.items()}
