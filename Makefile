@@ -53,10 +53,10 @@ docs: install
 # DATA is for the benchmarks that read files: best, photographs of ImageNet's size.
 DATA ?= sample
 gpu: install
-	PYTEST_ADDOPTS="$(ARGS)" $(BIN)/python benchmarks/gpu_stages.py $(STAGES) --data $(DATA)
+	PYTEST_ADDOPTS="$(ARGS)" $(BIN)/python tools/gpu_stages.py $(STAGES) --data $(DATA)
 
 gpu-bundle: install
-	$(BIN)/python benchmarks/gpu_bundle.py $(DATA) gpu-bundle --add $(WHEELS)
+	$(BIN)/python tools/gpu_bundle.py $(DATA) gpu-bundle --add $(WHEELS)
 
 cards: install
 	$(BIN)/python -m trunkhub.cards model_cards

@@ -1,46 +1,35 @@
-"""Time 2,000 few-shot episodes on real cached features, drawing included. The target is 2 s.
+"""Seconds for 2,000 episodes of 5 ways and 5 shots on cached features, sampling included."""
 
-python benchmarks/eval_fewshot.py CIFAR100 resnet18.a1_in1k resnet50.a1_in1k
-"""
-
-import argparse
-import sys
-import time
+from functools import partial
 from typing import get_args
 
-import numpy as np
-
+from benchmarks.common.inputs import first_of_each_class
+from benchmarks.common.report import Report
+from benchmarks.common.timer import timed
 from trunkhub import open_data
-from trunkhub.core.console import show_logs
-from trunkhub.data.splits import places_within
 from trunkhub_eval.metrics.episodes import FrozenMethod, sample_episodes, solve_episodes
 from trunkhub_export import load_extractor
-from trunkhub_export.running.cache import extract
+from trunkhub_export.running.cache import Features, extract
+
+PEER = "None: other libraries pass every episode through the backbone."
+TARGET = "Under 2 seconds."
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("models", nargs="+")
-    parser.add_argument("--per-class", type=int, default=50, help="training images to draw from")
-    options = parser.parse_args()
-    show_logs()
-    images = open_data(options.data).labelled("train")
-    images = images.subset(places_within(images.labels, np.arange(len(images))) < options.per_class)
-    slowest = 0.0
-    for model in options.models:
-        features = extract(load_extractor(model), images).values
-        for method in get_args(FrozenMethod):
-            for shots in (1, 5):
-                start = time.perf_counter()
-                shape = {"ways": 5, "shots": shots, "queries": 15}
-                episodes = sample_episodes(images.labels, count=2000, seed=0, **shape)
-                top1 = 100 * solve_episodes(features, episodes, method).mean() / 75
-                slowest = max(slowest, took := time.perf_counter() - start)
-                print(f"{model} {method:<16} 5-way {shots}-shot  {took:.2f} s  top-1 {top1:.2f}")
-    print(f"slowest {slowest:.2f} s: target {'met' if slowest < 2 else 'MISSED'}")
-    sys.exit(0 if slowest < 2 else 1)
+def run_episodes(features: Features, method: FrozenMethod, queries: int) -> None:
+    shape = {"ways": 5, "shots": 5, "queries": queries}
+    episodes = sample_episodes(features.labels, count=2000, seed=0, **shape)
+    solve_episodes(features.values, episodes, method)
 
 
-if __name__ == "__main__":
-    main()
+def measure(
+    report: Report, data: str, models: list[str], per_class: int = 25, queries: int = 15
+) -> None:
+    images = first_of_each_class(open_data(data).labelled("train"), per_class)
+    for model in models:
+        features = extract(load_extractor(model), images)
+        seconds = {
+            f"`{method}`": timed(partial(run_episodes, features, method, queries))[1]
+            for method in get_args(FrozenMethod)
+        }
+        report.add({"Width": features.values.shape[1], **seconds})
+        report.check(model, max(seconds.values()) < 2)

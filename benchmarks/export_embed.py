@@ -1,59 +1,34 @@
-"""Measure the peak memory of `embed`, on Linux.
+"""The peak memory of `embed`, on Linux. PHOTOS is a folder of image files."""
 
-    python benchmarks/export_embed.py FOLDER_OF_JPEGS
-
-Target: at ten times the images, memory within 10%.
-"""
-
-import re
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
-from export_common import exported, parser, verdict
+from benchmarks.common.inputs import exported
+from benchmarks.common.report import Report
+from benchmarks.common.timer import run_trunkhub
 
-PEAK_MEMORY = """
-import sys, trunkhub_export
-trunkhub_export.embed(*sys.argv[1:], device="cpu")
-print(open("/proc/self/status").read())
-"""
+PEER = "A tenth of the images."
+TARGET = "At most 10% more memory."
 
 
 def link_images(source: Path, folder: Path, count: int) -> Path:
     """Fill a class folder with `count` links to the images in `source`, repeating them."""
-    files = sorted(p for p in source.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    suffixes = (".jpg", ".jpeg", ".png")
+    files = sorted(path for path in source.rglob("*") if path.suffix.lower() in suffixes)
     (folder / "all").mkdir(parents=True)
-    for index in range(count):
-        file = files[index % len(files)]
-        (folder / "all" / f"{index:07}{file.suffix}").symlink_to(file.resolve())
+    for number in range(count):
+        file = files[number % len(files)]
+        (folder / "all" / f"{number:07}{file.suffix}").symlink_to(file.resolve())
     return folder
 
 
-def peak_megabytes(file: Path, folder: Path) -> float:
-    command = [sys.executable, "-c", PEAK_MEMORY, file, folder, folder.with_suffix(".parquet")]
-    status = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
-
-
-def memory(file: Path, source: Path, scratch: Path, count: int) -> None:
-    few, many = (
-        peak_megabytes(file, link_images(source, scratch / f"memory{n}", n))
-        for n in (count, 10 * count)
-    )
-    print(
-        f"  peak memory: {few:.0f} MB at {count} images, {many:.0f} MB at {10 * count} "
-        f"({many / few - 1:+.1%}): {verdict(many <= 1.1 * few)}"
-    )
-
-
-if __name__ == "__main__":
-    options = parser(__doc__, "a folder of photographs")
-    options.add_argument("--images", type=int, default=200)
-    arguments = options.parse_args()
-    source, count = Path(arguments.data), arguments.images
-    for name in arguments.models:
-        file = exported(name, arguments.work, "float32", "sample")
-        print(name)
-        with tempfile.TemporaryDirectory() as scratch:
-            memory(file, source, Path(scratch), count)
+def measure(
+    report: Report, photos: Path, model: str = "resnet18.a1_in1k", images: int = 1000
+) -> None:
+    file = exported(model, "float32", "sample", report.scratch)
+    peaks = []
+    for count in (images // 10, images):
+        folder = link_images(photos, report.scratch / str(count), count)
+        out = folder.with_suffix(".parquet")
+        peaks.append(run_trunkhub("embed", file, folder, "--out", out, "--device", "cpu").megabytes)
+        report.add({"Images": count, "Peak MB": peaks[-1]})
+    report.check("memory", peaks[1] <= 1.1 * peaks[0])

@@ -1,32 +1,24 @@
-"""Time `fit --time 0`, on an otherwise idle machine.
+"""The time of `fit --time 0` from an empty cache, and the part of it that grouping takes."""
 
-    python benchmarks/fit_speed.py photos DATA    # target: no slower than timm with scikit-learn
-    python benchmarks/fit_speed.py scale          # target: under 5 minutes and 4 GB
-
-`photos` writes DATA as class folders and starts from an empty cache. `scale` gives `fit` 100,000
-tiny images of 1,000 classes, whose synthetic features are in the cache already.
-"""
-
-import argparse
-import io
 import os
-import tempfile
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from measuring import timed
-from PIL import Image
 
+from benchmarks.common.fitting import frozen_pass
+from benchmarks.common.inputs import write_class_folders
+from benchmarks.common.report import Report
+from benchmarks.common.timer import run_python, run_trunkhub, timed
 from trunkhub import open_data
+from trunkhub.data.grouping.groups import with_groups
 from trunkhub.models.resolver import resolve_model
 from trunkhub.models.stored import fetch
-from trunkhub_export import accelerate, load_extractor
-from trunkhub_export.running.cache import Features, remember
+from trunkhub_train.fitting.splitting import patch_links
 from trunkhub_train.options import DEFAULT_INIT
 
-PLAIN = """
+PEER = "A script that gives timm's features to scikit-learn, and validates and exports nothing."
+TARGET = "No slower than the script. Grouping adds at most a tenth."
+
+_PLAIN_SCRIPT = """
 import sys, timm, torch
 from sklearn.linear_model import LogisticRegression
 from torchvision.datasets import ImageFolder
@@ -44,51 +36,27 @@ print(LogisticRegression(max_iter=1000).fit(*features("train")).score(*features(
 """
 
 
-def run_fit(data: Path) -> float:
-    return timed(
-        "fit", "-m", "trunkhub_cli", "fit", data, "--out", data.parent / "run", "--time", 0
-    )
+def measure(report: Report, data: str, init: str = DEFAULT_INIT) -> None:
+    source = open_data(data)
+    photos = report.scratch / "photos"
+    for split in ("train", "test"):
+        write_class_folders(source.split(split), photos / split)
+    weights = fetch(resolve_model(init), weights=True).folder
+    os.environ["TRUNKHUB_CACHE"] = str(report.scratch / "cache")
 
+    script = run_python(_PLAIN_SCRIPT, weights, photos)
+    run = report.scratch / "run"
+    fit = run_trunkhub("fit", photos, "--out", run, "--time", 0, "--init", weights)
 
-def photos(data: str, scratch: Path) -> None:
-    for split, images in open_data(data).splits.items():
-        for row, label in enumerate(images.labels):
-            (folder := scratch / "photos" / split / images.classes[label]).mkdir(
-                parents=True, exist_ok=True
-            )
-            (folder / f"{row}.jpg").write_bytes(images.read(row))
-    weights = fetch(resolve_model(DEFAULT_INIT), weights=True).folder
-    plain = timed("timm and scikit-learn", "-c", PLAIN, weights, scratch / "photos")
-    print(f"fit takes {run_fit(scratch / 'photos') / plain:.2f} of the script's time")
+    layout = frozen_pass(str(weights), open_data(photos).images).layout
+    os.environ["TRUNKHUB_CACHE"] = str(report.scratch / "another-cache")  # without the groups
+    images = open_data(photos).images
+    labels = images.labels.astype(np.int64)
+    _, grouping_seconds = timed(lambda: with_groups(images, patch_links(layout, labels)))
 
-
-def scale(scratch: Path, count: int = 100_000, classes: int = 1000) -> None:
-    rng, files = np.random.default_rng(0), []
-    for pixels in rng.integers(0, 256, (count, 8, 8, 3), np.uint8):
-        Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-        files.append({"bytes": file.getvalue(), "path": f"{len(files)}.png"})
-    labels = [f"class {row % classes}" for row in range(count)]
-    pq.write_table(pa.table({"image": files, "label": labels}), data := scratch / "many.parquet")
-    images = open_data(data).images
-    values = rng.standard_normal((classes, 384), np.float32)[images.labels]
-    values += rng.standard_normal(values.shape, np.float32) * np.linspace(
-        0.5, 5, 384, dtype=np.float32
-    )
-    extractor = load_extractor(DEFAULT_INIT, device="cpu")
-    for each in (extractor, accelerate(extractor, precision="bf16")):
-        remember(each, Features(images, values))
-    run_fit(data)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["photos", "scale"])
-    parser.add_argument("data", nargs="?")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["TRUNKHUB_CACHE"] = f"{scratch}/cache"
-        photos(options.data, Path(scratch)) if options.what == "photos" else scale(Path(scratch))
-
-
-if __name__ == "__main__":
-    main()
+    work = f"{len(images):,} images of {source.name}"
+    for name, usage in ((f"timm and scikit-learn, {work}", script), ("`fit --time 0`", fit)):
+        report.add({"": name, "Seconds": usage.seconds, "Peak MB": usage.megabytes})
+    report.add({"": "Of that, grouping", "Seconds": grouping_seconds})
+    report.check("time", fit.seconds <= script.seconds)
+    report.check("grouping", grouping_seconds <= 0.1 * (fit.seconds - grouping_seconds))

@@ -1,28 +1,29 @@
-"""An epoch of Barlow Twins on small images against a plain lightly script with the same network.
+"""An epoch of Barlow Twins on small images, such as CIFAR-100's.
 
-    python benchmarks/training_epoch.py CIFAR100 [--device cuda]
-
-Target: 1.3x. The script gets images decoded in memory, as torchvision's CIFAR gives them, and the
-better of its worker counts. trunkhub's time includes decoding, since each round starts afresh.
+The peer gets images decoded in memory, as torchvision's CIFAR gives them, and the better of two
+numbers of workers. trunkhub's time includes decoding.
 """
 
-import argparse
 from functools import partial
-from statistics import median
 
 import timm
 import torch
 from lightly.loss import BarlowTwinsLoss
 from lightly.models.modules import BarlowTwinsProjectionHead
 from lightly.transforms import BYOLTransform, BYOLView1Transform, BYOLView2Transform
-from training_common import make_trainer, take_turns
 
-import trunkhub
+from benchmarks.common.inputs import make_trainer
+from benchmarks.common.report import Report
+from benchmarks.common.timer import race
+from trunkhub import Dataset, ImageSet, open_data
 from trunkhub.core.hardware import usable_cores
 from trunkhub_train import load_recipe
 
+PEER = "A plain lightly script with the same network."
+TARGET = "1.3 times its speed."
+
 # lightly's views for small images.
-AUGMENT = {
+_AUGMENT = {
     "scale": [0.08, 1],
     "jitter": 0.8,
     "saturation": 0.2,
@@ -30,18 +31,16 @@ AUGMENT = {
     "greyscale": 0.2,
     "solarize": [0, 0.2],
 }
-OVERRIDES = {"augment": AUGMENT, "epochs": 1, "validation.hold_out": 0}
-RECIPE = load_recipe("barlow", OVERRIDES)
+_OVERRIDES = {"augment": _AUGMENT, "epochs": 1, "validation.hold_out": 0}
 
 
 class Pairs(torch.utils.data.Dataset):
-    def __init__(self, images: trunkhub.ImageSet) -> None:
+    def __init__(self, images: ImageSet) -> None:
         self.images = [images.image(index) for index in range(len(images))]
-        views = (
-            kind(input_size=32, gaussian_blur=0.0)
-            for kind in (BYOLView1Transform, BYOLView2Transform)
+        self.transform = BYOLTransform(
+            BYOLView1Transform(input_size=32, gaussian_blur=0.0),
+            BYOLView2Transform(input_size=32, gaussian_blur=0.0),
         )
-        self.transform = BYOLTransform(*views)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -50,14 +49,18 @@ class Pairs(torch.utils.data.Dataset):
         return self.transform(self.images[index])
 
 
-def plain_script(pairs: Pairs, workers: int, device: torch.device) -> None:
-    backbone = timm.create_model(RECIPE.arch, num_classes=0, **RECIPE.model_args)
-    widths = RECIPE.method.projector_width, RECIPE.method.embedding_size
-    head = BarlowTwinsProjectionHead(backbone.num_features, *widths)
-    model, criterion = torch.nn.Sequential(backbone, head).to(device), BarlowTwinsLoss()
-    optimizer = torch.optim.AdamW(model.parameters(), RECIPE.optimizer.lr)
+def with_lightly(pairs: Pairs, workers: int, device: torch.device) -> None:
+    recipe = load_recipe("barlow", _OVERRIDES)
+    backbone = timm.create_model(recipe.arch, num_classes=0, **recipe.model_args)
+    head = BarlowTwinsProjectionHead(
+        backbone.num_features, recipe.method.projector_width, recipe.method.embedding_size
+    )
+    model = torch.nn.Sequential(backbone, head).to(device)
+    criterion = BarlowTwinsLoss()
+    optimizer = torch.optim.AdamW(model.parameters(), recipe.optimizer.lr)
+    batch_size = min(recipe.batch_size, len(pairs))
     loader = torch.utils.data.DataLoader(
-        pairs, RECIPE.batch_size, shuffle=True, drop_last=True, num_workers=workers
+        pairs, batch_size, shuffle=True, drop_last=True, num_workers=workers
     )
     for first, second in loader:
         criterion(model(first.to(device)), model(second.to(device))).backward()
@@ -65,28 +68,24 @@ def plain_script(pairs: Pairs, workers: int, device: torch.device) -> None:
         optimizer.zero_grad()
 
 
-def ours(data: trunkhub.Dataset, device: torch.device) -> None:
-    trainer, batches = make_trainer("barlow", OVERRIDES, data, device)
+def with_trunkhub(data: Dataset, device: torch.device) -> None:
+    trainer, batches = make_trainer("barlow", _OVERRIDES, data, device)
     for inputs in batches:
         trainer.train_step(inputs)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--rounds", type=int, default=2)
-    arguments = parser.parse_args()
-    data, device = trunkhub.open_data(arguments.data), arguments.device
-    pairs = Pairs(data.split("train"))
-    jobs = {"trunkhub": partial(ours, data, device)} | {
-        f"lightly, {count} workers": partial(plain_script, pairs, count, device)
-        for count in (0, usable_cores())
+def measure(report: Report, data: str, device: str = "cpu", rounds: int = 2) -> None:
+    source = open_data(data)
+    pairs = Pairs(source.split("train"))
+    jobs = {
+        "ours": partial(with_trunkhub, source, torch.device(device)),
+        "no workers": partial(with_lightly, pairs, 0, torch.device(device)),
+        "workers": partial(with_lightly, pairs, usable_cores(), torch.device(device)),
     }
-    seconds = {
-        name: median(each) for name, each in take_turns(jobs, arguments.rounds, device).items()
-    }
-    for name, value in seconds.items():
-        print(f"{name}: {value:.1f} s")
-    own = seconds.pop("trunkhub")
-    print(f"Ratio to the faster lightly run: {min(seconds.values()) / own:.2f}x")
+    seconds = race(jobs, rounds, warm_up=False)
+    theirs = min(seconds["no workers"], seconds["workers"])
+    ratio = theirs / seconds["ours"]
+    report.add(
+        {"Images": len(pairs), "lightly, s": theirs, "trunkhub, s": seconds["ours"], "Ratio": ratio}
+    )
+    report.check("speed", ratio >= 1.3)

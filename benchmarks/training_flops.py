@@ -1,6 +1,4 @@
-"""Count a step's operations for each image, as SupDCL's table A3 does. Nothing is computed.
-
-    python benchmarks/training_flops.py
+"""GFLOPs of a step for each image, as SupDCL's table A3 counts them. Nothing is computed.
 
 A multiply-add counts as two. Both views, forward and backward, with every loss are included.
 """
@@ -12,9 +10,13 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.common.report import Report
 from trunkhub_train import Recipe, load_recipe
 from trunkhub_train.methods import Batch, Context
 from trunkhub_train.methods.registry import method_class
+
+PEER = "Barlow Twins with the same projector."
+TARGET = "At the paper's 2048 dimensions, SupDCL adds under 1%."
 
 BARLOW = {"name": "barlow", "embedding_size": 8192}
 ROWS = {
@@ -23,7 +25,7 @@ ROWS = {
     "Barlow Twins, 8192": {"method": BARLOW},
     "SupDCL, 8192": {"method.embedding_size": 8192},
 }
-ARCHITECTURES = ("resnet50", "resnet101", "resnet152")
+ARCHITECTURES = ["resnet50", "resnet101", "resnet152"]
 
 
 def addmm_flops(_: object, left: torch.Size, right: torch.Size, **__: object) -> int:
@@ -32,7 +34,8 @@ def addmm_flops(_: object, left: torch.Size, right: torch.Size, **__: object) ->
 
 
 def gigaflops(recipe: Recipe, arch: str) -> float:
-    images, side = recipe.batch_size, recipe.image_size
+    images = recipe.batch_size
+    side = recipe.image_size
     counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: addmm_flops})
     with FakeTensorMode(), counter:
         backbone = timm.create_model(arch, num_classes=0)
@@ -53,8 +56,12 @@ def gigaflops(recipe: Recipe, arch: str) -> float:
     return counter.get_total_flops() / images / 1e9
 
 
-if __name__ == "__main__":
-    print("| GFLOPs an image |", " | ".join(ARCHITECTURES), "|")
-    for name, overrides in ROWS.items():
+def measure(report: Report, arch: list[str] = ARCHITECTURES) -> None:
+    counts = {}
+    for method, overrides in ROWS.items():
         recipe = load_recipe("supdcl2048-in1k", overrides)
-        print(f"| {name} |", " | ".join(f"{gigaflops(recipe, a):.2f}" for a in ARCHITECTURES), "|")
+        counts[method] = {name: gigaflops(recipe, name) for name in arch}
+        cells = {name: f"{count:.2f}" for name, count in counts[method].items()}
+        report.add({"Method and embedding size": method, **cells})
+    for name in arch:
+        report.check(name, counts["SupDCL, 2048"][name] < 1.01 * counts["Barlow Twins, 2048"][name])

@@ -1,73 +1,83 @@
-"""Whole training steps on ResNet-50 at 224 px, batch 64, with 1000 classes and a loaded batch.
+"""What SupDCL and CDL add to a step of ResNet-50 at 224 px, with 1000 classes.
 
-    python benchmarks/training_steps.py [--device cuda] [--rounds 3]
-
-Targets: SupDCL within 5% of Barlow Twins with the same projector; CDL within 1% of cross-entropy.
-Steps vary by more than 1%, so the last column is a finer measure: the same steps without the
-backbone's pass give the extra time, which is set against the baseline's whole step.
+Whole steps vary by more than that. So the same steps are timed again without the backbone's pass,
+and their extra time is set against the baseline's whole step.
 """
 
-import argparse
-import tempfile
 from functools import partial
 from pathlib import Path
-from statistics import median
+from typing import Any
 
 import torch
-from training_common import make_trainer, take_turns
 
-import trunkhub
+from benchmarks.common.inputs import make_trainer
+from benchmarks.common.report import Report
+from benchmarks.common.timer import race
+from trunkhub import Dataset, open_data
 from trunkhub.models.features import EncoderOutput
 
-BARLOW = {"method": {"name": "barlow", "embedding_size": 2048, "decorr": 0.02}}
-GROUPS = [
-    {"Barlow Twins": ("supdcl2048-in1k", BARLOW), "SupDCL": ("supdcl2048-in1k", {})},
-    {
-        "Cross-entropy": ("ce-resnet50-in1k", {}),
-        "CDL_uni": ("cdl-uni-resnet50-in1k", {}),
-        "CDL_self": ("cdl-self-resnet50-in1k", {}),
-    },
-]
+PEER = "Barlow Twins with the same projector for SupDCL, and cross-entropy for CDL."
+TARGET = "SupDCL adds at most 5%, and CDL at most 1%."
+
+_BARLOW_TWINS = {"method": {"name": "barlow", "embedding_size": 2048, "decorr": 0.02}}
+_TWO_VIEWS = {"Barlow Twins": ("supdcl2048-in1k", _BARLOW_TWINS), "SupDCL": ("supdcl2048-in1k", {})}
+_ONE_VIEW = {
+    "Cross-entropy": ("ce-resnet50-in1k", {}),
+    "CDL_uni": ("cdl-uni-resnet50-in1k", {}),
+    "CDL_self": ("cdl-self-resnet50-in1k", {}),
+}
+_FEATURES = 2048
 
 
-def thousand_classes(root: Path) -> trunkhub.Dataset:
-    sample = trunkhub.open_data("sample").images
-    for index in range(1000):
-        (root / str(index)).mkdir()
-        (root / str(index) / "0.png").write_bytes(sample.read(index))
-    return trunkhub.open_data(root)
+def one_image_a_class(root: Path, classes: int) -> Dataset:
+    sample = open_data("sample").images
+    for label in range(classes):
+        (root / str(label)).mkdir(parents=True, exist_ok=True)
+        (root / str(label) / "0.png").write_bytes(sample.read(label))
+    return open_data(root)
 
 
-def compare(group: dict, data: trunkhub.Dataset, arguments: argparse.Namespace) -> None:
-    device, trainers, jobs = arguments.device, [], {}
-    common = {"batch_size": 64, "image_size": arguments.image_size}
-    for name, (recipe, overrides) in group.items():
-        trainer, batches = make_trainer(recipe, overrides | common, data, device)
+def compare(
+    methods: dict[str, tuple[str, dict[str, Any]]],
+    settings: dict[str, int],
+    data: Dataset,
+    device: torch.device,
+    rounds: int,
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Return each method's seconds for a whole step, and for one without the backbone."""
+    trainers = []
+    jobs = {}
+    for name, (recipe, overrides) in methods.items():
+        trainer, batches = make_trainer(recipe, overrides | settings, data, device)
         trainers.append(trainer)
         jobs[name] = partial(trainer.train_step, next(batches))
-    take_turns(jobs if device.type == "cuda" else dict([*jobs.items()][:1]), 1, device)  # warm up
-    whole = take_turns(jobs, arguments.rounds, device)
+    whole_steps = race(jobs, rounds)
+
     for trainer in trainers:
-        features = torch.randn(trainer.method.views, 64, 2048, device=device, requires_grad=True)
+        shape = (trainer.method.views, settings["batch_size"], _FEATURES)
+        features = torch.randn(shape, device=device, requires_grad=True)
         trainer.encoder.forward = lambda _, features=features: EncoderOutput(tuple(features))
-    heads = take_turns(jobs, 15, device)
-    baseline = next(iter(group))
-    step = median(whole[baseline])
-    for name, seconds in whole.items():
-        extra = (median(heads[name]) - median(heads[baseline])) / step
-        spread = f"{median(seconds):.3g} ({min(seconds):.3g} to {max(seconds):.3g})"
-        print(f"| {name} | {spread} | {median(seconds) / step:.3f} | {extra:+.2%} |", flush=True)
+    return whole_steps, race(jobs, 5 * rounds, warm_up=False)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--image-size", type=int, default=224)
-    arguments = parser.parse_args()
-    print("| Method | Step, s (range) | Ratio | Extra time outside the backbone |")
-    print("|---|---:|---:|---:|")
-    with tempfile.TemporaryDirectory() as scratch:
-        data = thousand_classes(Path(scratch))
-        for group in GROUPS:
-            compare(group, data, arguments)
+def measure(
+    report: Report,
+    device: str = "cpu",
+    rounds: int = 3,
+    batch_size: int = 64,
+    image_size: int = 224,
+    classes: int = 1000,
+) -> None:
+    data = one_image_a_class(report.scratch / "images", classes)
+    settings = {"batch_size": batch_size, "image_size": image_size}
+    for methods, most_percent in ((_TWO_VIEWS, 5), (_ONE_VIEW, 1)):
+        whole_steps, without_backbone = compare(
+            methods, settings, data, torch.device(device), rounds
+        )
+        baseline, *others = methods
+        report.add({"Method": baseline, "Step, s": whole_steps[baseline]})
+        for name in others:
+            extra_seconds = without_backbone[name] - without_backbone[baseline]
+            percent = 100 * extra_seconds / whole_steps[baseline]
+            report.add({"Method": name, "Step, s": whole_steps[name], "Adds, %": f"{percent:.2f}"})
+            report.check(name, percent <= most_percent)

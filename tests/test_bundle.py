@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import trunkhub
-from benchmarks import gpu_bundle, gpu_stages
-from benchmarks.gpu_stages import ROOT, STAGES, Stage, run_stage
+from tools import gpu_bundle, gpu_stages
+from tools.gpu_stages import ROOT, STAGES, Stage, run_stage
 
 
 def test_every_gpu_test_is_in_a_stage():
@@ -43,5 +43,5 @@ def test_the_benchmarks_run_and_join_earlier_results(clothes, tmp_path):
     results = json.loads(out.read_text())
     assert done.returncode == 0, results
     assert results["steps"] == "earlier"
-    assert any(line.startswith("Kept on files: ") for line in results["supdcl"]["output"])
-    assert any("fp16, batch 2" in line for line in results["onnx"]["output"])
+    assert any(line.startswith("| SupDCL on files |") for line in results["supdcl"]["output"])
+    assert any(line == "met: fp16, batch 2" for line in results["onnx"]["output"])

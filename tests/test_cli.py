@@ -24,7 +24,7 @@ COMMANDS = list(commands(typer.main.get_command(app)))
 
 
 def test_help_imports_no_library():
-    """This is what keeps it fast; benchmarks/startup.py has the time."""
+    """This is what keeps it fast; The benchmark `help_start` has the time."""
     arguments = [sys.executable, "-X", "importtime", "-m", "trunkhub_cli", "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

@@ -1,4 +1,4 @@
-"""The catalog's Hub models, ranked by what benchmarks/catalog.py measured."""
+"""The catalog's Hub models, ranked by what tools/measure_catalog.py measured."""
 
 import math
 import statistics

@@ -2,7 +2,7 @@
 # After a change, run: python -m trunkhub.cards model_cards
 format: 1
 models:
-  # Open pretrained backbones. results.json holds what benchmarks/catalog.py measured.
+  # Open pretrained backbones. results.json holds what tools/measure_catalog.py measured.
   - name: vit_small_patch14_dinov2.facebook
     description: DINOv2 ViT-S/14, self-supervised, by Meta AI.
     data: LVD-142M

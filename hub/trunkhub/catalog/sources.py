@@ -13,7 +13,7 @@ from trunkhub.formats.versions import read_json
 VARIABLE = "TRUNKHUB_CATALOG"
 BUNDLED = Path(__file__).parent / "bundled"
 RESULTS = Path(__file__).parent / "results.json"
-"""What benchmarks/catalog.py measured on the entries whose weights are on the Hub."""
+"""What tools/measure_catalog.py measured on the entries whose weights are on the Hub."""
 _BUILT_IN = Path(__file__).parent / "models.yaml"
 
 

@@ -46,7 +46,6 @@ class Photo:
         """Decode a plain, complete JPEG down to some row, by lowering the height that it states.
 
         The rows above a crop cannot be skipped: the entropy code has to be read from its start.
-        `benchmarks/data_shortcuts.py` measures the gain.
         """
         opened = self._opened
         contents = self._contents

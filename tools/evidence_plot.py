@@ -1,6 +1,6 @@
 """Draw in-domain against transfer accuracy from the studies' summaries, for docs/evidence.md.
 
-python benchmarks/evidence_plot.py
+python tools/evidence_plot.py
 """
 
 from pathlib import Path

@@ -42,20 +42,26 @@ def tests(*files: str) -> Stage:
     return Stage(command, ("pytest", "hypothesis"), "--standin")
 
 
-SUPDCL = "benchmarks/training_supdcl.py {data}"
+def benchmark(arguments: str) -> str:
+    return f"-m benchmarks {arguments} --json {{scratch}}/result.json"
+
+
 STAGES = {
     "test-training": tests("training/test_gpu", "data/test_operations"),
     "test-chain": tests("test_gpu", "evaluation/test_sweep", "evaluation/test_sgd"),
     "test-export": tests("export/test_devices"),
-    "supdcl": Stage(SUPDCL, small="--steps 1 --rounds 1 batch_size=4 image_size=32 workers=1"),
-    "supdcl-compile": Stage(f"{SUPDCL} --compile", ("triton",), None),
-    "steps": Stage("benchmarks/training_steps.py --device cuda --rounds 30", small=None),
-    "losses": Stage("benchmarks/training_losses.py --device cuda", ("lightly",), None),
-    "epoch": Stage("benchmarks/training_epoch.py sample --device cuda", ("lightly",), None),
+    "supdcl": Stage(
+        benchmark("training_supdcl {data}"),
+        small="--steps 1 --rounds 1 batch_size=4 image_size=32 workers=1",
+    ),
+    "supdcl-compile": Stage(benchmark("training_supdcl {data} compile=true"), ("triton",), None),
+    "steps": Stage(benchmark("training_steps --device cuda --rounds 30"), small=None),
+    "losses": Stage(benchmark("training_losses --device cuda"), ("lightly",), None),
+    "epoch": Stage(benchmark("training_epoch sample --device cuda"), ("lightly",), None),
     "onnx": Stage(
-        "benchmarks/export_gpu.py {data} --models local-dir:{scratch}/net --work {scratch}",
+        benchmark("export_gpu {data} --model local-dir:{scratch}/net"),
         ("onnxruntime-gpu",),
-        "--batch-sizes 2 --rounds 1",
+        "--batch-size 2 --rounds 1",
         "import timm; from timm.models._hub import save_for_hf; "  # speed needs no trained weights
         "save_for_hf(timm.create_model({arch!r}), {scratch!r} + '/net', safe_serialization=True)",
     ),
@@ -90,12 +96,17 @@ def run_stage(stage: Stage, standin: bool, **places: object) -> dict[str, Any]:
     if standin and stage.small is None:
         return {"status": "skipped", "reason": "needs a real GPU"}
     code = stage.prepare.format(arch="test_resnet" if standin else "resnet50", **places)
-    if (prepared := python("-c", code))["status"] != "passed":
+    prepared = python("-c", code)
+    if prepared["status"] != "passed":
         return prepared
     command = f"{stage.command} {stage.small}" if standin else stage.command
-    if standin and not command.startswith("-m"):
-        command = f"-m tests.standin {command}"
-    return {"command": command} | python(*(word.format(**places) for word in shlex.split(command)))
+    is_benchmark = command.startswith("-m benchmarks")
+    if standin and is_benchmark:
+        command = command.replace("-m", "-m tests.standin", 1)
+    outcome = python(*(word.format(**places) for word in shlex.split(command)))
+    if is_benchmark and any(line.startswith("MISSED: ") for line in outcome["output"]):
+        outcome["status"] = "missed a target"
+    return {"command": command} | outcome
 
 
 def unpack_wheels(site: Path) -> None:

@@ -1,6 +1,6 @@
 """What a user would write in place of `predict` and `serve`.
 
-python benchmarks/serving_peers.py MODEL.onnx    # serves on a free port of loopback
+python benchmarks/peers/service.py MODEL.onnx    # serves on a free port of loopback
 """
 
 import io

@@ -1,7 +1,7 @@
 """Measure the catalog's Hub models for their cards and the leaderboard.
 
-    python benchmarks/catalog.py DATA... [--model NAME]... [--per-class N]
-    python benchmarks/catalog.py --speed
+    python tools/measure_catalog.py DATA... [--model NAME]... [--per-class N]
+    python tools/measure_catalog.py --speed
 
 The first form runs the linear probe, k-NN and retrieval on each DATA, and replaces a model's
 results on any other part of that data set. The second times the models on one core. Both update

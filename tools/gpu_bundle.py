@@ -1,6 +1,6 @@
 """Write a folder that runs the GPU tests and benchmarks on a machine without a network.
 
-    python benchmarks/gpu_bundle.py DATA OUT [--add REQUIREMENT ...]
+    python tools/gpu_bundle.py DATA OUT [--add REQUIREMENT ...]
 
 That machine needs Linux on x86-64, Python 3.12 and what `docs/gpu.md` lists.
 """
@@ -40,10 +40,10 @@ def add_wheels(folder: Path, more: list[str]) -> None:
 
 
 def add_code(folder: Path) -> None:
-    for name in ("tests", "benchmarks"):
+    for name in ("tests", "benchmarks", "tools"):
         left_out = shutil.ignore_patterns("__pycache__", "stored")
         shutil.copytree(ROOT / name, folder / name, ignore=left_out)
-    (folder / "benchmarks" / "gpu_stages.py").rename(folder / MARK)
+    (folder / "tools" / "gpu_stages.py").rename(folder / MARK)
     shutil.copy(ROOT / "pyproject.toml", folder)  # for pytest's settings
 
 
@@ -52,7 +52,8 @@ def add_images(folder: Path, images: trunkhub.ImageSet, room: int) -> int:
     folder.mkdir()
     for count, index in enumerate(np.random.default_rng(0).permutation(len(images)).tolist()):
         content = images.read(index)
-        if (room := room - on_disk(len(content)) - 64) < BLOCK:  # 64 for the folder's entry
+        room -= on_disk(len(content)) + 64  # 64 for the folder's entry
+        if room < BLOCK:
             return count
         (folder / f"{count}{Path(images.path(index)).suffix or '.jpg'}").write_bytes(content)
     return len(images)
@@ -85,7 +86,8 @@ def main() -> None:
         add_wheels(draft / "wheels", arguments.add)
         for results in out.glob("*.json"):
             shutil.copy(results, draft)
-        if not (count := add_images(draft / "data", images, LIMIT - size_of(draft))):
+        count = add_images(draft / "data", images, LIMIT - size_of(draft))
+        if not count:
             parser.error(f"the wheels leave no room for an image in {LIMIT / 1e6:.0f} MB")
         shutil.rmtree(out, ignore_errors=True)
         shutil.move(draft, out)

@@ -28,7 +28,8 @@ def peers(model: torch.nn.Module, stem: Path, calibration: np.ndarray) -> dict[s
     """`model` is a timm model without a classifier, and `stem` begins the kept files' paths."""
 
     def kept(name: str, make: Callable[[str], object]) -> str:
-        if not (path := Path(f"{stem}-{name}")).exists():
+        path = Path(f"{stem}-{name}")
+        if not path.exists():
             make(str(path))
         return str(path)
 

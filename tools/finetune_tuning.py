@@ -1,6 +1,6 @@
 """Compare fine-tuning settings on validation images. No test image is read.
 
-    python benchmarks/finetune_tuning.py DATA... --set init=MODEL --try "" --try freeze=0.5
+    python tools/finetune_tuning.py DATA... --set init=MODEL --try "" --try freeze=0.5
 
 Each run trains `cdl-finetune` on the even classes, less a fifth of their images. That fifth then
 queries the rest (seen mAP), and each training image of the odd classes queries the others (unseen

@@ -1,0 +1,1 @@
+"""The report, the timer, and the inputs that several benchmarks share."""

@@ -1,0 +1,1 @@
+"""Scripts for maintainers that are no benchmarks."""
