@@ -42,7 +42,7 @@ def undocumented(node, owner_doc=""):
                 yield from undocumented(child, doc)
         return
     arguments = [each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)]
-    for name in set(arguments) - {"self", "cls", "share"}:  # `share` is an earlier name
+    for name in set(arguments) - {"self", "cls"}:
         if not re.search(rf"^ +\**{name}: ", f"{doc}\n{owner_doc}", re.M):
             yield f"{node.name}({name})"
     is_property = any("property" in ast.unparse(each) for each in node.decorator_list)

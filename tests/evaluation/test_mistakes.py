@@ -1,6 +1,5 @@
 """What goes wrong: each image's prediction, confusion, doubtful labels, and missing panels."""
 
-import copy
 import csv
 import shutil
 
@@ -58,9 +57,7 @@ def test_a_model_without_a_head_rejects_by_similarity(extractor, clothes, arrays
     means = [normalize(train[labels == k]).mean(axis=0) for k in (0, 2)]
     expected = 100 * roc_auc_score(truth % 2 == 0, cosine_similarity(test, means).max(axis=1))
     assert result.metrics["auroc"] == pytest.approx(expected, abs=5)  # a fifth sets the threshold
-    bare = copy.copy(extractor)
-    bare.head = None
-    headless = ev.openset(bare, clothes)
+    headless = ev.openset(extractor.with_head(None), clothes)
     assert (headless.settings, headless.metrics) == (result.settings, result.metrics)
     assert "Every other class counts as known" in headless.data.notes[0]
 

@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 import timm
 import torch
-from trunkhub_export.streamlining import streamlined
 
 import trunkhub
 from tests.export.reference import assert_close, in_timm
@@ -23,6 +22,7 @@ from trunkhub_export.embedding import parts
 from trunkhub_export.running.backends import eager, openvino_runtime
 from trunkhub_export.running.cache import Features, count_missing, extract, remember
 from trunkhub_export.running.similarity import cosines
+from trunkhub_export.running.streamlining import streamlined
 from trunkhub_export.writing import onnx_graph, traced
 
 
@@ -54,7 +54,7 @@ def without_openvino(monkeypatch):
 
 
 def native_bf16(monkeypatch, present):
-    monkeypatch.setattr(eager.EagerExtractor, "has_bf16", present)
+    monkeypatch.setattr(eager.EagerBackend, "has_bf16", present)
 
 
 @pytest.mark.parametrize(

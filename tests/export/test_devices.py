@@ -26,7 +26,7 @@ def broken_gpu(monkeypatch):
     """Claim a GPU that is not there, so that the real runtime meets a provider that fails."""
     for module in (providers, diagnosis):
         monkeypatch.setattr(module, "count_gpus", lambda: 1)
-    monkeypatch.setattr(providers, "_preload_libraries", lambda: None)
+    monkeypatch.setattr(providers, "preload_libraries", lambda: None)
 
 
 @without_gpu

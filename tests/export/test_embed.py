@@ -16,8 +16,9 @@ from filelock import FileLock
 import trunkhub
 from tests.export.reference import assert_close, in_timm
 from trunkhub import InputError
-from trunkhub_export import embed, export, load_extractor
+from trunkhub_export import Extractor, embed, export, load_extractor
 from trunkhub_export.embedding import parts
+from trunkhub_export.running.backends.base import Backend
 
 
 @pytest.fixture(autouse=True)
@@ -142,12 +143,12 @@ def test_a_damaged_part_is_computed_again(counted, clothes, tmp_path):
 def test_only_the_same_job_replaces_a_file(onnx_file, clothes, tmp_path, name):
     out = tmp_path / name
     out.write_bytes(b"someone's work")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         embed(onnx_file, clothes, out, split="test")
     assert out.read_bytes() == b"someone's work"
     first = embed(onnx_file, clothes, out, split="test", overwrite=True).read_bytes()
     assert embed(onnx_file, clothes, out, split="test").read_bytes() == first
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         embed(onnx_file, clothes, out, split="train")
 
 
@@ -163,7 +164,7 @@ def test_unreadable_images_stop_the_job_or_are_left_out(onnx_file, resnet, cloth
     paths, broken = [images.path(i) for i in range(32)], [*range(9, 21), 31]  # a whole part too
     for index in broken:
         (data / paths[index]).write_bytes(b"")
-    with pytest.raises(InputError, match=f"{paths[9]}.*--skip-unreadable"):
+    with pytest.raises(InputError, match=f"{paths[9]}.*skip_unreadable=True"):
         embed(onnx_file, data, out)
     table = pq.read_table(embed(onnx_file, data, out, batch_size=4, skip_unreadable=True))
     kept = [path for index, path in enumerate(paths) if index not in broken]
@@ -199,7 +200,7 @@ def test_a_skipped_image_is_not_left_out_for_good(counted, clothes, tmp_path, sm
 
 
 def test_a_unit_export_is_recorded_as_normalized(resnet, photos, tmp_path):
-    export(resnet, tmp_path / "unit.pt", returns="unit", data=photos[0].parent)
+    export(resnet, tmp_path / "unit.pt", returns="normalized", data=photos[0].parent)
     out = embed(tmp_path / "unit.pt", photos[0].parent, tmp_path / "e.parquet")
     assert json.loads(pq.read_schema(out).metadata[b"trunkhub"])["normalized"]
 
@@ -208,7 +209,7 @@ def test_a_full_gpu_is_one_line(resnet, photos, cli, tmp_path, monkeypatch):
     def run_out(self, images):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
 
-    monkeypatch.setattr("trunkhub_export.running.backends.eager.EagerExtractor._features", run_out)
+    monkeypatch.setattr("timm.models.ResNet.forward_features", run_out)
     outcome = cli("-q", "embed", resnet, photos[0].parent, "--out", tmp_path / "e.npy")
     assert (outcome.code, len(outcome.err.splitlines())) == (1, 1)
     assert "smaller batch size" in outcome.err
@@ -247,12 +248,19 @@ def test_several_processes_give_the_rows_of_one(onnx_file, clothes, tmp_path):
 
 def test_features_are_not_kept_in_memory(counted, clothes, tmp_path, small_parts):
     width = 20_000  # so that features, if they were kept, would outweigh all else
-    counted._info = counted._info.model_copy(update={"outputs": {"embeddings": width}})
-    counted._solo_session = None
-    counted._forward = lambda batch: [np.ones((len(batch), width), np.float32)]
+
+    class Wide(Backend):
+        runtime = "onnx"
+        provider = "cpu"
+
+        def run(self, batch):
+            return [np.ones((len(batch), width), np.float32)]
+
+    info = counted.info.model_copy(update={"outputs": {"embeddings": width}})
+    wide = Extractor(info, Wide(), lambda: None)
     tracemalloc.start()
     try:
-        embed(counted, clothes, tmp_path / "e.npy", batch_size=2)
+        embed(wide, clothes, tmp_path / "e.npy", batch_size=2)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

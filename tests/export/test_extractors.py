@@ -60,7 +60,7 @@ def test_every_kind_of_classifier_becomes_one_matrix(models, photos, family):
 
 def test_a_pair_of_heads_on_two_tokens_is_not_passed_off_as_one(models, caplog):
     assert load_extractor(models("deit")).head is None
-    assert "--returns logits" in caplog.text
+    assert "returns='logits'" in caplog.text
 
 
 def test_an_export_in_another_models_folder_does_not_belong_to_it(onnx_file, model_folder):
@@ -86,7 +86,7 @@ def test_other_preprocessing_leaves_the_original_alone(onnx_file, raw_onnx_file,
     whole, extractor = PREPROCESSING.model_copy(update={"crop_pct": 1.0}), load_extractor(onnx_file)
     assert_close(extractor.with_preprocessing(whole)(photos), extractor.run(whole(photos)))
     assert extractor.preprocessing == PREPROCESSING
-    with pytest.raises(InputError, match="without --preprocess"):
+    with pytest.raises(InputError, match="without `preprocess`"):
         load_extractor(raw_onnx_file).with_preprocessing(whole)
 
 
@@ -106,7 +106,7 @@ def test_cores_that_work_alone_give_the_same_stream(onnx_file, clothes, tmp_path
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     alone, bereft = load_extractor(file), load_extractor(file)
     indices, rows = zip(*alone.stream(images, batch_size=50), strict=True)
-    assert alone._solo_session is not None
+    assert alone.single_threaded() is not None
     assert np.concatenate(indices).tolist() == list(range(128))
     expected = alone.run(PREPROCESSING([images.image(index) for index in range(128)]))
     assert_close(np.concatenate(rows), expected)

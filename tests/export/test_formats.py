@@ -96,7 +96,7 @@ def test_fp16_halves_the_weights_and_keeps_float32_outside(
     models, photos, tmp_path, family, suffix
 ):
     file = tmp_path / f"half{suffix}"
-    result = export(models(family), file, fp16=True, returns="unit", data=photos[0].parent)
+    result = export(models(family), file, fp16=True, returns="normalized", data=photos[0].parent)
     expected = in_timm(models(family), photos, num_classes=0)
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
     assert_close(load_extractor(file)(photos), expected, 2e-2)
@@ -147,7 +147,7 @@ def test_a_dynamic_size_takes_other_shapes(models, photos, tmp_path, family, suf
 
 
 def test_an_architecture_of_one_size_refuses_a_dynamic_one(models, tmp_path):
-    with pytest.raises(InputError, match=r"one image size only.*drop --dynamic-size"):
+    with pytest.raises(InputError, match=r"one image size only.*drop `dynamic_size`"):
         export(models("levit"), tmp_path / "any.onnx", dynamic_size=True)
     assert not list(tmp_path.iterdir())
 
@@ -159,7 +159,7 @@ def test_a_model_without_a_classifier_exports_embeddings_only(models, tmp_path):
         export(models("resnet", 0), tmp_path / "logits.pt", returns="logits")
 
 
-@pytest.mark.parametrize("options", [{"head": False}, {"returns": "unit"}])
+@pytest.mark.parametrize("options", [{"head": False}, {"returns": "normalized"}])
 def test_the_head_is_left_out_if_unwanted_or_invalid(resnet, tmp_path, options):
     export(resnet, tmp_path / "net.pt", **options)
     assert load_extractor(tmp_path / "net.pt").head is None

@@ -25,7 +25,7 @@ from trunkhub_export.writing import onnx_graph, parity
 from trunkhub_export.writing.int8.activations import CalibrationBatches, Histogram, channel_extremes
 from trunkhub_export.writing.int8.equalise import equalise
 from trunkhub_export.writing.int8.layers import Layer, find_layers, integer_tensors, store_weights
-from trunkhub_export.writing.int8.quantise import _calibrate, _robust_layers, quantise
+from trunkhub_export.writing.int8.quantise import calibrate_layers, quantise, robust_layers
 from trunkhub_export.writing.int8.rounding import Moments, round_layer
 from trunkhub_export.writing.parity import Comparison
 
@@ -173,7 +173,7 @@ def test_ranges_leave_room_for_a_louder_image():
         pixels = SimpleNamespace(image=images.__getitem__)
         batches = CalibrationBatches(MagicMock(wraps=pixels, __len__=lambda _: 16), np.stack)
         fresh = copy.deepcopy(model)
-        _, grids = _calibrate(fresh, find_layers(fresh.graph), batches)
+        _, grids = calibrate_layers(fresh, find_layers(fresh.graph), batches)
         return 255 * grids["images"].scale
 
     assert peak(1) < 1.1
@@ -281,7 +281,7 @@ def test_only_the_sensitive_layers_stay_in_float():
 
     def spared(allowed, aim):
         segments = [[layer] for layer in layers]
-        return set(layers) - set(_robust_layers(layers, segments, error, allowed, aim))
+        return set(layers) - set(robust_layers(layers, segments, error, allowed, aim))
 
     assert spared(0.3, 0.3) == set()
     assert spared(0.1, 0.1) == {7}

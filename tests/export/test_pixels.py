@@ -13,14 +13,14 @@ from PIL import Image
 from tests.export.reference import PREPROCESSING, assert_close, in_timm
 from trunkhub import InputError
 from trunkhub_export import export, load_extractor
-from trunkhub_export.writing.pixels import Pixels, _rounded
+from trunkhub_export.writing.pixels import Pixels, round_ratio
 
 
 @given(st.integers(0, 10**6), st.integers(1, 40))
 @example(5, 2)
 @example(7, 2)
 def test_integer_rounding_is_pythons(numerator, denominator):
-    assert _rounded(numerator, denominator) == round(numerator / denominator)
+    assert round_ratio(numerator, denominator) == round(numerator / denominator)
 
 
 @pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])

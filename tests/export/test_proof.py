@@ -104,7 +104,7 @@ def test_only_the_same_export_replaces_a_file(model_folder, resnet, tmp_path):
     for _ in range(2):
         export(model_folder, file)
     for model, options in ((resnet, {}), (model_folder, {"returns": "logits"})):
-        with pytest.raises(trunkhub.InputError, match="--overwrite"):
+        with pytest.raises(trunkhub.InputError, match="overwrite=True"):
             export(model, file, **options)
     export(resnet, file, overwrite=True)
     assert load_extractor(file).name == "resnet"

@@ -42,7 +42,7 @@ def test_no_convolution_of_a_torchscript_export_allows_tf32(resnet, tmp_path, pr
 
 def test_an_earlier_export_loses_tf32_as_it_is_loaded():
     assert tf32_flags(torch.jit.load(EARLIER)) == {True}
-    assert tf32_flags(load_extractor(EARLIER)._program) == {False}
+    assert tf32_flags(load_extractor(EARLIER).backend.program) == {False}
 
 
 def test_copies_to_and_from_the_gpu_are_waited_for(record, onnx_file, resnet, photos):

@@ -6,6 +6,7 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -155,7 +156,7 @@ def test_a_full_queue_gets_429_and_is_busy_and_a_stuck_model_is_unhealthy(
             wait_until(lambda: batches)
             assert client.post("/predict", files=photo).status_code == 429
             assert client.get("/health").json() == {"status": "busy"}
-            monkeypatch.setattr(batching, "_STUCK_SECONDS", 0)
+            monkeypatch.setattr(batching, "STUCK_SECONDS", 0)
             assert client.get("/health").status_code == 503
         assert first.result().status_code == 200
 
@@ -178,7 +179,8 @@ def test_waiting_images_share_a_batch(model, photo):
 
 def test_an_export_that_preprocesses_gets_one_photo_at_a_time(model, photo, monkeypatch):
     events = []
-    monkeypatch.setattr(type(model), "variant", "float32+preprocess")
+    preprocesses = replace(model.variant_fields, preprocess=True)
+    monkeypatch.setattr(type(model), "variant_fields", preprocesses)
     for step in ("prepare", "run_prepared"):
 
         def logged(value, step=step, call=getattr(model, step)):  # noqa: B008

@@ -102,7 +102,7 @@ def test_later_photos_follow_a_class_through_its_renamings(pets, photos):
 
 
 def test_renaming_merges_only_if_asked(pets):
-    with pytest.raises(InputError, match="--merge"):
+    with pytest.raises(InputError, match="merge=True"):
         rename_in_gallery(pets, "cat", "dog")
     rename_in_gallery(pets, "cat", "dog", merge=True)
     assert gallery_info(pets).classes == {"dog": 6}

@@ -91,7 +91,8 @@ class ImageFinder:
         written = paths
         if base:
             written = [posixpath.normpath(base + path) for path in paths]
-        if files == len(_some(paths)) or (files and "/" in paths[0]):
+        names_folders = any("/" in path for path in _some(paths))
+        if files == len(_some(paths)) or (files and names_folders):
             return written
         below = [path for path in self._tree.images if path.startswith(base)]
         namesakes = None
