@@ -205,7 +205,7 @@ def test_trained_images_leave_a_sampled_test_split(photos, tmp_path):
 
 
 def test_a_model_that_trained_on_everything_has_no_test_score(photos, clothes, tmp_path, caplog):
-    model = train("ce-tiny", QUICK, data=f"{photos}::test_share=0", out=tmp_path / "run")
+    model = train("ce-tiny", QUICK, data=f"{photos}::test_size=0", out=tmp_path / "run")
     with pytest.raises(InputError, match="trained on all 20 test images"):
         ev.classify(model, photos)
     given = shutil.copytree(clothes, tmp_path / "given")
@@ -215,7 +215,7 @@ def test_a_model_that_trained_on_everything_has_no_test_score(photos, clothes, t
     assert "trained on 1 of the 33 test images, which are left out" in caplog.text
 
 
-@pytest.mark.parametrize("option", ["test_share=0", "test_size=0.5", "split_seed=1"])
+@pytest.mark.parametrize("option", ["test_size=0", "test_size=0.5", "split_seed=1"])
 def test_a_split_option_without_effect_is_refused(option, photos, clothes, tmp_path):
     for source in (clothes, trunkhub.data.pack_data(photos, tmp_path / "pack")):
         with pytest.raises(InputError, match="cannot take effect"):

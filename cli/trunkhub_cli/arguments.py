@@ -2,13 +2,16 @@
 
 import ast
 import inspect
+import sys
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from trunkhub.core import hardware
+from trunkhub.core.errors import flag_of
 from trunkhub.core.keywords import keywords_of
 from trunkhub.core.text import escaped
 
@@ -33,21 +36,36 @@ def echo(message: object, *, nl: bool = True, err: bool = False) -> None:
 
 def with_options(declaration: type) -> Callable[[Command], Command]:
     """Give a command a flag for each field of the `TypedDict` that its `**options` unpack."""
-    body: Any = ast.parse(inspect.getsource(declaration)).body[0]
-    pairs = [pair for pair in pairwise(body.body) if isinstance(pair[0], ast.AnnAssign)]
-    helps = {field.target.id: " ".join(text.value.value.split()) for field, text in pairs}
+    helps = _help_texts(declaration.__module__)[declaration.__name__]
     flags = []
     for name, keyword in keywords_of(declaration).items():
-        flag = keyword.flag or f"--{name.replace('_', '-')}"
-        flag += f"/--no-{flag[2:]}" if keyword.default is True else ""
-        option = typer.Option(flag, metavar=keyword.metavar, help=helps[name].replace("`", "'"))
+        spellings = (keyword.flag or flag_of(name)).split()
+        if keyword.default is True:
+            spellings[0] += f"/--no-{spellings[0].removeprefix('--')}"
+        option = typer.Option(*spellings, metavar=keyword.metavar, help=helps[name])
         kind = keyword.cli_type or declaration.__annotations__[name].__origin__
         parameter = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=keyword.default)
         flags.append(parameter.replace(annotation=Annotated[kind, option]))
 
     def decorate(command: Any) -> Any:
-        *own, _ = inspect.signature(command).parameters.values()
-        command.__signature__ = inspect.Signature([*own, *flags])
+        *arguments, _ = inspect.signature(command).parameters.values()
+        command.__signature__ = inspect.Signature([*arguments, *flags])
         return command
 
     return decorate
+
+
+@cache
+def _help_texts(module: str) -> dict[str, dict[str, str]]:
+    """Return the docstring of each field of each class. Python keeps those only in the source."""
+    texts: dict[str, dict[str, str]] = {}
+    for node in ast.parse(inspect.getsource(sys.modules[module])).body:
+        if not isinstance(node, ast.ClassDef):
+            continue
+        inherited = texts.get(ast.unparse(node.bases[0]), {})
+        texts[node.name] = dict(inherited)
+        for field, following in pairwise(node.body):
+            if isinstance(field, ast.AnnAssign) and isinstance(following, ast.Expr):
+                words = ast.literal_eval(following.value).replace("`", "'").split()
+                texts[node.name][ast.unparse(field.target)] = " ".join(words)
+    return texts

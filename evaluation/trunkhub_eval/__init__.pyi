@@ -1,4 +1,13 @@
-from .options import EvalOptions
+from .options import (
+    EvalOptions,
+    FewShotOptions,
+    KnnOptions,
+    LinearOptions,
+    OpenSetOptions,
+    ReportOptions,
+    RetrievalOptions,
+    TransferOptions,
+)
 from .protocols.classify import classify
 from .protocols.fewshot import fewshot
 from .protocols.geometry import geometry
@@ -12,6 +21,13 @@ from .reporting.page import report
 __all__ = [
     "Comparison",
     "EvalOptions",
+    "FewShotOptions",
+    "KnnOptions",
+    "LinearOptions",
+    "OpenSetOptions",
+    "ReportOptions",
+    "RetrievalOptions",
+    "TransferOptions",
     "classify",
     "compare",
     "fewshot",

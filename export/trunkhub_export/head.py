@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from trunkhub.formats.decision import DecisionRule
-from trunkhub.formats.model_folder import Scoring
+from trunkhub.formats.scoring import Scoring
 from trunkhub_export.arrays import Floats, Ints, blocks, l2_normalize, softmax, subsample
 
 COSINE_SCALE = 20.0

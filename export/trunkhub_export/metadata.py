@@ -15,8 +15,9 @@ from trunkhub.core.version import __version__
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.formats.exports import HEAD_KEY, INFO_KEY, MEANS_KEY, damaged
 from trunkhub.formats.identity import ModelIdentity
-from trunkhub.formats.model_folder import Provenance, Scoring
+from trunkhub.formats.model_folder import Provenance
 from trunkhub.formats.results import DataRecord, Record
+from trunkhub.formats.scoring import Scoring
 from trunkhub.formats.versions import check_format
 from trunkhub_export.arrays import Floats
 from trunkhub_export.head import Head

@@ -1,4 +1,4 @@
-"""The options of `export`, and the ways to run a model."""
+"""The options of `export` and `embed`, and the ways to run a model."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
@@ -59,3 +59,33 @@ class ExportOptions(TypedDict, total=False):
     """Where to check the file."""
     overwrite: Annotated[bool, Keyword(False)]
     """Replace a file that is not an earlier run of this same export."""
+
+
+class EmbedOptions(TypedDict, total=False):
+    """The keyword arguments of `embed`."""
+
+    split: Annotated[str | None, Keyword(None)]
+    """`train`, `val` or `test`; by default every image."""
+    normalize: Annotated[bool, Keyword(False)]
+    """Scale each embedding to unit length."""
+    image_size: Annotated[SizeLike | None, Keyword(None, metavar="N|HxW", cli_type=str | None)]
+    """The input's side, or its height and width; by default the model's own."""
+    crop_mode: Annotated[CropMode | None, Keyword(None)]
+    """`center`, `squash` or `border`; by default the model's own, but `squash` for wide images and
+    a model that was not trained here."""
+    batch_size: Annotated[int, Keyword(64)]
+    """The most images in one forward pass."""
+    skip_unreadable: Annotated[bool, Keyword(False)]
+    """Leave out, with a warning, images that cannot be decoded."""
+    device: Annotated[Device, Keyword("auto")]
+    """`auto` prefers GPUs. `cuda` without a working one is an error."""
+    precision: Annotated[Precision | None, Keyword(None)]
+    """`bf16`, or `auto` for the fastest safe way; by default the model's own."""
+    runtime: Annotated[Runtime | None, Keyword(None)]
+    """What computes; by default what suits the model and the precision."""
+    tensorrt: Annotated[bool, Keyword(False)]
+    """Run an ONNX file through TensorRT."""
+    nproc: Annotated[int | None, Keyword(None)]
+    """Processes to share the work among; by default one for each GPU."""
+    overwrite: Annotated[bool, Keyword(False)]
+    """Replace a file, or unfinished work, that another job left."""

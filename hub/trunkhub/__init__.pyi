@@ -9,16 +9,20 @@ from .data.preprocessing import Preprocessing
 from .data.resolver import open_data
 from .formats.results import Result, read_result
 from .importing.checkpoint import import_checkpoint
+from .importing.options import ImportOptions
 from .models.factory import create_model
 from .models.registry import list_models, register_catalog
 from .models.transform import create_transform
+from .publishing.options import PushOptions
 from .publishing.push import PushResult, push
 
 __all__ = [
     "Dataset",
     "ImageSet",
+    "ImportOptions",
     "InputError",
     "Preprocessing",
+    "PushOptions",
     "PushResult",
     "Result",
     "TrunkhubError",

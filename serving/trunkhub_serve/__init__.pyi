@@ -4,20 +4,32 @@ from .gallery.building import build_gallery
 from .gallery.editing import add_to_gallery, remove_from_gallery, rename_in_gallery
 from .gallery.info import GalleryChange, GalleryInfo, gallery_info
 from .gallery.reading import Gallery
-from .options import ServeOptions
+from .options import (
+    AddOptions,
+    BuildOptions,
+    PredictOptions,
+    RemoveOptions,
+    SearchOptions,
+    ServeOptions,
+)
 from .predictor import Predictor, load_predictor
 from .queries import predict, search
 from .service.running import serve
 
 __all__ = [
+    "AddOptions",
+    "BuildOptions",
     "ClassScore",
     "Gallery",
     "GalleryChange",
     "GalleryInfo",
     "Match",
+    "PredictOptions",
     "Prediction",
     "Predictions",
     "Predictor",
+    "RemoveOptions",
+    "SearchOptions",
     "SearchResult",
     "SearchResults",
     "ServeOptions",

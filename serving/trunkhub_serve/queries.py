@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from trunkhub.core.console import progress
 from trunkhub.core.files import PathLike, output_file, page_guard, write_text
-from trunkhub.core.hardware import Device
+from trunkhub.core.keywords import with_defaults
 from trunkhub.core.text import check_utf8
 from trunkhub.data.images import IMAGE_SUFFIXES, ImageLike
 from trunkhub_export.arrays import Floats
@@ -16,6 +16,7 @@ from trunkhub_export.running.extractor import Extractor
 from trunkhub_serve.answers import Prediction, Predictions, SearchResults, render
 from trunkhub_serve.explaining import HeatMapFolder
 from trunkhub_serve.gallery.reading import Gallery, check_top
+from trunkhub_serve.options import PredictOptions, SearchOptions
 from trunkhub_serve.predictor import load_predictor
 
 if TYPE_CHECKING:
@@ -58,38 +59,27 @@ class _Queries:
 
 
 def predict(
-    model: PathLike,
-    data: "PathLike | Dataset",
-    *,
-    top: int = 5,
-    threshold: float | None = None,
-    split: str | None = None,
-    out: PathLike | None = None,
-    explain: PathLike | None = None,
-    skip_unreadable: bool = False,
-    device: Device = "auto",
+    model: PathLike, data: "PathLike | Dataset", **options: Unpack[PredictOptions]
 ) -> Predictions:
     """Name each image's best classes, and say whether it is known at all.
 
     Args:
         model: Any MODEL with classes, or a gallery.
         data: One image file, or any DATA. Its labels are not read.
-        top: How many classes to list for each image.
-        threshold: The least score of a known image; by default the model's own, if it has one.
-        split: `train`, `val` or `test`; by default every image.
-        out: A `.csv` or `.parquet` file to stream the predictions to, in place of returning them.
-        explain: A folder in which to write a heat map over each image, of the evidence for its
-            class. Each takes 50 passes through the model.
-        skip_unreadable: Leave out, with a warning, images that cannot be decoded.
-        device: Where to compute; `auto` prefers a GPU.
+        **options: Any of `PredictOptions`.
 
     Returns:
         The predictions, or with `out` an empty list.
     """
+    options = with_defaults(PredictOptions, options)
+    top = options["top"]
+    out = options["out"]
+    explain = options["explain"]
+
     check_top(top)
     target = None if out is None else _table_file(out)
-    queries = _Queries(data, split)
-    predictor = load_predictor(model, threshold=threshold, device=device)
+    queries = _Queries(data, options["split"])
+    predictor = load_predictor(model, threshold=options["threshold"], device=options["device"])
     heat_maps = None if explain is None else HeatMapFolder(explain, predictor)
 
     def answer(batch: _Batch) -> Predictions:
@@ -98,7 +88,7 @@ def predict(
             heat_maps.add(predictions, batch.images)
         return predictions
 
-    batches = map(answer, queries.embed(predictor.extractor, skip_unreadable))
+    batches = map(answer, queries.embed(predictor.extractor, options["skip_unreadable"]))
     if target is None:
         return Predictions(prediction for batch in batches for prediction in batch)
     rule = predictor.head.decision
@@ -146,37 +136,31 @@ def _as_row(prediction: Prediction) -> dict[str, Any]:
 
 
 def search(
-    gallery: PathLike,
-    data: "PathLike | Dataset",
-    *,
-    top: int = 5,
-    split: str | None = None,
-    html: PathLike | None = None,
-    skip_unreadable: bool = False,
-    device: Device = "auto",
+    gallery: PathLike, data: "PathLike | Dataset", **options: Unpack[SearchOptions]
 ) -> SearchResults:
     """Find each image's most similar images in a gallery, exactly.
 
     Args:
         gallery: Its folder.
         data: One image file, or any DATA.
-        top: How many matches each image gets.
-        split: `train`, `val` or `test`; by default every image.
-        html: A page to write, which shows each query beside its matches.
-        skip_unreadable: Leave out, with a warning, images that cannot be decoded.
-        device: Where to compute; `auto` prefers a GPU.
+        **options: Any of `SearchOptions`.
 
     Returns:
         A result for each image.
     """
-    check_top(top)
+    options = with_defaults(SearchOptions, options)
+    html = options["html"]
+
+    check_top(options["top"])
     page = None if html is None else output_file(html, ".html", ".htm", guard=page_guard)
-    opened = Gallery(gallery, device=device)
+    opened = Gallery(gallery, device=options["device"])
     results = SearchResults()
     images = []
     labels = []
-    for batch in _Queries(data, split).embed(opened.extractor, skip_unreadable):
-        results += opened.search_embeddings(batch.embeddings, batch.paths, top=top)
+    for batch in _Queries(data, options["split"]).embed(
+        opened.extractor, options["skip_unreadable"]
+    ):
+        results += opened.search_embeddings(batch.embeddings, batch.paths, top=options["top"])
         images.append(batch.images)
         labels += batch.labels
     if page:

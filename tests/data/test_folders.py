@@ -122,7 +122,7 @@ def test_the_spec_reopens_the_data_from_another_folder(tmp_path, monkeypatch):
         ("sample::clases=1", "did you mean 'classes'"),
         ("sample::classes=", "no value"),
         ("sample::test_size=20", "test_size=20 must be a number between 0 and 1"),
-        ("sample::test_share=20", "between 0 and 1"),
+        ("sample::test_size=20", "between 0 and 1"),
         ("sample::test_siz=0.1", "did you mean 'test_size'"),
         ("sample::split_seed=x", "whole number"),
         ("sample::classes=0::2::class_seed=-1", "whole number"),

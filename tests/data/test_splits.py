@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.data.making import image_for, write
 from trunkhub import InputError, open_data
 from trunkhub.data import hold_out
-from trunkhub.data.spec import Spec, read_choice, write_choice
+from trunkhub.data.spec import Spec, read_choice, upgrade_stored, write_choice
 
 CLASSES, DOMAINS = ("ant", "bee", "cat", "dog"), ("art", "photo", "sketch")
 
@@ -47,19 +47,12 @@ def test_a_missing_split_is_sampled_evenly_seeded_and_announced(root, caplog):
     assert len(open_data(f"{root}::test_size=0").split("train")) == 60
 
 
-def test_test_share_is_an_alias_of_test_size(root):
-    old = open_data(f"{root}::test_share=0.4")
-    new = open_data(f"{root}::test_size=0.4")
-    assert old.record(**old.splits) == new.record(**new.splits)
-    assert old.spec == f"{root}::test_share=0.4"
-    assert len(open_data(f"{old.spec}::test_size=0").split("train")) == 60
-    assert len(open_data(f"{new.spec}::test_share=0").split("train")) == 60
+def test_a_stored_string_with_the_earlier_name_of_test_size_opens(root):
+    assert len(open_data(upgrade_stored(f"{root}::test_share=0.4")).split("test")) == 24
 
 
-def test_share_is_an_alias_of_fraction(images):
-    held = hold_out(images, "val", fraction=0.4)
-    assert held.sum() == 24
-    assert np.array_equal(hold_out(images, "val", share=0.4), held)
+def test_the_held_out_fraction_can_be_chosen(images):
+    assert hold_out(images, "val", fraction=0.4).sum() == 24
 
 
 def test_a_class_of_one_image_stays_in_training(tmp_path):

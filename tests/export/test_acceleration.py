@@ -54,7 +54,7 @@ def without_openvino(monkeypatch):
 
 
 def native_bf16(monkeypatch, present):
-    monkeypatch.setattr(eager.EagerBackend, "has_bf16", present)
+    monkeypatch.setattr(eager.EagerBackend, "has_native_bf16", present)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_a_graph_that_is_not_the_model_is_not_used(models, onnx_file, images, mo
     [
         ({"precision": "bf16"}, "pip install openvino"),
         ({"precision": "bf16", "runtime": "onnx"}, "has no bf16"),
-        ({"precision": "int8"}, "export it with --int8"),
+        ({"precision": "int8"}, "export it with int8=True"),
         ({"precision": "bf15"}, "bf16"),
         ({"runtime": "eager"}, "name the model itself"),
     ],
@@ -164,7 +164,7 @@ def test_what_cannot_run_is_refused(onnx_file, clothes, tmp_path, options, messa
 @pytest.mark.parametrize("one_by_one", [False, True])
 def test_openvino_matches_timm(resnet, onnx_file, photos, one_by_one, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    monkeypatch.setattr(openvino_runtime, "_LARGE_IMAGE", 0 if one_by_one else np.inf)
+    monkeypatch.setattr(openvino_runtime, "LARGE_IMAGE", 0 if one_by_one else np.inf)
     extractor = accelerate(load_extractor(onnx_file, device="cpu"), runtime="openvino")
     expected = in_timm(resnet, photos, num_classes=0)
     assert_close(extractor(photos), expected)
@@ -176,7 +176,7 @@ def test_openvino_matches_timm(resnet, onnx_file, photos, one_by_one, monkeypatc
 @pytest.mark.usefixtures("openvino")
 def test_openvino_refuses_to_resize(raw_onnx_file, images):
     plain = load_extractor(raw_onnx_file, device="cpu")
-    with pytest.raises(InputError, match="without --preprocess"):
+    with pytest.raises(InputError, match="without `preprocess`"):
         accelerate(plain, runtime="openvino")
     assert accelerate(plain, precision="auto", images=[images] * 8) is plain
 
@@ -248,7 +248,7 @@ def test_without_room_for_a_graph_auto_stays_eager_and_leaves_no_draft(resnet, i
 
     dead = cache_folder("features") / ".draft-0123456789ab.onnx"  # a killed run's
     dead.touch(), dead.with_suffix(".lock").touch()
-    monkeypatch.setattr(traced, "write", fill_the_disk)
+    monkeypatch.setattr(traced, "write_file", fill_the_disk)
     monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
     native_bf16(monkeypatch, False)
     plain = load_extractor(resnet, device="cpu")

@@ -209,7 +209,7 @@ def test_a_full_gpu_is_one_line(resnet, photos, cli, tmp_path, monkeypatch):
     def run_out(self, images):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
 
-    monkeypatch.setattr("timm.models.ResNet.forward_features", run_out)
+    monkeypatch.setattr("trunkhub_export.running.backends.eager.EagerBackend._embed", run_out)
     outcome = cli("-q", "embed", resnet, photos[0].parent, "--out", tmp_path / "e.npy")
     assert (outcome.code, len(outcome.err.splitlines())) == (1, 1)
     assert "smaller batch size" in outcome.err

@@ -75,7 +75,7 @@ def test_int8_is_per_channel_and_runs_on_integer_kernels(resnet, clothes, unseen
 
 @pytest.mark.usefixtures("traced_already")
 def test_a_floor_out_of_reach_is_refused(resnet, clothes, tmp_path):
-    with pytest.raises(ExportError, match=r"mean cosine is 0\.99.*lower --min-cosine"):
+    with pytest.raises(ExportError, match=r"mean cosine is 0\.99.*lower `min_cosine`"):
         export(resnet, tmp_path / "x.onnx", int8=True, data=clothes, min_cosine=0.99999999)
     assert not list(tmp_path.iterdir())
 
@@ -102,7 +102,7 @@ def test_changed_answers_are_repaired_with_float_layers(resnet, clothes, tmp_pat
 @pytest.mark.usefixtures("traced_already")
 def test_changed_answers_that_stay_are_refused(resnet, clothes, tmp_path, agreements):
     agreements += [90, 90]
-    with pytest.raises(ExportError, match=r"90\.0% keep their best class.*--min-agreement"):
+    with pytest.raises(ExportError, match=r"90\.0% keep their best class.*`min_agreement`"):
         export(resnet, tmp_path / "x.onnx", int8=True, data=clothes)
     assert not list(tmp_path.iterdir())
 

@@ -42,7 +42,7 @@ def test_noise_is_within_two_levels_of_timm(crop_mode, sides, size, crop_pct, in
 
 
 def test_an_interpolation_that_no_graph_has_is_refused():
-    with pytest.raises(InputError, match=r"lanczos.*drop --preprocess"):
+    with pytest.raises(InputError, match=r"lanczos.*drop `preprocess`"):
         Pixels(PREPROCESSING.model_copy(update={"interpolation": "lanczos"}))
 
 

@@ -300,13 +300,21 @@ def test_twenty_right_answers_do_not_show_certainty():
     assert softmax(factor * logits[0])[0] == pytest.approx(21 / 22, abs=1e-3)
 
 
-@pytest.mark.parametrize("directions", [4, 12, 200])
-def test_unrelated_images_are_not_linked_however_few_directions_they_vary_in(directions):
+def linked_images(directions):
+    """Image 4 repeats image 0, and the others are unrelated."""
     rng = np.random.default_rng(0)
     labels = np.arange(400) % 4
     latent = rng.normal(size=(400, directions)) + 3 * rng.normal(size=(4, directions))[labels]
     layout = (latent @ rng.normal(size=(directions, 16 * 64))).reshape(400, 16, 64)
     layout[4] = layout[0] + 0.01 * rng.normal(size=(16, 64))
-    linked = set(patch_links(layout, labels).ravel())
-    assert {0, 4} <= linked
-    assert len(linked) < 0.15 * len(labels)
+    return set(patch_links(layout, labels).ravel())
+
+
+@pytest.mark.parametrize("directions", [4, 12, 200])
+def test_unrelated_images_are_seldom_linked_however_few_directions_they_vary_in(directions):
+    assert len(linked_images(directions)) < 0.05 * 400
+
+
+@pytest.mark.parametrize("directions", [12, 200])
+def test_a_repeat_is_linked_where_the_features_can_tell_images_apart(directions):
+    assert linked_images(directions) == {0, 4}

@@ -2,12 +2,13 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 
 from trunkhub.core.sizes import Size
-from trunkhub_cli.arguments import DataArgument, Json, echo
+from trunkhub.data.options import PackOptions
+from trunkhub_cli.arguments import DataArgument, Json, echo, with_options
 
 app = typer.Typer()
 commands = typer.Typer(no_args_is_help=True, help="Check a data set, or pack it for fast reading.")
@@ -51,21 +52,16 @@ def check(
 
 
 @commands.command()
+@with_options(PackOptions)
 def pack(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the shards.")],
-    size: Annotated[
-        int | None, typer.Option(metavar="PIXELS", help="Shrink images to this shorter side.")
-    ] = None,
-    quality: Annotated[int, typer.Option(help="The JPEG quality of shrunk photos.")] = 90,
-    skip_unreadable: Annotated[
-        bool, typer.Option("--skip-unreadable", help="Leave out such images instead of stopping.")
-    ] = False,
+    **options: Unpack[PackOptions],
 ) -> None:
     """Write any data as memory-mapped Arrow shards, optionally downsized."""
     from trunkhub.data import pack_data
 
-    echo(pack_data(data, out, size=size, quality=quality, skip_unreadable=skip_unreadable))
+    echo(pack_data(data, out, **options))
 
 
 @app.command()

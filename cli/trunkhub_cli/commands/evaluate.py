@@ -1,14 +1,23 @@
 """Commands that evaluate and compare models."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Unpack
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 import typer
 from typer import Option
 
 import trunkhub_eval
-from trunkhub_cli.arguments import DATA_HELP, Data, Device, Json, Model, echo, with_options
-from trunkhub_eval.options import EvalOptions
+from trunkhub_cli.arguments import DATA_HELP, Data, Json, Model, echo, with_options
+from trunkhub_eval.options import (
+    EvalOptions,
+    FewShotOptions,
+    KnnOptions,
+    LinearOptions,
+    OpenSetOptions,
+    ReportOptions,
+    RetrievalOptions,
+    TransferOptions,
+)
 
 if TYPE_CHECKING:
     from trunkhub import Result
@@ -16,9 +25,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 protocols = typer.Typer(no_args_is_help=True, help="Measure a model by one of eight protocols.")
 app.add_typer(protocols, name="eval")
-
-Seed = Annotated[int, Option(help="The seed of all sampling.")]
-_CUTOFFS = [1, 5, 10]
 
 
 def _print(result: "Result", as_json: bool) -> None:
@@ -33,152 +39,56 @@ def classify(model: Model, data: Data, json: Json = False, **options: Unpack[Eva
 
 
 @protocols.command()
-@with_options(EvalOptions)
-def linear(
-    model: Model,
-    data: Data,
-    solver: Annotated[
-        Literal["lbfgs", "sgd"],
-        Option(help="'lbfgs' fits cached features; 'sgd' is SupDCL's augmented ImageNet protocol."),
-    ] = "lbfgs",
-    epochs: Annotated[int | None, Option(help="SGD's epochs.  [default: 100]")] = None,
-    lr: Annotated[float | None, Option(help="SGD's learning rate.  [default: 0.01]")] = None,
-    seed: Seed = 0,
-    nproc: Annotated[int, Option(help="SGD's processes, one for each GPU.")] = 1,
-    json: Json = False,
-    **options: Unpack[EvalOptions],
-) -> None:
+@with_options(LinearOptions)
+def linear(model: Model, data: Data, json: Json = False, **options: Unpack[LinearOptions]) -> None:
     """A linear probe on frozen features, in domain."""
-    _print(
-        trunkhub_eval.linear(
-            model, data, solver=solver, epochs=epochs, lr=lr, seed=seed, nproc=nproc, **options
-        ),
-        json,
-    )
+    _print(trunkhub_eval.linear(model, data, **options), json)
 
 
 @protocols.command()
-@with_options(EvalOptions)
+@with_options(TransferOptions)
 def transfer(
     model: Model,
     data: Annotated[str | None, Option("--data", metavar="DATA", help=DATA_HELP)] = None,
-    suite: Annotated[
-        bool, Option("--suite", help="Run SupDCL's ten sets: by name, or from the folder DATA.")
-    ] = False,
-    full_crop: Annotated[
-        bool, Option("--full-crop", help="Keep the whole shorter side, as published results do.")
-    ] = False,
     json: Json = False,
-    **options: Unpack[EvalOptions],
+    **options: Unpack[TransferOptions],
 ) -> None:
     """Logistic regression over 45 penalties, out of domain."""
-    _print(trunkhub_eval.transfer(model, data, suite=suite, full_crop=full_crop, **options), json)
+    _print(trunkhub_eval.transfer(model, data, **options), json)
 
 
 @protocols.command()
-@with_options(EvalOptions)
-def knn(
-    model: Model,
-    data: Data,
-    k: Annotated[int, Option("--k", "-k", help="Neighbours that vote.")] = 20,
-    json: Json = False,
-    **options: Unpack[EvalOptions],
-) -> None:
+@with_options(KnnOptions)
+def knn(model: Model, data: Data, json: Json = False, **options: Unpack[KnnOptions]) -> None:
     """A vote of the nearest training images."""
-    _print(trunkhub_eval.knn(model, data, k=k, **options), json)
+    _print(trunkhub_eval.knn(model, data, **options), json)
 
 
 @protocols.command()
-@with_options(EvalOptions)
+@with_options(RetrievalOptions)
 def retrieval(
-    model: Model,
-    data: Data,
-    k: Annotated[
-        list[int], Option("--k", "-k", help="A cut-off for recall; repeatable.")
-    ] = _CUTOFFS,
-    gallery: Annotated[
-        Literal["train", "self"], Option(help="Search the training images, or the other queries.")
-    ] = "train",
-    json: Json = False,
-    **options: Unpack[EvalOptions],
+    model: Model, data: Data, json: Json = False, **options: Unpack[RetrievalOptions]
 ) -> None:
     """Image search: recall at k and mean average precision."""
-    _print(trunkhub_eval.retrieval(model, data, k=k, gallery=gallery, **options), json)
+    _print(trunkhub_eval.retrieval(model, data, **options), json)
 
 
 @protocols.command()
-@with_options(EvalOptions)
+@with_options(FewShotOptions)
 def fewshot(
-    model: Model,
-    data: Data,
-    method: Annotated[
-        Literal["protonet", "matchingnet", "simpleshot", "finetune", "finetune-frozen"],
-        Option(help="How to learn from the examples. 'finetune' needs an eager model."),
-    ] = "protonet",
-    ways: Annotated[int, Option(help="Classes in an episode.")] = 5,
-    shots: Annotated[int, Option(help="Examples of each class.")] = 1,
-    queries: Annotated[int, Option(help="Images to classify, of each class.")] = 15,
-    episodes: Annotated[int, Option(help="Episodes to average.")] = 2000,
-    seed: Seed = 0,
-    base: Annotated[
-        str | None,
-        Option(metavar="DATA", help="The base classes, whose mean SimpleShot subtracts."),
-    ] = None,
-    inductive: Annotated[
-        bool, Option("--inductive", help="Keep 'finetune' from adapting to the queries.")
-    ] = False,
-    json: Json = False,
-    **options: Unpack[EvalOptions],
+    model: Model, data: Data, json: Json = False, **options: Unpack[FewShotOptions]
 ) -> None:
     """N-way K-shot episodes."""
-    _print(
-        trunkhub_eval.fewshot(
-            model,
-            data,
-            method=method,
-            ways=ways,
-            shots=shots,
-            queries=queries,
-            episodes=episodes,
-            seed=seed,
-            base=base,
-            inductive=inductive,
-            **options,
-        ),
-        json,
-    )
+    _print(trunkhub_eval.fewshot(model, data, **options), json)
 
 
 @protocols.command()
-@with_options(EvalOptions)
+@with_options(OpenSetOptions)
 def openset(
-    model: Model,
-    data: Data,
-    scoring: Annotated[
-        Literal["max_softmax", "max_logit", "max_sigmoid", "reciprocal", "cosine"] | None,
-        Option(help="How to score an image as known.  [default: the model's own rule]"),
-    ] = None,
-    tpr: Annotated[
-        float | None,
-        Option(
-            help="The fraction of known images that the threshold accepts.  "
-            "[default: the model's own threshold, else 0.95]"
-        ),
-    ] = None,
-    known: Annotated[
-        str | None,
-        Option(
-            metavar="CLASSES",
-            help="Score by similarity to these classes, such as cat,dog or 0::2, not by a head.",
-        ),
-    ] = None,
-    json: Json = False,
-    **options: Unpack[EvalOptions],
+    model: Model, data: Data, json: Json = False, **options: Unpack[OpenSetOptions]
 ) -> None:
     """Rejecting unknown classes: AUROC, OSCR and a threshold."""
-    _print(
-        trunkhub_eval.openset(model, data, scoring=scoring, tpr=tpr, known=known, **options), json
-    )
+    _print(trunkhub_eval.openset(model, data, **options), json)
 
 
 @protocols.command()
@@ -189,6 +99,7 @@ def geometry(model: Model, data: Data, json: Json = False, **options: Unpack[Eva
 
 
 @app.command()
+@with_options(ReportOptions)
 def report(
     sources: Annotated[
         list[str],
@@ -198,17 +109,10 @@ def report(
         ),
     ],
     out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
-    data: Annotated[
-        str | None,
-        Option(
-            "--data", metavar="DATA", help="First run linear and geometry on it for each model."
-        ),
-    ] = None,
-    images: Annotated[bool, Option(help="Show images of the data in galleries.")] = True,
-    device: Device = "auto",
+    **options: Unpack[ReportOptions],
 ) -> None:
     """Set models side by side in one HTML page."""
-    echo(trunkhub_eval.report(sources, out, data=data, images=images, device=device))
+    echo(trunkhub_eval.report(sources, out, **options))
 
 
 @app.command()

@@ -4,13 +4,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack, cast
 
 import typer
 
 import trunkhub
 from trunkhub.core.errors import InputError
-from trunkhub_cli.arguments import Json, Model, echo
+from trunkhub.importing.options import ImportOptions
+from trunkhub.publishing.options import PushOptions
+from trunkhub_cli.arguments import Json, Model, echo, with_options
 
 app = typer.Typer()
 
@@ -18,7 +20,6 @@ License = Annotated[
     str | None,
     typer.Option(metavar="ID", help="The licence of the weights, such as apache-2.0."),
 ]
-Channels = tuple[float, float, float] | None
 
 
 @app.command("list")
@@ -78,83 +79,41 @@ def card(
 
 
 @app.command()
+@with_options(PushOptions)
 def push(
     model: Model,
     repo: Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The repository on the Hub.")],
-    public: Annotated[bool, typer.Option("--public", help="Let anybody see it.")] = False,
-    tag: Annotated[str | None, typer.Option(help="Name the commit, such as v1.0.")] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would go, and send nothing.")
-    ] = False,
-    license: License = None,
-    catalog: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Register the model in this catalog file.")
-    ] = None,
-    message: Annotated[str | None, typer.Option(help="The commit's message.")] = None,
     as_json: Json = False,
+    **options: Unpack[PushOptions],
 ) -> None:
     """Publish a model, its results, exports and card to the Hugging Face Hub in one commit."""
-    done = trunkhub.push(
-        model,
-        repo,
-        public=public,
-        tag=tag,
-        dry_run=dry_run,
-        license=license,
-        catalog=catalog,
-        message=message,
-    )
+    done = trunkhub.push(model, repo, **options)
     if as_json:
         echo(json.dumps(asdict(done)))
         return
     sizes = [[name, f"{file['size']:,} bytes"] for name, file in done.files.items()]
     _print_table([*sizes, *([name, "removed"] for name in done.removed)])
-    verb = "Would publish" if dry_run else "Published" if done.changed else "Already published"
-    details = ["public" if public else "private", tag and f"tag {tag}"]
+    if options["dry_run"]:
+        verb = "Would publish"
+    else:
+        verb = "Published" if done.changed else "Already published"
+    details = ["public" if done.public else "private", done.tag and f"tag {done.tag}"]
     details += [done.commit and f"commit {done.commit[:8]}, read back and verified"]
     echo(f"{verb}: {done.url} ({', '.join(filter(None, details))})")
 
 
 @app.command("import")
+@with_options(ImportOptions)
 def import_(
     checkpoint: Annotated[
         str, typer.Argument(metavar="CHECKPOINT", help="A file, or a download in the catalog.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The new model folder.")],
-    arch: Annotated[str | None, typer.Option(help="The timm architecture.")] = None,
-    method: Annotated[
-        str | None,
-        typer.Option(
-            help="barlow, vicreg, swav, dino, mocov3, simclr, supcon, paco, gpaco or trex."
-        ),
-    ] = None,
-    prefix: Annotated[
-        str | None, typer.Option(help="Where the backbone lies, if there are several.")
-    ] = None,
-    head: Annotated[bool, typer.Option("--head", help="Keep the linear classifier too.")] = False,
-    model_args: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Arguments for the architecture.")
-    ] = None,
-    image_size: Annotated[
-        str | None, typer.Option(metavar="N|HxW", help="The input's size.")
-    ] = None,
-    mean: Annotated[Channels, typer.Option(metavar="R G B", help="Channel means.")] = None,
-    std: Annotated[Channels, typer.Option(metavar="R G B", help="Channel deviations.")] = None,
+    **options: Unpack[ImportOptions],
 ) -> None:
     """Make a model folder of a third party's checkpoint, without running its code."""
-    arguments = _json_object(model_args)
-    folder = trunkhub.import_checkpoint(
-        checkpoint,
-        out,
-        arch=arch,
-        method=method,
-        prefix=prefix,
-        head=head,
-        model_args=arguments,
-        image_size=image_size,
-        mean=mean,
-        std=std,
-    )
+    options["model_args"] = _json_object(cast(str | None, options["model_args"]))
+    folder = trunkhub.import_checkpoint(checkpoint, out, **options)
     echo(folder)
 
 

@@ -1,7 +1,7 @@
 """Few-shot classification: N-way K-shot episodes."""
 
 import hashlib
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,64 +12,51 @@ from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.episodes import Episodes, sample_episodes, solve_episodes
 from trunkhub_eval.metrics.intervals import mean_fraction
 from trunkhub_eval.options import (
-    EvalOptions,
+    FewShotMethod,
+    FewShotOptions,
     check_at_least,
     check_choice,
     check_seed,
     refuse_predictions,
+    split_options,
 )
 from trunkhub_eval.scores import Scores
 from trunkhub_export.arrays import Ints
 from trunkhub_export.running.cache import Features
 
-FewShotMethod = Literal["protonet", "matchingnet", "simpleshot", "finetune", "finetune-frozen"]
 
-
-def fewshot(
-    model: Model,
-    data: Data,
-    *,
-    method: FewShotMethod = "protonet",
-    ways: int = 5,
-    shots: int = 1,
-    queries: int = 15,
-    episodes: int = 2000,
-    seed: int = 0,
-    base: Data | None = None,
-    inductive: bool = False,
-    **options: Unpack[EvalOptions],
-) -> Result:
+def fewshot(model: Model, data: Data, **options: Unpack[FewShotOptions]) -> Result:
     """Score a model on seeded N-way K-shot episodes.
 
     Args:
         model: Any MODEL, or an extractor.
         data: Any labelled DATA.
-        method: How to learn from the examples. `finetune` adapts the whole network, so it needs
-            an eager model. The others run on cached features.
-        ways: Classes in an episode.
-        shots: Examples of each class.
-        queries: Images of each class to classify.
-        episodes: Episodes to average.
-        seed: Decides the episodes.
-        base: For `simpleshot`: the data that the model learnt from, whose mean is subtracted.
-        inductive: For `finetune`: do not also lower the entropy of the queries.
-        **options: The split, device and other `EvalOptions`.
+        **options: Any of `FewShotOptions`.
 
     Returns:
         The stored result. Its metric `top1` is the mean over the episodes.
     """
+    options, shared = split_options(FewShotOptions, options)
+    method = options["method"]
+    ways = options["ways"]
+    shots = options["shots"]
+    queries = options["queries"]
+    episodes = options["episodes"]
+    base = options["base"]
+    inductive = options["inductive"]
+
     _check(method, base, inductive)
     check_at_least(2, ways=ways)
     check_at_least(1, shots=shots, queries=queries, episodes=episodes)
-    check_seed(seed)
-    refuse_predictions(options, "fewshot")
-    way = {options.get("precision"), options.get("runtime")}
+    check_seed(options["seed"])
+    refuse_predictions(shared, "fewshot")
+    way = {shared.get("precision"), shared.get("runtime")}
     if method == "finetune" and not way <= {None, "fp32", "eager"}:
         raise InputError(
             f"finetune trains eagerly in float32; drop {as_option('precision')} and "
             f"{as_option('runtime')}"
         )
-    evaluator = Evaluator(model, data, uses_train=False, keeps_crop=True, **options)
+    evaluator = Evaluator(model, data, uses_train=False, keeps_crop=True, **shared)
     if method == "finetune" and evaluator.extractor.runtime != "eager":
         raise InputError(
             f"finetune trains the whole network, which the exported {evaluator.extractor.name} "
@@ -82,7 +69,7 @@ def fewshot(
     learnt = evaluator.extractor.head.classes if evaluator.extractor.head else None
     if set(learnt or ()) & {evaluator.dataset.classes[label] for label in np.unique(scored.labels)}:
         evaluator.note("The model trained on some of these classes, so they are not new to it.")
-    shape = {"ways": ways, "shots": shots, "queries": queries, "seed": seed}
+    shape = {"ways": ways, "shots": shots, "queries": queries, "seed": options["seed"]}
     sampled = sample_episodes(scored.labels, count=episodes, **shape)
     settings: dict[str, Any] = {"method": method, **shape, "episodes": episodes}
     used: dict[str, ImageSet] = {evaluator.split: scored.images}

@@ -1,6 +1,6 @@
 """The in-domain probe: a linear classifier on frozen features."""
 
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -8,11 +8,13 @@ from trunkhub import ImageSet, InputError, Result
 from trunkhub.core.errors import as_option
 from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.options import (
-    EvalOptions,
     HeldOutSplit,
+    LinearOptions,
+    Solver,
     check_at_least,
     check_choice,
     check_seed,
+    split_options,
 )
 from trunkhub_eval.protocols.probing import note_unseen_classes, probe, score
 from trunkhub_eval.scores import Scores
@@ -20,40 +22,29 @@ from trunkhub_export.arrays import subsample
 from trunkhub_export.running.cache import Features
 from trunkhub_export.running.classes import UNKNOWN, match_head
 
-Solver = Literal["lbfgs", "sgd"]
 _RELATIVE_PENALTIES = np.logspace(3, -2, 11)
 
 
-def linear(
-    model: Model,
-    data: Data,
-    *,
-    solver: Solver = "lbfgs",
-    epochs: int | None = None,
-    lr: float | None = None,
-    seed: int = 0,
-    nproc: int = 1,
-    **options: Unpack[EvalOptions],
-) -> Result:
+def linear(model: Model, data: Data, **options: Unpack[LinearOptions]) -> Result:
     """Fit a linear classifier to frozen features and score it.
 
     Args:
         model: Any MODEL, or an extractor.
         data: Any labelled DATA.
-        solver: `lbfgs` solves a logistic regression on cached features, choosing among 11
-            penalties on validation images. `sgd` is SupDCL's ImageNet protocol on augmented
-            images, which holds no features and resumes.
-        epochs: For `sgd`; by default 100.
-        lr: For `sgd`; by default 0.01.
-        seed: For `sgd`: decides the order and the crops.
-        nproc: For `sgd`: processes, one for each GPU.
-        **options: The split, device and other `EvalOptions`.
+        **options: Any of `LinearOptions`.
 
     Returns:
         The stored result. Its metrics are `top1`, `top5`, `mean_per_class` and `ece`.
     """
+    options, shared = split_options(LinearOptions, options)
+    solver = options["solver"]
+    epochs = options["epochs"]
+    lr = options["lr"]
+    seed = options["seed"]
+    nproc = options["nproc"]
+
     check_choice("solver", solver, Solver)
-    check_choice("split", options.get("split") or "test", HeldOutSplit)
+    check_choice("split", shared.get("split") or "test", HeldOutSplit)
     if solver != "sgd" and (epochs, lr, seed, nproc) != (None, None, 0, 1):
         raise InputError(
             f"epochs, lr, seed and nproc belong to the SGD probe; add {as_option('solver', 'sgd')}"
@@ -63,7 +54,7 @@ def linear(
     check_seed(seed)
     if not 0 < lr < np.inf:
         raise InputError(f"lr must be a positive number, not {lr}")
-    evaluator = Evaluator(model, data, keeps_crop=solver == "sgd", **options)
+    evaluator = Evaluator(model, data, keeps_crop=solver == "sgd", **shared)
     if solver == "lbfgs":
         scores, used = probe(evaluator, _penalties)
         return _finish(evaluator, {"solver": solver}, scores, used)

@@ -1,7 +1,6 @@
 """Protocols that fit nothing: classification by nearest neighbours, and retrieval."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +12,14 @@ from trunkhub_eval.metrics.accuracy import RankedAnswers, predict
 from trunkhub_eval.metrics.intervals import mean_fraction, proportion
 from trunkhub_eval.metrics.neighbours import TEMPERATURE, rank_gallery, vote
 from trunkhub_eval.options import (
-    EvalOptions,
+    GalleryKind,
     HeldOutSplit,
+    KnnOptions,
+    RetrievalOptions,
     check_at_least,
     check_choice,
     refuse_predictions,
+    split_options,
 )
 from trunkhub_eval.protocols.probing import note_unseen_classes
 from trunkhub_eval.scores import Scores, classification, outcomes_of
@@ -25,24 +27,24 @@ from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.running.cache import memoized
 from trunkhub_export.running.similarity import nearest
 
-GalleryKind = Literal["train", "self"]
 
-
-def knn(model: Model, data: Data, *, k: int = 20, **options: Unpack[EvalOptions]) -> Result:
+def knn(model: Model, data: Data, **options: Unpack[KnnOptions]) -> Result:
     """Classify by the `k` most similar training images, each voting exp(cosine / 0.07).
 
     Args:
         model: Any MODEL, or an extractor.
         data: Any labelled DATA.
-        k: Neighbours that vote.
-        **options: The split, device and other `EvalOptions`.
+        **options: Any of `KnnOptions`.
 
     Returns:
         The stored result. Its metrics are `top1` and `mean_per_class`.
     """
+    options, shared = split_options(KnnOptions, options)
+    k = options["k"]
+
     check_at_least(1, k=k)
-    check_choice("split", options.get("split") or "test", HeldOutSplit)
-    evaluator = Evaluator(model, data, **options)
+    check_choice("split", shared.get("split") or "test", HeldOutSplit)
+    evaluator = Evaluator(model, data, **shared)
     train, scored = evaluator.features(evaluator.train), evaluator.features(evaluator.scored)
     if k > len(train):
         evaluator.note(f"There are only {len(train)} training images, so all of them vote.")
@@ -65,31 +67,24 @@ def _vote(
     return vars(predict(votes, truth))
 
 
-def retrieval(
-    model: Model,
-    data: Data,
-    *,
-    k: Sequence[int] = (1, 5, 10),
-    gallery: GalleryKind = "train",
-    **options: Unpack[EvalOptions],
-) -> Result:
+def retrieval(model: Model, data: Data, **options: Unpack[RetrievalOptions]) -> Result:
     """Rank a gallery by cosine similarity for each scored image.
 
     Args:
         model: Any MODEL, or an extractor.
         data: Any labelled DATA.
-        k: The cut-offs for recall: the fraction of queries with an image of their class among
-            the first `k`.
-        gallery: The training images, or with `self` the other scored images.
-        **options: The split, device and other `EvalOptions`.
+        **options: Any of `RetrievalOptions`.
 
     Returns:
         The stored result. Its metrics are `recall_at_K` and `map`, over the whole gallery.
     """
-    refuse_predictions(options, "retrieval")
+    options, shared = split_options(RetrievalOptions, options)
+    gallery = options["gallery"]
+
+    refuse_predictions(shared, "retrieval")
     check_choice("gallery", gallery, GalleryKind)
-    check_at_least(1, k=min(k, default=0))
-    evaluator = Evaluator(model, data, **options)
+    check_at_least(1, k=min(options["k"], default=0))
+    evaluator = Evaluator(model, data, **shared)
     train = evaluator.features(evaluator.train) if gallery == "train" else None
     queries = evaluator.features(evaluator.scored)
     pool = train or queries
@@ -103,7 +98,7 @@ def retrieval(
         )
     if alone := len(queries) - len(found.queries):
         evaluator.note(f"Queries left out, with none of their class in the gallery: {alone}.")
-    cutoffs = sorted(set(k))
+    cutoffs = sorted(set(options["k"]))
     scored = queries.images.subset(found.queries)
     objects = object_numbers(scored)
     hits = {f"recall_at_{n}": np.less(found.first_match, n) for n in cutoffs}

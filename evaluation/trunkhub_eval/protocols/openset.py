@@ -9,11 +9,11 @@ from trunkhub import ImageSet, InputError, Result, open_data
 from trunkhub.core.errors import as_option
 from trunkhub.data.grouping.groups import object_numbers
 from trunkhub.data.spec import Choice
-from trunkhub.formats.model_folder import Scoring
+from trunkhub.formats.scoring import Scoring
 from trunkhub_eval.evaluator import Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import proportion
 from trunkhub_eval.metrics.rejection import auroc, oscr
-from trunkhub_eval.options import EvalOptions, check_choice
+from trunkhub_eval.options import OpenSetOptions, check_choice, split_options
 from trunkhub_eval.scores import Scores, answers_of, outcomes_of
 from trunkhub_export.arrays import Floats, Ints, blocks
 from trunkhub_export.head import Head, nearest_mean_head, threshold_at
@@ -23,15 +23,7 @@ from trunkhub_export.running.classes import UNKNOWN, MatchedHead, match_head
 _TPR = 0.95
 
 
-def openset(
-    model: Model,
-    data: Data,
-    *,
-    scoring: Scoring | None = None,
-    tpr: float | None = None,
-    known: Choice | None = None,
-    **options: Unpack[EvalOptions],
-) -> Result:
+def openset(model: Model, data: Data, **options: Unpack[OpenSetOptions]) -> Result:
     """Measure how well a score tells the known classes from the other classes of `data`.
 
     The known classes are the head's. Without a head, or with `known`, an image's score is its
@@ -40,22 +32,22 @@ def openset(
     Args:
         model: Any MODEL, or an extractor.
         data: Any labelled DATA.
-        scoring: How to score an image as known; by default the model's own rule.
-        tpr: The fraction of known validation images that the threshold is set to accept. By
-            default the model's own threshold is used, and else 0.95.
-        known: The known classes, such as `cat,dog` or `0::2`. For a model without a head they
-            default to those with training images or, if all have some, to every other class.
-        **options: The split, device and other `EvalOptions`.
+        **options: Any of `OpenSetOptions`.
 
     Returns:
         The stored result. Its metrics include `auroc`, `oscr` and `threshold`, the least score
         of a known image.
     """
+    options, shared = split_options(OpenSetOptions, options)
+    scoring = options["scoring"]
+    tpr = options["tpr"]
+    known = options["known"]
+
     if scoring is not None:
         check_choice("scoring", scoring, Scoring)
     if tpr is not None and not 0 < tpr <= 1:
         raise InputError(f"tpr is a fraction above 0 and up to 1, such as 0.95, not {tpr}")
-    evaluator = Evaluator(model, data, **options)
+    evaluator = Evaluator(model, data, **shared)
     head, used = evaluator.extractor.head, {}
     if head is None or known is not None:
         if scoring not in (None, "cosine"):

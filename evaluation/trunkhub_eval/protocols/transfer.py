@@ -11,7 +11,6 @@ from trunkhub import Dataset, InputError, Result, TrunkhubError
 from trunkhub.core.console import log
 from trunkhub.core.errors import as_option
 from trunkhub.core.files import PathLike, output_file
-from trunkhub.core.keywords import with_defaults
 from trunkhub.formats.results import (
     DataRecord,
     discard_result,
@@ -23,11 +22,12 @@ from trunkhub_eval import locations
 from trunkhub_eval.evaluator import VERSIONS, Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import MeanInterval, mean_of_estimates
 from trunkhub_eval.options import (
-    EvalOptions,
     HeldOutSplit,
+    TransferOptions,
     check_at_least,
     check_choice,
     refuse_predictions,
+    split_options,
 )
 from trunkhub_eval.probes.logistic import PAPER_PENALTIES
 from trunkhub_eval.protocols.probing import name_parts, probe
@@ -50,60 +50,52 @@ SUITE = {
 _SCORED_PER_CLASS = ("pets", "flowers102", "caltech101", "aircraft")
 
 
-def transfer(
-    model: Model,
-    data: Data | None = None,
-    *,
-    suite: bool = False,
-    full_crop: bool = False,
-    **options: Unpack[EvalOptions],
-) -> Result:
+def transfer(model: Model, data: Data | None = None, **options: Unpack[TransferOptions]) -> Result:
     """Fit logistic regressions at 45 penalties, choose on validation images, refit and score.
 
     Args:
         model: Any MODEL, or an extractor.
         data: Any labelled DATA. With `suite`, a folder that holds the sets by name, or None for
             the known data sets.
-        suite: Run the paper's ten sets. Finished ones are not repeated, and the average is null
-            while any is missing.
-        full_crop: Keep an image's whole shorter side, as published transfer results do.
-        **options: The split, device and other `EvalOptions`.
+        **options: Any of `TransferOptions`.
 
     Returns:
         The stored result. Its metrics include `top1` and `mean_per_class`.
     """
-    options = with_defaults(EvalOptions, options)
-    check_choice("split", split := options["split"] or "test", HeldOutSplit)
-    check_at_least(1, batch_size=options["batch_size"])
+    options, shared = split_options(TransferOptions, options)
+    full_crop = options["full_crop"]
+
+    check_choice("split", split := shared["split"] or "test", HeldOutSplit)
+    check_at_least(1, batch_size=shared["batch_size"])
     settings = {"split": split, "full_crop": full_crop}
-    if not suite:
+    if not options["suite"]:
         if data is None:
             raise InputError(
                 f"transfer needs {as_option('data')}, or {as_option('suite', True)} for the "
                 "paper's ten sets"
             )
-        evaluator = Evaluator(model, data, keeps_crop=True, **options)
+        evaluator = Evaluator(model, data, keeps_crop=True, **shared)
         evaluator.extractor = _cropping(evaluator.extractor, full_crop)
         return _measure(evaluator, settings)
-    refuse_predictions(options, "the suite")
+    refuse_predictions(shared, "the suite")
     if isinstance(data, Dataset) or (data is not None and not Path(data).expanduser().is_dir()):
         name = data.name if isinstance(data, Dataset) else os.fspath(data)
         raise InputError(f"the suite's data is a folder that holds {', '.join(SUITE)}, not {name}")
-    out = options.pop("out")
+    out = shared.pop("out")
     target = None if out is None else output_file(out, ".json", guard=result_guard)
     extractor = load_extractor(
         model,
-        device=options["device"],
-        image_size=options.pop("image_size"),
-        crop_mode=options.pop("crop_mode"),
+        device=shared["device"],
+        image_size=shared.pop("image_size"),
+        crop_mode=shared.pop("crop_mode"),
     )
-    if (precision := options.pop("precision")) == "auto":
+    if (precision := shared.pop("precision")) == "auto":
         raise InputError(
             f"the suite's sets need one precision; give {as_option('precision', 'bf16')}, or none"
         )
-    extractor = accelerate(extractor, precision=precision, runtime=options.pop("runtime"))
+    extractor = accelerate(extractor, precision=precision, runtime=shared.pop("runtime"))
     extractor = _cropping(extractor, full_crop)
-    results, missing = _run_suite(partial(Evaluator, extractor, **options), data, settings)
+    results, missing = _run_suite(partial(Evaluator, extractor, **shared), data, settings)
     result = _summarise(extractor, settings, results, missing)
     store_result(result, extractor.folder, target)
     if target is None:

@@ -4,12 +4,13 @@ import os
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Unpack
 
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike, output_file
-from trunkhub.core.hardware import MPS, Device, check_process_count, count_gpus
-from trunkhub.core.sizes import CropMode, SizeLike
+from trunkhub.core.hardware import MPS, check_process_count, count_gpus
+from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset, ImageSet
 from trunkhub.data.looks import warn_of_losses
 from trunkhub.data.resolver import open_data
@@ -21,8 +22,7 @@ from trunkhub_export.embedding.table import (
     write_embeddings,
 )
 from trunkhub_export.embedding.worker import Settings, compute, compute_shard, select_images
-from trunkhub_export.options import Precision, Runtime
-from trunkhub_export.running.backends.base import BATCH_SIZE
+from trunkhub_export.options import EmbedOptions
 from trunkhub_export.running.extractor import Extractor
 from trunkhub_export.running.loading import load_extractor, uncropped_mode
 
@@ -31,19 +31,7 @@ def embed(
     model: PathLike | Extractor,
     data: PathLike | Dataset,
     out: PathLike,
-    *,
-    split: str | None = None,
-    normalize: bool = False,
-    image_size: SizeLike | None = None,
-    crop_mode: CropMode | None = None,
-    batch_size: int = BATCH_SIZE,
-    skip_unreadable: bool = False,
-    device: Device = "auto",
-    precision: Precision | None = None,
-    runtime: Runtime | None = None,
-    tensorrt: bool = False,
-    nproc: int | None = None,
-    overwrite: bool = False,
+    **options: Unpack[EmbedOptions],
 ) -> Path:
     """Write the embedding of every image, in the data's order.
 
@@ -53,27 +41,23 @@ def embed(
         model: Any MODEL, or an extractor.
         data: Any DATA. Labels are optional.
         out: A `.parquet` or `.npy` file.
-        split: `train`, `val` or `test`; by default every image.
-        normalize: Scale each embedding to unit length.
-        image_size: The input's side, or its height and width; by default the model's own.
-        crop_mode: `center`, `squash` or `border`; by default the model's own, but `squash`
-            for wide images and a model that was not trained here.
-        batch_size: The most images in one forward pass.
-        skip_unreadable: Leave out, with a warning, images that cannot be decoded.
-        device: `auto` prefers GPUs. `cuda` without a working one is an error.
-        precision: `bf16`, or `auto` for the fastest safe way; by default the model's own.
-        runtime: `eager`, `onnx` or `openvino`. See `accelerate`.
-        tensorrt: Run an ONNX file through TensorRT.
-        nproc: Processes to share the work among; by default one for each GPU.
-        overwrite: Replace a file, or unfinished work, that another job left.
+        **options: Any of `EmbedOptions`.
 
     Returns:
         The file's path.
     """
+    options = with_defaults(EmbedOptions, options)
+    split = options["split"]
+    image_size = options["image_size"]
+    crop_mode = options["crop_mode"]
+    device = options["device"]
+    nproc = options["nproc"]
+    overwrite = options["overwrite"]
+
     path = output_file(out, ".parquet", ".npy")
     if path.suffix.lower() == ".parquet":
         import_module("pyarrow")  # so that the runtime says what it lacks before the work
-    for option, value in (("batch_size", batch_size), ("nproc", nproc)):
+    for option, value in (("batch_size", options["batch_size"]), ("nproc", nproc)):
         if value is not None and value < 1:
             raise InputError(f"{as_option(option)} must be at least 1, not {value}")
     if isinstance(model, Extractor) and nproc not in (None, 1):
@@ -81,23 +65,31 @@ def embed(
     dataset = open_data(data)
     images = select_images(dataset, split)
 
-    load = partial(load_extractor, model, device=device, tensorrt=tensorrt, image_size=image_size)
+    load = partial(
+        load_extractor, model, device=device, tensorrt=options["tensorrt"], image_size=image_size
+    )
     extractor = load(crop_mode=crop_mode)
     if crop_mode is None and not isinstance(model, Extractor):
         crop_mode = uncropped_mode(extractor, images)
         if crop_mode:
             extractor = load(crop_mode=crop_mode)
-    extractor = accelerate(extractor, precision=precision, runtime=runtime, images=images)
+    extractor = accelerate(
+        extractor, precision=options["precision"], runtime=options["runtime"], images=images
+    )
     warn_of_losses(images, extractor.preprocessing)
-    info = _describe(extractor, dataset, images, normalize)
+    info = _describe(extractor, dataset, images, options["normalize"])
     if not overwrite:
         refuse_to_replace(path, info)
 
     gpus = 0 if extractor.on_cpu else count_gpus()
-    settings = Settings(normalize=normalize, batch_size=batch_size, skip_unreadable=skip_unreadable)
+    settings = Settings(
+        normalize=options["normalize"],
+        batch_size=options["batch_size"],
+        skip_unreadable=options["skip_unreadable"],
+    )
     log.info("Embedding %d images with %s on %s", len(images), extractor.name, extractor.provider)
     with open_parts(path, info, images, overwrite) as parts:
-        missing = parts.missing(allow_gaps=skip_unreadable)
+        missing = parts.missing(allow_gaps=options["skip_unreadable"])
         done = len(images) - sum(len(parts.rows(start)) for start in missing)
         if done:
             log.info("Resuming after %d images", done)
@@ -115,7 +107,7 @@ def embed(
                 processes,
                 model=os.fspath(model),
                 load_options={
-                    "tensorrt": tensorrt,
+                    "tensorrt": options["tensorrt"],
                     "image_size": image_size,
                     "crop_mode": crop_mode,
                 },

@@ -13,7 +13,7 @@ T = TypeVar("T", bound=Mapping[str, Any])
 class Keyword(NamedTuple):
     default: Any
     flag: str | None = None
-    """The flag, if it is not the field's name."""
+    """The flag, if it is not the field's name. Spaces separate several spellings."""
     metavar: str | None = None
     cli_type: Any = None
     """What the command line takes, if not the field's own type."""

@@ -4,6 +4,7 @@ from .checking.check import check_data
 from .checking.report import DataReport
 from .dataset import Dataset, ImageSet
 from .images import UnreadableImageError, load_image
+from .options import PackOptions
 from .packing import pack_data
 from .preprocessing import Preprocessing
 from .resolver import open_data
@@ -14,6 +15,7 @@ __all__ = [
     "DataReport",
     "Dataset",
     "ImageSet",
+    "PackOptions",
     "Preprocessing",
     "UnreadableImageError",
     "ViewBatch",

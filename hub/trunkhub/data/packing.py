@@ -4,6 +4,7 @@ import io
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Unpack
 
 import pyarrow as pa
 from PIL import Image
@@ -11,9 +12,11 @@ from PIL import Image
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike, atomic_write
+from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset, ImageSet, map_images
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
 from trunkhub.data.listing import COLUMNS
+from trunkhub.data.options import PackOptions
 from trunkhub.data.resolver import open_data
 from trunkhub.data.sources.packed import SCHEMA, PackIndex
 from trunkhub.data.sources.shards import write_shard
@@ -24,14 +27,7 @@ _ROWS_AT_ONCE = 64
 _LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "HEIF")
 
 
-def pack_data(
-    data: PathLike | Dataset,
-    out: PathLike,
-    *,
-    size: int | None = None,
-    quality: int = 90,
-    skip_unreadable: bool = False,
-) -> Path:
+def pack_data(data: PathLike | Dataset, out: PathLike, **options: Unpack[PackOptions]) -> Path:
     """Write a data set, with its splits, as Arrow shards that allow fast random access.
 
     Every image is decoded once to check it. Images that are not resized keep their bytes.
@@ -39,14 +35,15 @@ def pack_data(
     Args:
         data: The data set: anything that `open_data` accepts.
         out: The folder to write, which must be new or empty.
-        size: Shrink images whose shorter side exceeds this many pixels. Images in lossy formats
-            become JPEG, and the others PNG. Default: no resizing.
-        quality: The JPEG quality of resized images, from 1 to 100.
-        skip_unreadable: Leave out unreadable images with a warning, instead of failing.
+        **options: Any of `PackOptions`.
 
     Returns:
         The folder, which `open_data` and every command accept as DATA.
     """
+    options = with_defaults(PackOptions, options)
+    size = options["size"]
+    quality = options["quality"]
+
     if size is not None and size < 1:
         raise InputError(f"size must be at least 1 pixel, not {size}")
     if not 1 <= quality <= 100:
@@ -57,7 +54,7 @@ def pack_data(
     dataset = open_data(data)
     with atomic_write(target) as tmp:
         tmp.mkdir()
-        shards = _write_shards(tmp, _batches(dataset, size, quality, skip_unreadable))
+        shards = _write_shards(tmp, _batches(dataset, size, quality, options["skip_unreadable"]))
         if not shards:
             raise InputError(f"no image of {dataset.name} can be read; run trunkhub data check")
         notes = list(dataset.notes)

@@ -17,7 +17,6 @@ _OPTIONS = (
     *("image", "label", "group", "folders", "exclude", "multilabel", "encoding"),
     *("splits", "test_size", "split_seed", "class_seed"),
 )
-_ALIASES = {"test_share": "test_size"}
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _SLICE = re.compile(r"(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17})?)?")
 
@@ -36,7 +35,7 @@ class Spec:
         options = []
         for part in parts:
             key, _, value = part.partition("=")
-            if _ALIASES.get(key, key) not in _OPTIONS:
+            if key not in _OPTIONS:
                 raise InputError(f"unknown data option {key!r}; {suggest(key, _OPTIONS)}")
             if not value.strip():
                 raise InputError(f"the data option {key} has no value; write ::{key}=VALUE")
@@ -48,14 +47,19 @@ class Spec:
         return "::".join([source, *(f"{key}={value}" for key, value in self.options)])
 
     def last(self, key: str) -> str | None:
-        """Return the last value given for an option, under its name or an alias."""
-        return {_ALIASES.get(name, name): value for name, value in self.options}.get(key)
+        """Return the last value given for an option."""
+        return dict(self.options).get(key)
 
     def seed(self, key: str) -> int | None:
         """Return the value of an option that takes a seed."""
         if (text := self.last(key)) is not None and not (text.isascii() and text.isdigit()):
             raise InputError(f"{key}={text} must be a whole number, such as 1")
         return None if text is None else int(text)
+
+
+def upgrade_stored(data: str) -> str:
+    """Return a DATA string that an earlier release stored, as it is written today."""
+    return data.replace("::test_share=", "::test_size=")
 
 
 def write_choice(choice: Choice, option: str) -> str:

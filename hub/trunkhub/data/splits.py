@@ -17,11 +17,7 @@ _NOT_SAMPLED = "No test split can be sampled"
 
 
 def hold_out(
-    images: ImageSet,
-    purpose: str,
-    fraction: float = HELD_OUT_FRACTION,
-    *,
-    share: float | None = None,
+    images: ImageSet, purpose: str, fraction: float = HELD_OUT_FRACTION
 ) -> NDArray[np.bool_]:
     """Sample a stratified held-out subset, such as a validation split.
 
@@ -38,8 +34,6 @@ def hold_out(
     Returns:
         A boolean mask over `images` that is true for the held-out ones.
     """
-    if share is not None:  # an alias of `fraction`
-        fraction = share
     if not 0 < fraction < 1:
         raise InputError(f"the held-out fraction must lie between 0 and 1, not {fraction}")
     nobody = np.zeros(len(images), bool)

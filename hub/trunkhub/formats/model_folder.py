@@ -6,7 +6,7 @@ import mmap
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationError
 from safetensors import SafetensorError, safe_open
@@ -16,6 +16,7 @@ from trunkhub.core.options import describe
 from trunkhub.core.version import __version__
 from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.results import DataRecord, Record
+from trunkhub.formats.scoring import Scoring
 from trunkhub.formats.versions import check_format, hash_of, read_json
 
 if TYPE_CHECKING:
@@ -44,7 +45,6 @@ _TORCH_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
     for bits in (8, 16, 32, 64)
 }
 
-Scoring = Literal["max_softmax", "max_logit", "max_sigmoid", "reciprocal", "cosine"]
 """How a head says that an image is of a known class.
 
 `reciprocal` is ARPL's rule: the largest logit plus the mean of the squared features. `cosine` is

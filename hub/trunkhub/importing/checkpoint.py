@@ -3,9 +3,9 @@
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import timm
 import torch
@@ -16,7 +16,8 @@ from trunkhub.catalog.sources import load_catalog
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, as_option, first_line, flag_of, suggest
 from trunkhub.core.files import PathLike
-from trunkhub.core.sizes import Size, SizeLike, as_size, sides, size_in_words
+from trunkhub.core.keywords import with_defaults
+from trunkhub.core.sizes import Size, as_size, sides, size_in_words
 from trunkhub.formats.model_folder import (
     Origin,
     check_model_args,
@@ -26,6 +27,7 @@ from trunkhub.importing.conversion import converted
 from trunkhub.importing.described import described_folder, import_described
 from trunkhub.importing.downloads import download_checkpoint
 from trunkhub.importing.matching import find_backbone, method_name, read_backbone
+from trunkhub.importing.options import ImportOptions
 from trunkhub.importing.preprocessing import choose_preprocessing
 from trunkhub.models.authors import authors_args, projection_width
 from trunkhub.models.checkpoint_files import Saved, open_checkpoint
@@ -41,17 +43,7 @@ _BAD_ARGUMENTS = (ArithmeticError, AssertionError, LookupError, RuntimeError, Ty
 
 
 def import_checkpoint(
-    checkpoint: PathLike,
-    out: PathLike,
-    *,
-    arch: str | None = None,
-    method: str | None = None,
-    prefix: str | None = None,
-    head: bool = False,
-    model_args: Mapping[str, Any] | None = None,
-    image_size: SizeLike | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
+    checkpoint: PathLike, out: PathLike, **options: Unpack[ImportOptions]
 ) -> Path:
     """Make a model folder of the backbone in a checkpoint.
 
@@ -61,19 +53,20 @@ def import_checkpoint(
         checkpoint: A PyTorch or safetensors file, or the name of a download in the catalog.
             Weights that transformers saved need no `arch` while their configs lie beside them.
         out: A new folder.
-        arch: The timm architecture; with a tag, its preprocessing too. A catalog name implies it.
-        method: Whose checkpoint this is. It picks among copies and sets the preprocessing.
-        prefix: Where the backbone lies, if there are several. The path's end is enough.
-        head: Keep the linear classifier too. Without this it is dropped like any projector.
-        model_args: Arguments for the architecture.
-        image_size: The input's side, or its height and width, if not the usual one. Position
-            embeddings are resampled.
-        mean: The three channel means, if not the method's or ImageNet's.
-        std: Likewise the deviations.
+        **options: Any of `ImportOptions`.
 
     Returns:
         The model folder.
     """
+    options = with_defaults(ImportOptions, options)
+    arch = options["arch"]
+    method = options["method"]
+    prefix = options["prefix"]
+    model_args = options["model_args"]
+    image_size = options["image_size"]
+    mean = options["mean"]
+    std = options["std"]
+
     folder = _new_folder(out)
     source = described_folder(expanded(checkpoint))
     if source and not (method or prefix or model_args):
@@ -106,10 +99,12 @@ def import_checkpoint(
     if size is None and tagged != arch and traits_of(arch, arguments).fixed_size:
         size = as_size(preprocessing.input_size[1:])  # which may not be the default tag's
     path = download_checkpoint(download) if download else expanded(checkpoint)
-    found_at, classes = _load(path, model, method, prefix, head, resample=image_size is not None)
+    found_at, classes = _load(
+        path, model, method, prefix, options["head"], resample=image_size is not None
+    )
     if has_projection(model) and tagged == arch and "act_layer" not in arguments:
         _check_activation_is_named(arch)
-    given: dict[str, Any] = {"method": method, "prefix": prefix, "head": head}
+    given: dict[str, Any] = {"method": method, "prefix": prefix, "head": options["head"]}
     given |= {"model_args": arguments, "mean": mean, "std": std}
     given |= {"image_size": size_in_words(size) if size and image_size else None}
     url = download.url.partition("?")[0] if download else None  # a query may hold a signature

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Unpack
 
 from huggingface_hub import constants
 from huggingface_hub.errors import HFValidationError
@@ -18,6 +19,7 @@ from trunkhub.catalog.folders import describe_model
 from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, TrunkhubError, as_option
 from trunkhub.core.files import PathLike, output_file
+from trunkhub.core.keywords import with_defaults
 from trunkhub.formats.card import Card, read_card
 from trunkhub.formats.model_folder import CARD, CONFIG, provenance_of, read_config
 from trunkhub.models.authors import authors_settings
@@ -31,6 +33,7 @@ from trunkhub.publishing.bundle import (
     upload_of,
 )
 from trunkhub.publishing.notes import join_notes, stamped
+from trunkhub.publishing.options import PushOptions
 from trunkhub.publishing.repository import Repository, Revision, open_repository
 
 
@@ -58,34 +61,23 @@ class PushResult:
     """Whether a commit was made. Repeating a push makes none."""
 
 
-def push(
-    model: PathLike,
-    repo: str,
-    *,
-    public: bool = False,
-    tag: str | None = None,
-    dry_run: bool = False,
-    license: str | None = None,
-    catalog: PathLike | None = None,
-    message: str | None = None,
-) -> PushResult:
+def push(model: PathLike, repo: str, **options: Unpack[PushOptions]) -> PushResult:
     """Publish a model to the Hugging Face Hub in one commit, and verify what arrived.
 
     Args:
         model: A model or run folder, a catalog or timm name, or `hf-hub:owner/name`.
         repo: `owner/name`. It is created if need be.
-        public: Let anybody see the repository. Without this, a public one is refused.
-        tag: A name for the commit. A tag never moves.
-        dry_run: Only say what would go. This needs no token and sends nothing.
-        license: The Hub's identifier of the weights' licence, such as `apache-2.0`.
-        catalog: A catalog file in which to register the model, pinned to its commit and hash.
-        message: The commit's message.
+        **options: Any of `PushOptions`.
 
     Returns:
         The files that were sent, and their commit.
     """
+    options = with_defaults(PushOptions, options)
+    tag = options["tag"]
+    catalog = options["catalog"]
+
     _check_names(repo, tag)
-    chosen = check_license(license)
+    chosen = check_license(options["license"])
     ref = resolve_model(model)
     evidence = gather(local_copy(ref)[0], ref.name, cached=False)
     config = evidence.config | authors_settings(ref, evidence.config)
@@ -98,12 +90,16 @@ def push(
         repo, evidence, bundle(evidence), read_card(evidence.folder / CARD), chosen
     )
     url = f"{constants.ENDPOINT}/{repo}"
-    plan = PushResult(repo=repo, url=url, public=public, tag=tag, catalog_name=name, files={})
-    if dry_run:
+    plan = PushResult(
+        repo=repo, url=url, public=options["public"], tag=tag, catalog_name=name, files={}
+    )
+    if options["dry_run"]:
         return replace(plan, files=_listed(pending.files(pending.card(Card()))))
     with open_repository(repo) as repository:
-        done, card = _publish(repository, pending, plan, message or f"Publish {ref.name}")
-    if public and card.license is None:
+        done, card = _publish(
+            repository, pending, plan, options["message"] or f"Publish {ref.name}"
+        )
+    if options["public"] and card.license is None:
         log.warning(
             "The card of this public model names no licence; set one with %s", as_option("license")
         )

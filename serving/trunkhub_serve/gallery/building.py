@@ -3,37 +3,30 @@
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from trunkhub.core.console import log, logs_shown, muted
 from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike, atomic_write
-from trunkhub.core.hardware import Device
-from trunkhub.core.sizes import CropMode
+from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.looks import warn_of_losses
+from trunkhub.data.spec import upgrade_stored
 from trunkhub_export.acceleration import accelerate, check_backend
-from trunkhub_export.options import Precision
 from trunkhub_serve.gallery.adding import add_photos
 from trunkhub_serve.gallery.info import GalleryChange
 from trunkhub_serve.gallery.model import model_facts, write_model
 from trunkhub_serve.gallery.paths import OriginalFiles
 from trunkhub_serve.gallery.photos import Photos, read_photos
 from trunkhub_serve.gallery.store import MODEL, Snapshot, Store, create, is_gallery
+from trunkhub_serve.options import BuildOptions
 
 
 @logs_shown()
 def build_gallery(
-    model: PathLike,
-    data: PathLike | Dataset,
-    out: PathLike,
-    *,
-    split: str | None = None,
-    crop_mode: CropMode | None = None,
-    skip_unreadable: bool = False,
-    device: Device = "auto",
-    precision: Precision = "auto",
+    model: PathLike, data: PathLike | Dataset, out: PathLike, **options: Unpack[BuildOptions]
 ) -> GalleryChange:
     """Make a gallery: one folder with the model as ONNX, and the images' vectors and thumbnails.
 
@@ -41,18 +34,15 @@ def build_gallery(
         model: Any MODEL, with or without a head. Of exported files, only ONNX.
         data: Any DATA, labelled or not, or an earlier gallery to rebuild from its original files.
         out: A new or empty folder.
-        split: `train`, `val` or `test`; by default every image.
-        crop_mode: `center`, `squash` or `border`; by default the model's own, or `squash` if that
-            would cut the ends off wide images.
-        skip_unreadable: Leave out, with a warning, images that cannot be decoded.
-        device: Where to compute; `auto` prefers a GPU.
-        precision: `auto` takes `bf16` if that is faster and keeps a cosine of 0.999 on these
-            images, and `fp32` never does. The gallery keeps to the choice.
+        **options: Any of `BuildOptions`.
 
     Returns:
         The counts, and the files that a rebuild did not find.
     """
-    check_backend(precision, None)
+    options = with_defaults(BuildOptions, options)
+    split = options["split"]
+
+    check_backend(options["precision"], None)
     folder = Path(out).expanduser()
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} exists; choose a new folder, or use 'trunkhub gallery add'")
@@ -70,11 +60,13 @@ def build_gallery(
     with atomic_write(folder.resolve()) as tmp:
         tmp.mkdir()
         images = [photos.images for photos in batches]
-        extractor = write_model(model, tmp / MODEL, device, crop_mode, images[0])
+        extractor = write_model(
+            model, tmp / MODEL, options["device"], options["crop_mode"], images[0]
+        )
         for part in images:
             extractor = extractor.with_preprocessing(part.with_range(extractor.preprocessing))
         warn_of_losses(images[0], extractor.preprocessing)
-        extractor = accelerate(extractor, precision=precision, images=images)
+        extractor = accelerate(extractor, precision=options["precision"], images=images)
         create(
             tmp,
             name=extractor.name,
@@ -85,7 +77,7 @@ def build_gallery(
             model_threshold=extractor.head.threshold if extractor.head else None,
             renamed=renamed,
         )
-        change = add_photos(Store(tmp), extractor, batches, skip_unreadable)
+        change = add_photos(Store(tmp), extractor, batches, options["skip_unreadable"])
         if not change.images:
             raise InputError(f"none of the images can be read, such as {images[0].path(0)}")
     if missing:
@@ -103,7 +95,7 @@ def _find_originals(old: Store) -> tuple[list[Photos], list[str]]:
         found_hashes: set[bytes] = set()
         try:
             with muted():
-                current = read_photos(source, None)
+                current = read_photos(upgrade_stored(source), None)
         except InputError as error:
             log.warning("Cannot read %s: %s", source, error)
         else:

@@ -5,11 +5,12 @@ import os
 import sqlite3
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from trunkhub.core.console import log, logs_shown
 from trunkhub.core.errors import InputError, as_option, suggest
 from trunkhub.core.files import PathLike
-from trunkhub.core.hardware import Device
+from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
 from trunkhub.data.listing import tidy_name
 from trunkhub_serve.gallery.adding import add_photos
@@ -20,17 +21,12 @@ from trunkhub_serve.gallery.paths import OriginalFiles, shown_path
 from trunkhub_serve.gallery.photos import read_photos
 from trunkhub_serve.gallery.store import Store
 from trunkhub_serve.gallery.tables import read_facts, write_facts
+from trunkhub_serve.options import AddOptions, RemoveOptions
 
 
 @logs_shown()
 def add_to_gallery(
-    gallery: PathLike,
-    data: PathLike | Dataset,
-    *,
-    label: str | None = None,
-    split: str | None = None,
-    skip_unreadable: bool = False,
-    device: Device = "auto",
+    gallery: PathLike, data: PathLike | Dataset, **options: Unpack[AddOptions]
 ) -> GalleryChange:
     """Add images, of known classes or of new ones.
 
@@ -40,42 +36,45 @@ def add_to_gallery(
     Args:
         gallery: Its folder.
         data: One image, or any DATA.
-        label: The class of all these images; by default each one's own, if it has one.
-        split: `train`, `val` or `test`; by default every image.
-        skip_unreadable: Leave out, with a warning, images that cannot be decoded.
-        device: Where to compute; `auto` prefers a GPU.
+        **options: Any of `AddOptions`.
 
     Returns:
         The counts.
     """
+    options = with_defaults(AddOptions, options)
+    label = options["label"]
+
     if label is not None:
         label = _checked_label(label, as_option("label"))
     store = Store(gallery)
     if _is_empty_folder(data):
         return GalleryChange(*store.read(lambda snapshot: count_images_and_classes(snapshot.db)))
     facts = store.facts()
-    photos = read_photos(data, split)
+    photos = read_photos(data, options["split"])
     labels = [label or facts["renamed"].get(given, given) for given in photos.labels]
     photos = replace(photos, labels=labels)
     if None in photos.labels:
         message = "Images without a label can be searched, but are no class; %s gives one"
         log.warning(message, as_option("label"))
-    return add_photos(store, open_model(store, facts, device), [photos], skip_unreadable)
+    return add_photos(
+        store, open_model(store, facts, options["device"]), [photos], options["skip_unreadable"]
+    )
 
 
-def remove_from_gallery(
-    gallery: PathLike, *, label: str | None = None, path: PathLike | None = None
-) -> GalleryChange:
+def remove_from_gallery(gallery: PathLike, **options: Unpack[RemoveOptions]) -> GalleryChange:
     """Remove a class or one image.
 
     Args:
         gallery: Its folder.
-        label: The class to remove, with all its images.
-        path: The image to remove: its path as `search` prints it, or its original file.
+        **options: Any of `RemoveOptions`.
 
     Returns:
         The counts.
     """
+    options = with_defaults(RemoveOptions, options)
+    label = options["label"]
+    path = options["path"]
+
     if (label is None) == (path is None):
         raise InputError(f"name what to remove: either {as_option('label')} or {as_option('path')}")
     with Store(gallery).write() as db:

@@ -35,9 +35,12 @@ class OriginalFiles:
 
 def _place_of(source: str) -> tuple[Path, bool]:
     """Return what a DATA string names, and whether that is a manifest or a pattern."""
-    from trunkhub.data.spec import Spec  # the data layer would slow the start of a search
+    from trunkhub.data.spec import (  # the data layer would slow the start of a search
+        Spec,
+        upgrade_stored,
+    )
 
-    place = Path(Spec.parse(source).source)
+    place = Path(Spec.parse(upgrade_stored(source)).source)
     if place.exists():
         return place, place.is_file()
     for parent in reversed([place, *place.parents]):

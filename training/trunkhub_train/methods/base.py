@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from trunkhub.core.options import Options
-from trunkhub.formats.model_folder import Scoring
+from trunkhub.formats.scoring import Scoring
 
 LossDict = dict[str, Tensor]
 """Weighted scalar losses by name. The loop logs each and minimises their sum."""
