@@ -37,7 +37,8 @@ def field(title: str, points: Tensor) -> Tensor:
     sizes = {"num_features": 2, "num_classes": 3, "image_size": 1, "stage_channels": ()}
     context = Context(**sizes, domains=(), autocast=None, backbone=nn.Identity())
     points = points.double().requires_grad_()
-    logits, labels = points @ WEIGHT.T, torch.zeros(len(points), dtype=torch.int64)
+    logits = points @ WEIGHT.T
+    labels = torch.zeros(len(points), dtype=torch.int64)
     batch = Batch(
         views=(points,), logits=logits, stages=(), labels=labels, domains=labels, epoch=0, epochs=1
     )

@@ -64,7 +64,8 @@ class Scorer:
 
 def tune(data: str, common: list[str], trials: list[str], averages: list[float]) -> None:
     seen, unseen = (open_data(f"{data}::classes={first}::2") for first in (0, 1))
-    scorers, caches = {}, {}
+    scorers = {}
+    caches = {}
 
     def report(trial: str, **values: float) -> None:
         print(
@@ -84,7 +85,8 @@ def tune(data: str, common: list[str], trials: list[str], averages: list[float])
             trainer.frozen_cache = caches.setdefault(
                 (depth, recipe.seed, recipe.augment), trainer.frozen_cache
             )
-        model, batches = trainer.backbone.model, trainer.batches()
+        model = trainer.backbone.model
+        batches = trainer.batches()
         initial = copy.deepcopy(model.state_dict())
         start = time.perf_counter()
         for step in range(trainer.plan.steps):

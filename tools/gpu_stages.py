@@ -123,11 +123,13 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=ROOT / "gpu-results.json")
     parser.add_argument("--standin", action="store_true", help="rehearse without a GPU")
     arguments = parser.parse_args()
-    if unknown := set(arguments.stages) - set(STAGES):
+    unknown = set(arguments.stages) - set(STAGES)
+    if unknown:
         parser.error(f"no stage is called {unknown.pop()}; choose from {', '.join(STAGES)}")
     data = arguments.data or (ROOT / "data" if (ROOT / "data").is_dir() else "sample")
     data = Path(data).resolve() if Path(data).exists() else data
-    out, chosen = arguments.out, arguments.stages or list(STAGES)
+    out = arguments.out
+    chosen = arguments.stages or list(STAGES)
     results = json.loads(out.read_text()) if out.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
         unpack_wheels(Path(scratch, "site"))

@@ -201,7 +201,8 @@ class Evaluator:
             batch_size=self.options["batch_size"],
             skip_unreadable=self.options["skip_unreadable"],
         )
-        if skipped := len(images) - len(features):
+        skipped = len(images) - len(features)
+        if skipped:
             self.note(f"Unreadable images left out: {skipped} of {len(images)}.")
         return features
 

@@ -26,7 +26,9 @@ from trunkhub_export.running.cache import Features
 from trunkhub_export.running.classes import MatchedHead
 
 _MISTAKES_KEPT = 12
-_MATRIX_CLASSES, _PAIRS, _IMAGES_A_SIDE = 20, 6, 3
+_MATRIX_CLASSES = 20
+_PAIRS = 6
+_IMAGES_A_SIDE = 3
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,8 @@ def _class_details(predictions: RankedAnswers, images: ImageSet) -> dict[str, An
 
 def _confusion(predictions: RankedAnswers, names: Sequence[str]) -> dict[str, Any]:
     """The pairs of classes that are confused most, and the confusion matrix of their classes."""
-    truth, predicted = predictions.truth, predictions.predicted
+    truth = predictions.truth
+    predicted = predictions.predicted
     mistakes = np.sort(np.column_stack([truth, predicted])[truth != predicted], axis=1)
     pairs = [pair for pair, _ in Counter(map(tuple, mistakes.tolist())).most_common()]
     shown = list(dict.fromkeys([*chain(*pairs), *np.unique(truth).tolist()]))[:_MATRIX_CLASSES]

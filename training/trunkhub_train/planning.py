@@ -28,7 +28,8 @@ from trunkhub_train.recipes.schema import FORMAT, Recipe
 _GIB = 2**30
 _USABLE = 0.85
 """The rest of a GPU is left for CUDA itself, the kernels' workspace and gaps between tensors."""
-_GPU_MEMORY, _TFLOPS = 40.0, 50.0
+_GPU_MEMORY = 40.0
+_TFLOPS = 50.0
 _DATA_SIZES = {"in1k": (1_281_167, 1000), "tinyimagenet": (100_000, 200), "cifar100": (50_000, 100)}
 """The training images and the classes of the data set that a bundled recipe is named after."""
 
@@ -128,7 +129,8 @@ def plan_run(
         )
     else:
         plan = make_plan(loaded, open_data(data), nproc)
-        images, classes = len(plan.train), len(plan.data.classes)
+        images = len(plan.train)
+        classes = len(plan.data.classes)
     batch_size, epochs = batch_size_and_epochs(loaded, images)
     if batch_size % nproc:
         raise InputError(f"batch_size {batch_size} does not divide among {nproc} GPUs")
@@ -184,7 +186,8 @@ class _Step:
         self._passes = 1 + len(method.phases())
 
         # The backbone costs a constant, such as 16-bit copies of weights, plus so much an image.
-        two, three = counter.backbone(2), counter.backbone(3)
+        two = counter.backbone(2)
+        three = counter.backbone(3)
         self._forward_flops = three.forward_flops - two.forward_flops
         self._backward_flops = three.backward_flops - two.backward_flops
         self._bytes_an_image = three.saved_bytes - two.saved_bytes

@@ -26,7 +26,8 @@ def export(
     if json:
         echo(result.to_json(), nl=False)
         return
-    metrics, settings = result.metrics, result.settings
+    metrics = result.metrics
+    settings = result.settings
     takes = (
         "uint8 NHWC pixels of any size"
         if settings["preprocess"]
@@ -42,7 +43,9 @@ def export(
         f"  cosine with the model: {metrics['cosine_mean']:.4f} on average, "
         f"{metrics['cosine_min']:.4f} at worst"
     )
-    if (kept := metrics["neighbour_agreement"]) is not None:
+    kept = metrics["neighbour_agreement"]
+    if kept is not None:
         echo(f"  {kept:.0f}% of the images keep their nearest neighbour")
-    if (kept := metrics["top1_agreement"]) is not None:
+    kept = metrics["top1_agreement"]
+    if kept is not None:
         echo(f"  {kept:.0f}% of the images keep their best class")

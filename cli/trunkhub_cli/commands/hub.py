@@ -45,7 +45,8 @@ def list_(
     shown = rows if pattern or all else [row for row in rows if row["status"] == "ready"]
     lines = [[row["name"], row["status"], _source(row), row.get("license")] for row in shown]
     _print_table([["NAME", "STATUS", "SOURCE", "LICENSE"], *lines])
-    if hidden := len(rows) - len(shown):
+    hidden = len(rows) - len(shown)
+    if hidden:
         echo(f"{hidden} more must be trained or imported first; see: trunkhub list '*'", err=True)
 
 
@@ -56,7 +57,8 @@ def info(model: Model, as_json: Json = False) -> None:
     if as_json:
         echo(json.dumps(facts))
         return
-    results, paper = facts.pop("results"), facts.pop("paper")
+    results = facts.pop("results")
+    paper = facts.pop("paper")
     lines = [[key, _words(value)] for key, value in facts.items() if value not in (None, {}, [])]
     lines += [["result", _score(score)] for score in results]
     if paper:
@@ -119,7 +121,8 @@ def import_(
 
 def _json_object(text: str | None) -> dict[str, Any]:
     try:
-        if isinstance(arguments := json.loads(text or "{}"), dict):
+        arguments = json.loads(text or "{}")
+        if isinstance(arguments, dict):
             return arguments
     except ValueError:
         pass

@@ -41,7 +41,8 @@ def nc1(features: Floats, labels: Ints) -> float:
         return math.nan
     _, lengths, axes = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
     floor = _LEAST_EIGENVALUE * max(lengths[0] ** 2, _LEAST_EIGENVALUE * np.square(means).sum())
-    if not (rank := min(np.count_nonzero(lengths**2 > floor), len(means) - 1)):
+    rank = min(np.count_nonzero(lengths**2 > floor), len(means) - 1)
+    if not rank:
         return math.nan
     # Sigma_B has the eigenvalues lengths^2 / K, so whitening by it needs no D x D matrix.
     whiten = axes[:rank].T / lengths[:rank]
@@ -93,7 +94,8 @@ def spectrum(features: Floats) -> Floats:
             scatter += centred.T @ centred
     fractions = np.zeros(width)
     values = np.linalg.eigvalsh(scatter)[::-1][: count - 1]
-    if len(kept := values[values > _LEAST_EIGENVALUE * values.max(initial=0)]):
+    kept = values[values > _LEAST_EIGENVALUE * values.max(initial=0)]
+    if len(kept):
         fractions[: len(kept)] = kept / kept.sum()
     return fractions
 
@@ -137,7 +139,8 @@ def twonn(features: Floats) -> float:
     first, second = np.sort(distances, axis=1).T
     usable = (first > 0) & (second > first * (1 + 1e-12))
     ratios = np.sort(second[usable] / first[usable])
-    if (kept := int(0.9 * len(ratios))) < 2:
+    kept = int(0.9 * len(ratios))
+    if kept < 2:
         return math.nan
     x = np.log(ratios[:kept])
     y = -np.log1p(-np.arange(1, kept + 1) / len(ratios))

@@ -26,7 +26,8 @@ def wilson(fraction: float, count: float) -> MeanInterval:
     pull = Z**2 / count
     centre = (fraction + pull / 2) / (1 + pull)
     radius = Z * math.sqrt(fraction * (1 - fraction) / count + pull / (4 * count)) / (1 + pull)
-    low, high = max(0.0, min(fraction, centre - radius)), min(1.0, max(fraction, centre + radius))
+    low = max(0.0, min(fraction, centre - radius))
+    high = min(1.0, max(fraction, centre + radius))
     return MeanInterval(100 * fraction, 100 * low, 100 * high)
 
 

@@ -19,7 +19,8 @@ def suspect_labels(features: Floats, labels: Ints) -> tuple[Ints, Ints]:
     sizes = np.bincount(labels)
     sums = class_sums(features, labels, len(sizes))
     means = l2_normalize(sums)
-    margins, others = np.empty(len(labels)), np.empty(len(labels), np.int64)
+    margins = np.empty(len(labels))
+    others = np.empty(len(labels), np.int64)
     for part in blocks(len(labels), 4096):
         units = l2_normalize(features[part])
         own = (units * l2_normalize(sums[labels[part]] - units)).sum(axis=1)

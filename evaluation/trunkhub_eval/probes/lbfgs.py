@@ -106,14 +106,16 @@ class LogisticRegression:
             at_stake = min(point.value, self._value_at_origin - point.value)
             if not -slope > max(tolerance * at_stake, 1e-10 * point.value):
                 break
-            if (better := self._search(point, direction, slope, penalty)) is None:
+            better = self._search(point, direction, slope, penalty)
+            if better is None:
                 break  # float32 can tell no further progress
             previous = gradient
             gradient = self._gradient(better, penalty)
             change = better.weights - point.weights
             turn = gradient - previous
             point = better
-            if (curvature := _dot(change, turn)) > 0:
+            curvature = _dot(change, turn)
+            if curvature > 0:
                 history.append((change, turn, curvature))
         else:
             raise TrunkhubError(
@@ -134,7 +136,8 @@ class LogisticRegression:
 
     def _loss(self, logits: Array, labels: Array) -> tuple[float, Array]:
         """Return the summed cross-entropy of (K, N) logits, and its gradient."""
-        xp, at_truth = self._xp, (labels, self._columns[: len(labels)])
+        xp = self._xp
+        at_truth = (labels, self._columns[: len(labels)])
         probabilities = logits - xp.amax(logits, axis=0)
         margins = probabilities[at_truth]
         xp.exp(
@@ -198,7 +201,8 @@ class LogisticRegression:
                 return trial
             excess = trial.value - point.value - step * slope
             shrink = max(0.1, -slope * step / (2 * excess)) if math.isfinite(excess) else 0.1
-            step, shift = step * shrink, shift * shrink
+            step = step * shrink
+            shift = shift * shrink
             if -slope * step < _ROUNDING * point.value:
                 break
         return None
@@ -218,7 +222,8 @@ class BlockwiseRegression(LogisticRegression):
             yield self._x[part], *self._loss(weights @ self._x[part].T, self._labels[part])
 
     def _evaluate(self, weights: Array, logits: Array, penalty: float) -> _Point:
-        value, gradient = self._penalty(weights, penalty), self._xp.zeros_like(weights)
+        value = self._penalty(weights, penalty)
+        gradient = self._xp.zeros_like(weights)
         for x, loss, residuals in self._blocks(weights):
             value += loss
             gradient += residuals @ x
@@ -246,7 +251,8 @@ def _two_loops(gradient: Array, history: History, precondition: Preconditioner) 
     direction = precondition(direction)
     if history:
         _, turn, curvature = history[-1]
-        if (assumed := _dot(turn, precondition(turn))) > 0:
+        assumed = _dot(turn, precondition(turn))
+        if assumed > 0:
             direction *= curvature / assumed
     for (change, turn, curvature), alpha in zip(history, reversed(alphas), strict=True):
         direction += (alpha - _dot(turn, direction) / curvature) * change

@@ -23,7 +23,8 @@ from trunkhub_export.arrays import Floats, Ints, blocks
 
 PAPER_PENALTIES = tuple(np.logspace(5, -6, 45).tolist())
 # A looser path saves nothing: the extrapolation passes its errors on, and they grow.
-_LOOSE, _TIGHT = 1e-5, 1e-6
+_LOOSE = 1e-5
+_TIGHT = 1e-6
 _CONTENDERS = 5
 _NEVER = -1e30
 _ROWS_AT_ONCE = 8192
@@ -55,7 +56,8 @@ def fit(
     axes = PCA(train[0], backend, later=len(val[0]))
     classes, labels = np.unique(train[1], return_inverse=True)
     coordinates = axes.project(train[0], val[0])
-    fitted, held_out = coordinates[: len(labels)], coordinates[len(labels) :]
+    fitted = coordinates[: len(labels)]
+    held_out = coordinates[len(labels) :]
 
     def accuracy(weights: Array) -> float:
         parts = blocks(len(held_out), max(1, LOGITS_KEPT // len(classes)))
@@ -74,7 +76,8 @@ def fit(
         features = np.concatenate([train[0], val[0]])
         chosen = axes.classifier(start)
         axes = PCA(features, backend)
-        coordinates, start = axes.project(features), axes.weights(chosen)
+        coordinates = axes.project(features)
+        start = axes.weights(chosen)
     present, labels = np.unique(np.concatenate([train[1], val[1]]), return_inverse=True)
     problem = make_problem(coordinates, labels, backend)
     weights = problem.solve(start if len(present) == len(classes) else problem.origin, best, _TIGHT)

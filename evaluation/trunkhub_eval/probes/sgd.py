@@ -68,7 +68,8 @@ def fit_by_sgd(evaluator: Evaluator, model: Model, sgd: SgdOptions, *, nproc: in
         job = {"model": os.fspath(model), "data": evaluator.dataset.spec, "sgd": sgd.model_dump()}
         launch(_work, nproc, **job, options=options, checkpoint=str(checkpoint))
     state = torch.load(checkpoint, "cpu", weights_only=True)
-    if skipped := state["skipped"]:
+    skipped = state["skipped"]
+    if skipped:
         evaluator.note(f"Unreadable training images left out: {skipped} of {len(evaluator.train)}.")
     checkpoint.unlink()
     return Head(**{name: tensor.numpy() for name, tensor in state["head"].items()})
@@ -149,7 +150,8 @@ def _train(
 
 def _encoder(extractor: Extractor) -> Callable[[Tensor], Tensor]:
     """Map uint8 pixels to features. An eager model never leaves its device."""
-    mean, std = extractor.preprocessing.mean, extractor.preprocessing.std
+    mean = extractor.preprocessing.mean
+    std = extractor.preprocessing.std
 
     @torch.no_grad()
     def encode(pixels: Tensor) -> Tensor:
@@ -165,7 +167,9 @@ class _Shards(Dataset[tuple[Ints, ViewBatch | None]]):
     """One process's shard of each batch of an epoch."""
 
     def __init__(self, views: Views, shards: list[Ints], epoch: int) -> None:
-        self._views, self._shards, self._epoch = views, shards, epoch
+        self._views = views
+        self._shards = shards
+        self._epoch = epoch
 
     def __len__(self) -> int:
         return len(self._shards)

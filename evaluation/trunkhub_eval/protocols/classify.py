@@ -39,7 +39,8 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
     """
     if options.get("split") is None:
         data = open_data(data)
-        size, mode = options.pop("image_size", None), options.pop("crop_mode", None)
+        size = options.pop("image_size", None)
+        mode = options.pop("crop_mode", None)
         model = load_extractor(
             model, device=options.get("device", "auto"), image_size=size, crop_mode=mode
         )
@@ -49,9 +50,8 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
     matched = require_head(
         evaluator.extractor, classes, "classify", evaluator.dataset.listed_classes
     )
-    if strangers := [
-        c for c in np.unique(evaluator.scored.labels) if matched.outputs[c] == UNKNOWN
-    ]:
+    strangers = [c for c in np.unique(evaluator.scored.labels) if matched.outputs[c] == UNKNOWN]
+    if strangers:
         raise InputError(
             f"{evaluator.extractor.name} has no output for {len(strangers)} of the classes of "
             f"{evaluator.dataset.name}, such as {classes[strangers[0]]!r} (its own are named like "
@@ -64,7 +64,8 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
     scores.answers = answers_of(matched, scored)
     train = evaluator.dataset.splits.get("train", scored.images)
     scores.details["majority"] = majority_baseline(predictions.correct, scored.images, train)
-    if len(among := np.setdiff1d(matched.outputs, UNKNOWN)) < len(matched.names):
+    among = np.setdiff1d(matched.outputs, UNKNOWN)
+    if len(among) < len(matched.names):
         choices = [
             logits[:, among].argmax(axis=1)
             for _, logits in logits_in_blocks(matched.head, scored.values)

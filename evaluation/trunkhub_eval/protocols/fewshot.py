@@ -64,7 +64,8 @@ def fewshot(model: Model, data: Data, **options: Unpack[FewShotOptions]) -> Resu
         )
     _count_small_classes(evaluator, evaluator.scored, ways, shots + queries)  # before the long part
     scored = evaluator.features(evaluator.scored)
-    if small := _count_small_classes(evaluator, scored.images, ways, shots + queries):
+    small = _count_small_classes(evaluator, scored.images, ways, shots + queries)
+    if small:
         evaluator.note(f"Classes left out, with fewer than {shots + queries} images: {small}.")
     learnt = evaluator.extractor.head.classes if evaluator.extractor.head else None
     if set(learnt or ()) & {evaluator.dataset.classes[label] for label in np.unique(scored.labels)}:
@@ -105,7 +106,8 @@ def _check(method: FewShotMethod, base: Data | None, inductive: bool) -> None:
 
 def _count_small_classes(evaluator: Evaluator, images: ImageSet, ways: int, needed: int) -> int:
     _, sizes = np.unique(images.labels, return_counts=True)
-    if (enough := int(np.count_nonzero(sizes >= needed))) < ways:
+    enough = int(np.count_nonzero(sizes >= needed))
+    if enough < ways:
         wider = "" if evaluator.split == "all" else f", or use {as_option('split', 'all')}"
         raise InputError(
             f"an episode needs {ways} classes of {needed} images (shots + queries), but "

@@ -39,7 +39,8 @@ def geometry(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
             f"{count} images cannot span {width} dimensions, so the spectral measures read low; "
             "compare them only between models on the same images."
         )
-    if lone := np.count_nonzero(np.bincount(scored.labels) == 1):
+    lone = np.count_nonzero(np.bincount(scored.labels) == 1)
+    if lone:
         evaluator.note(f"Classes of one image, whose spread NC1 cannot count: {lone}.")
     scores = Scores(
         {
@@ -78,7 +79,8 @@ def _head_collapse(evaluator: Evaluator, scored: Features) -> dict[str, float]:
             if len(set(outputs)) < len(head.weight):
                 evaluator.note("NC3 and NC4 need images of all the head's classes.")
                 return {"nc2": measure.nc2(head.weight), "nc3": math.nan, "nc4": math.nan}
-            weight, bias = head.weight[outputs], head.bias[outputs]
+            weight = head.weight[outputs]
+            bias = head.bias[outputs]
             return {
                 "nc2": measure.nc2(weight),
                 "nc3": measure.nc3(weight, means),
@@ -92,7 +94,8 @@ def _source_images(evaluator: Evaluator, scored: Features) -> Features:
     domains = np.unique(scored.images.domain_labels)
     if len(domains) == 1 and evaluator.split == "test" and "train" in evaluator.dataset.splits:
         train = evaluator.train
-        if (others := train.domain_labels != domains[0]).any():
+        others = train.domain_labels != domains[0]
+        if others.any():
             return evaluator.features(train.subset(others))
     return scored
 
@@ -102,7 +105,8 @@ def _alignments(source: Features, target: Features) -> dict[str, float]:
     alignments = {}
     for domain, name in enumerate(target.images.domains):
         is_source = ~np.isin(source.images.domain_labels, (domain, -1))
-        if (is_target := target.images.domain_labels == domain).any():
+        is_target = target.images.domain_labels == domain
+        if is_target.any():
             alignments[name] = measure.icda(
                 source.values,
                 np.where(is_source, source.labels, -1),

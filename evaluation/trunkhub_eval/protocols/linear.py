@@ -49,7 +49,8 @@ def linear(model: Model, data: Data, **options: Unpack[LinearOptions]) -> Result
         raise InputError(
             f"epochs, lr, seed and nproc belong to the SGD probe; add {as_option('solver', 'sgd')}"
         )
-    epochs, lr = 100 if epochs is None else epochs, 0.01 if lr is None else lr
+    epochs = 100 if epochs is None else epochs
+    lr = 0.01 if lr is None else lr
     check_at_least(1, epochs=epochs, nproc=nproc)
     check_seed(seed)
     if not 0 < lr < np.inf:
@@ -76,7 +77,8 @@ def linear(model: Model, data: Data, **options: Unpack[LinearOptions]) -> Result
 def _finish(
     evaluator: Evaluator, settings: dict[str, Any], scores: Scores, used: dict[str, ImageSet]
 ) -> Result:
-    if head := evaluator.extractor.head:
+    head = evaluator.extractor.head
+    if head:
         outputs = match_head(
             head, evaluator.dataset.classes, evaluator.dataset.listed_classes
         ).outputs

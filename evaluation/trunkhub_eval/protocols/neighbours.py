@@ -45,7 +45,8 @@ def knn(model: Model, data: Data, **options: Unpack[KnnOptions]) -> Result:
     check_at_least(1, k=k)
     check_choice("split", shared.get("split") or "test", HeldOutSplit)
     evaluator = Evaluator(model, data, **shared)
-    train, scored = evaluator.features(evaluator.train), evaluator.features(evaluator.scored)
+    train = evaluator.features(evaluator.train)
+    scored = evaluator.features(evaluator.scored)
     if k > len(train):
         evaluator.note(f"There are only {len(train)} training images, so all of them vote.")
     note_unseen_classes(evaluator, scored.images, train.images)
@@ -96,7 +97,8 @@ def retrieval(model: Model, data: Data, **options: Unpack[RetrievalOptions]) -> 
             f"no scored image of {evaluator.dataset.name} has another of its class in the gallery; "
             "add images, or choose another gallery or split"
         )
-    if alone := len(queries) - len(found.queries):
+    alone = len(queries) - len(found.queries)
+    if alone:
         evaluator.note(f"Queries left out, with none of their class in the gallery: {alone}.")
     cutoffs = sorted(set(options["k"]))
     scored = queries.images.subset(found.queries)

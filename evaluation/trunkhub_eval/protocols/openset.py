@@ -48,7 +48,8 @@ def openset(model: Model, data: Data, **options: Unpack[OpenSetOptions]) -> Resu
     if tpr is not None and not 0 < tpr <= 1:
         raise InputError(f"tpr is a fraction above 0 and up to 1, such as 0.95, not {tpr}")
     evaluator = Evaluator(model, data, **shared)
-    head, used = evaluator.extractor.head, {}
+    head = evaluator.extractor.head
+    used = {}
     if head is None or known is not None:
         if scoring not in (None, "cosine"):
             raise InputError(
@@ -61,10 +62,12 @@ def openset(model: Model, data: Data, **options: Unpack[OpenSetOptions]) -> Resu
     rule = scoring or head.scoring
     _check_both_kinds(evaluator, matched.outputs[evaluator.scored.labels])
     scored = evaluator.features(evaluator.scored)
-    _check_both_kinds(evaluator, targets := matched.outputs[scored.labels])
+    targets = matched.outputs[scored.labels]
+    _check_both_kinds(evaluator, targets)
     confidence, predicted = _apply(head, rule, scored)
     is_known = targets != UNKNOWN
-    inside, outside = confidence[is_known], confidence[~is_known]
+    inside = confidence[is_known]
+    outside = confidence[~is_known]
     correct = (predicted == targets)[is_known]
     # Which classes are known is part of the question, though the model may decide it.
     settings: dict[str, object] = {
@@ -109,7 +112,8 @@ def _examples(evaluator: Evaluator, known: Choice | None) -> ImageSet:
     if known is None and np.isin(evaluator.scored.labels, train.labels).all():
         evaluator.note(f"Every other class counts as known; choose them with {as_option('known')}.")
         known = "0::2"
-    if parts := _validation(evaluator):
+    parts = _validation(evaluator)
+    if parts:
         train = parts[0]
     if known is not None:
         train = train.subset(
@@ -146,9 +150,8 @@ def _validation(evaluator: Evaluator) -> tuple[ImageSet, ImageSet] | None:
 
 
 def _known_validation_images(evaluator: Evaluator, matched: MatchedHead) -> Features | None:
-    if (parts := _validation(evaluator)) and (
-        known := matched.outputs[parts[1].labels] != UNKNOWN
-    ).any():
+    parts = _validation(evaluator)
+    if parts and (known := matched.outputs[parts[1].labels] != UNKNOWN).any():
         return evaluator.features(parts[1].subset(known))
     evaluator.note("The threshold was set on the scored images, so no rates are measured at it.")
     return None

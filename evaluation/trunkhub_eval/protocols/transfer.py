@@ -65,7 +65,8 @@ def transfer(model: Model, data: Data | None = None, **options: Unpack[TransferO
     options, shared = split_options(TransferOptions, options)
     full_crop = options["full_crop"]
 
-    check_choice("split", split := shared["split"] or "test", HeldOutSplit)
+    split = shared["split"] or "test"
+    check_choice("split", split, HeldOutSplit)
     check_at_least(1, batch_size=shared["batch_size"])
     settings = {"split": split, "full_crop": full_crop}
     if not options["suite"]:
@@ -89,7 +90,8 @@ def transfer(model: Model, data: Data | None = None, **options: Unpack[TransferO
         image_size=shared.pop("image_size"),
         crop_mode=shared.pop("crop_mode"),
     )
-    if (precision := shared.pop("precision")) == "auto":
+    precision = shared.pop("precision")
+    if precision == "auto":
         raise InputError(
             f"the suite's sets need one precision; give {as_option('precision', 'bf16')}, or none"
         )
@@ -159,7 +161,8 @@ def _summarise(
         odd := [n for n, result in results.items() if _sizes(result) != SUITE[n]]
     ):
         notes.append(f"Not of the standard size, so not comparable with papers: {', '.join(odd)}.")
-    if leaked := sum(result.details.get("trained_on", 0) for result in results.values()):
+    leaked = sum(result.details.get("trained_on", 0) for result in results.values())
+    if leaked:
         notes.append(f"The model trained on {leaked} of the {split} images.")
     records = [result.data for result in results.values()]
     return Result(

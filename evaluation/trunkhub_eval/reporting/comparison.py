@@ -147,7 +147,8 @@ def generalisation(entries: list[ModelColumn], groups: list[Group]) -> Generalis
         }
         away = sorted(by_images.values(), key=lambda g: g.first.data.name)
         covered = Counter(i for g in away for i, r in enumerate(g.results) if r and home.results[i])
-        if shared := [g for g in away if covered and all(g.results[i] for i in covered)]:
+        shared = [g for g in away if covered and all(g.results[i] for i in covered)]
+        if shared:
             points = [
                 (entries[i], _top1(home, i), float(np.mean([_top1(g, i) for g in shared])))
                 for i in sorted(covered)

@@ -58,7 +58,8 @@ def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list
     candidates: dict[str, tuple[CandidateRecord, ...]] = {}
     places: dict[tuple[str, str | None], str] = {}
     for source in sources:
-        if (found := _read(source)) is None:
+        found = _read(source)
+        if found is None:
             assert not isinstance(source, Result)
             model = load_extractor(source, device=device)
             found = _results_of(model, data)

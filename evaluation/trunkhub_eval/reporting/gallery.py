@@ -19,7 +19,9 @@ from trunkhub_export.running.cache import Features, cached
 from trunkhub_export.running.similarity import nearest
 
 _MAP_POINTS = 600
-_QUERIES, _NEIGHBOURS, _MISTAKES = 3, 5, 12
+_QUERIES = 3
+_NEIGHBOURS = 5
+_MISTAKES = 12
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ def _gallery(
         return MissingGallery(
             entry, f"it has no result of {group.title} on {group.first.data.name}"
         )
-    if (location := locations.recall(result)) is None:
+    location = locations.recall(result)
+    if location is None:
         return MissingGallery(entry, "the data behind its result is not on this machine")
     try:
         with muted():  # its notes were printed when it was evaluated
@@ -93,7 +96,8 @@ def _gallery(
         return MissingGallery(entry, "the data behind its result has moved or changed")
     is_scored = np.isin(data.images.rows, location.scored)
     scored = data.images.subset(is_scored & (data.images.labels >= 0))
-    if (features := cached(location.extractor_key, scored)) is None:
+    features = cached(location.extractor_key, scored)
+    if features is None:
         return MissingGallery(entry, "its features of this data are no longer in the cache")
     present = np.unique(features.labels)
     classes = present[subsample(len(present), len(COLOURS))]

@@ -59,7 +59,8 @@ def plot_curves(entries: list[ModelColumn]) -> dict[str, str]:
     for key, label in _CURVES.items():
         axes = _axes("step", label)
         for entry in entries:
-            if rows := [row for row in entry.curves if isinstance(row.get(key), int | float)]:
+            rows = [row for row in entry.curves if isinstance(row.get(key), int | float)]
+            if rows:
                 rows = rows[:: -1 - len(rows) // _CURVE_POINTS][::-1]
                 steps, values = ([row[name] for row in rows] for name in ("step", key))
                 axes.plot(steps, values, color=entry.colour, marker="." if len(rows) < 30 else "")
@@ -96,7 +97,8 @@ def _axes(x: str, y: str) -> Axes:
 
 
 def _svg(axes: Axes) -> str:
-    figure, drawing = axes.get_figure(), io.BytesIO()
+    figure = axes.get_figure()
+    drawing = io.BytesIO()
     assert isinstance(figure, Figure)
     with mpl.rc_context({"svg.hashsalt": "trunkhub"}):  # the same results give the same bytes
         figure.savefig(drawing, format="svg", metadata={"Date": None, "Creator": None})

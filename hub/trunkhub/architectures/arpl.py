@@ -30,7 +30,9 @@ class ArplConvNet(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.num_classes, self.in_chans, self.grad_checkpointing = num_classes, in_chans, False
+        self.num_classes = num_classes
+        self.in_chans = in_chans
+        self.grad_checkpointing = False
         place = {"device": device, "dtype": dtype}
         activation = partial(nn.LeakyReLU, 0.2)
         self.stages = nn.Sequential()

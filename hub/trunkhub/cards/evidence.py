@@ -130,7 +130,8 @@ def _export(path: Path, model: ModelIdentity) -> ExportRecord | None:
 def read_export(file: PathLike) -> ExportRecord:
     """Read what an exported file says about itself, without running any of it."""
     path = Path(file)
-    if (text := read_metadata(path).get(INFO_KEY)) is None:
+    text = read_metadata(path).get(INFO_KEY)
+    if text is None:
         raise InputError(f"{path} has no record of its model; write it with 'trunkhub export'")
     try:
         return ExportRecord.model_validate_json(text)

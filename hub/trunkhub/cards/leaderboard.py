@@ -53,7 +53,8 @@ class Ranking(NamedTuple):
 def rank(entries: Iterable[Entry]) -> Ranking:
     rows = [_row(entry) for entry in entries if entry.repo and entry.results]
     data_sets = sorted({name for row in rows for sets in row.scores.values() for name in sets})
-    complete, partial = [], []
+    complete = []
+    partial = []
     for row in rows:
         if data_sets and all(len(sets) == len(data_sets) for sets in row.scores.values()):
             complete.append(row)

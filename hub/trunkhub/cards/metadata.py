@@ -18,7 +18,8 @@ from trunkhub.core.errors import InputError, as_option
 from trunkhub.formats.card import UNKNOWN_LICENSE, Card, digest
 from trunkhub.formats.results import Result, describe_result
 
-_CLASSIFY, _EMBED = "image-classification", "image-feature-extraction"
+_CLASSIFY = "image-classification"
+_EMBED = "image-feature-extraction"
 _GENERATED_KEYS = ("library_name", "pipeline_tag", "model-index")
 _OVERRIDABLE = ("license", "datasets", "base_model")
 _GENERATED_TAGS = (TAG, "timm", "transformers", _CLASSIFY, _EMBED, "onnx", "supdcl", "cdl")
@@ -27,7 +28,8 @@ _HUB_ID = r"(?:hf:|hf-hub:)?(\w[\w.-]*/\w[\w.-]*)(?:@\S+)?"
 
 def generate_metadata(evidence: Evidence, name: str) -> dict[str, Any]:
     """Return what the model's own files say."""
-    provenance, config = evidence.provenance, evidence.config
+    provenance = evidence.provenance
+    config = evidence.config
     classifies = config.get("num_classes") and not config.get("projection")
     task = _CLASSIFY if classifies and not provenance.adapter else _EMBED
     has = {
@@ -89,14 +91,16 @@ def hub_datasets(facts: Mapping[str, str], command: str | None = None) -> list[s
 
 
 def _valid_id(name: str) -> str:
-    if match := re.fullmatch(_HUB_ID, name):
+    match = re.fullmatch(_HUB_ID, name)
+    if match:
         return match[1]
     return re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:96] or "data"
 
 
 def _base_model(init: str) -> str | None:
     entry = load_catalog().get(init)
-    if match := re.fullmatch(_HUB_ID, (entry.weights or "") if entry else init):
+    match = re.fullmatch(_HUB_ID, (entry.weights or "") if entry else init)
+    if match:
         return match[1]
     import timm
 

@@ -39,7 +39,8 @@ class Place:
 
 def render_model(evidence: Evidence, place: Place, license: str) -> str:
     """Return the block for a model that has weights."""
-    provenance, config = evidence.provenance, evidence.config
+    provenance = evidence.provenance
+    config = evidence.config
     linkable = place.files is not None
     # The results that `fit` measured, and not later ones on other data.
     own_data = provenance.data.name if provenance.data else None

@@ -31,7 +31,8 @@ def register_entry(path: Path, entry: Entry, repo: str) -> None:
     path = path.resolve()  # replacing a link would detach it from the team's file
     key = hashlib.sha256(bytes(path)).hexdigest()[:16]
     with FileLock(make_folder(cache_location("locks")) / f"catalog-{key}.lock"):
-        if old := check_name_is_free(path, entry.name, repo):
+        old = check_name_is_free(path, entry.name, repo)
+        if old:
             kept = {"description": old.description, "paper": old.paper}
             entry = entry.model_copy(update=kept | {"recipe": entry.recipe or old.recipe})
         write_text(path, _with_entry(path, entry) if path.exists() else dump_entries([entry]))
@@ -46,7 +47,8 @@ def _with_entry(path: Path, entry: Entry) -> str:
     models = next(node for key, node in root.value if key.value == "models")
     item = yaml.safe_dump([plain(entry)], sort_keys=False, allow_unicode=True, width=100)
     if not entries:  # `models:` or `models: []`
-        before, after = text[: models.start_mark.index], text[models.end_mark.index :]
+        before = text[: models.start_mark.index]
+        after = text[models.end_mark.index :]
         comment, _, rest = after.partition("\n")
         spliced = f"{before.rstrip(' ')}{comment}\n{textwrap.indent(item, '  ')}{rest}"
         if _holds(spliced, wanted):

@@ -49,7 +49,8 @@ def logs_shown() -> Iterator[None]:
     if log.hasHandlers() or log.level:
         yield
         return
-    log.addHandler(handler := _ConsoleHandler())
+    handler = _ConsoleHandler()
+    log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         yield

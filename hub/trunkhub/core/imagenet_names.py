@@ -42,7 +42,8 @@ def find_places(names: Sequence[str], imagenet: Sequence[tuple[str, str]]) -> li
     aliases = _aliases(imagenet)
 
     def by_words(name: str) -> int | None:
-        if (found := _NUMBERED.fullmatch(name)) and (place := int(found[2])) < len(imagenet):
+        found = _NUMBERED.fullmatch(name)
+        if found and (place := int(found[2])) < len(imagenet):
             return place if _means(found[1], imagenet[place][1]) else None
         return aliases.get(_plain(name))
 

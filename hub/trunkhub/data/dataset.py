@@ -225,7 +225,8 @@ def first_fingerprint(**used: ImageSet) -> str:
     """Return the fingerprint that release 0.1 stored for these sets. It reads 256 files of each."""
     parts = {}
     for name, images in used.items():
-        digest, count = _hash_listing(images), min(len(images), 256)
+        digest = _hash_listing(images)
+        count = min(len(images), 256)
         for position in range(count):
             try:
                 digest.update(images.read(position * len(images) // count))
@@ -276,7 +277,8 @@ class Dataset:
         Raises:
             InputError: If the data set has no such split.
         """
-        if (images := self.splits.get(split_name(name) or name)) is None:
+        images = self.splits.get(split_name(name) or name)
+        if images is None:
             have = ", ".join(self.splits) or "none"
             raise InputError(
                 " ".join([f"{self.name} has no {name} split (it has: {have}).", *self.notes])
@@ -315,7 +317,8 @@ class Dataset:
                 "keep each class in a folder of its own, or name a label column with ::label="
             )
         images = self.split(name)
-        if len(missing := np.flatnonzero(images.labels == UNLABELLED)):
+        missing = np.flatnonzero(images.labels == UNLABELLED)
+        if len(missing):
             raise InputError(
                 f"{len(missing)} {name} images of {self.name} have no label, such as "
                 f"{images.path(missing[0])}; label or remove them"

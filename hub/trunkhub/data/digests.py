@@ -37,7 +37,8 @@ def digests_of(reader: Reader, rows: NDArray[np.int64]) -> Digests:
     digests = known[1, places]
     missing = np.flatnonzero((known[0, places] != stamps) | (stamps == b""))
     digests[missing] = _hash_files(reader, rows[missing])
-    if len(new := missing[(stamps[missing] != b"") & (digests[missing] != b"")]):
+    new = missing[(stamps[missing] != b"") & (digests[missing] != b"")]
+    if len(new):
         known = np.hstack([known, [stamps[new], digests[new]]])
         with optional_write(), atomic_write(path) as tmp:
             np.save(tmp, known[:, np.argsort(known[0])])

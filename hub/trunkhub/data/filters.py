@@ -16,9 +16,11 @@ from trunkhub.data.splits import rank_paths
 def apply_filters(dataset: Dataset, spec: Spec) -> Dataset:
     """Apply a spec's filters. Splits are sampled first, so no filter changes an image's split."""
     left_out: tuple[str, ...] = ()
-    if (text := spec.last("test_domain")) is not None:
+    text = spec.last("test_domain")
+    if text is not None:
         left_out = _read_domains(dataset, text)
-    if (seed := spec.seed("class_seed")) is not None and not spec.last("classes"):
+    seed = spec.seed("class_seed")
+    if seed is not None and not spec.last("classes"):
         raise InputError("::class_seed cannot take effect alone; add a slice, as in ::classes=0::2")
     for option, text in spec.options:
         if option == "classes":

@@ -206,7 +206,8 @@ def _is_heif(start: bytes) -> bool:
 @functools.cache
 def _formats() -> tuple[str, ...]:
     Image.init()
-    if limit := os.environ.get("TRUNKHUB_MAX_PIXELS"):
+    limit = os.environ.get("TRUNKHUB_MAX_PIXELS")
+    if limit:
         if not limit.isdecimal() or not int(limit):
             raise InputError(f"TRUNKHUB_MAX_PIXELS={limit} must be a positive whole number")
         Image.MAX_IMAGE_PIXELS = int(limit)

@@ -106,7 +106,8 @@ def split_within(name: str) -> str | None:
     The innermost part of a path that names a split decides.
     """
     for part in reversed(name.split("/")):
-        if named := set(filter(None, map(split_name, re.findall(r"[a-zA-Z]+", part)))):
+        named = set(filter(None, map(split_name, re.findall(r"[a-zA-Z]+", part))))
+        if named:
             return named.pop() if len(named) == 1 else None
     return None
 

@@ -26,7 +26,8 @@ def warn_of_losses(images: ImageSet, preprocessing: Preprocessing) -> None:
 def losses(images: ImageSet, preprocessing: Preprocessing) -> Iterator[str]:
     """Say if the crop drops most of a typical image."""
     opened = list(_probes(images))
-    if (lost := _cropped(opened, preprocessing)) > 0.5:
+    lost = _cropped(opened, preprocessing)
+    if lost > 0.5:
         yield (
             f"the centre crop drops {lost:.0%} of a typical image; to keep all of it, use the crop "
             "mode squash or border, or an image size of the same shape"

@@ -60,7 +60,8 @@ def pack_data(data: PathLike | Dataset, out: PathLike, **options: Unpack[PackOpt
         notes = list(dataset.notes)
         if size is not None:
             notes.append(f"Images are shrunk to a shorter side of at most {size} pixels.")
-        if skipped := len(dataset.images) - sum(shards.values()):
+        skipped = len(dataset.images) - sum(shards.values())
+        if skipped:
             notes.append(f"{skipped} unreadable images were left out in packing.")
         index = PackIndex(
             name=dataset.name,
@@ -85,7 +86,8 @@ def _write_shards(folder: Path, batches: Iterator[pa.RecordBatch]) -> dict[str, 
         for batch in itertools.chain([first], batches):
             shards[name] += len(batch)
             yield batch
-            if (size := size + batch.nbytes) >= SHARD_BYTES:
+            size = size + batch.nbytes
+            if size >= SHARD_BYTES:
                 return
 
     for first in batches:

@@ -74,7 +74,8 @@ class Preprocessing(BaseModel):
         _, height, width = self.input_size
         size = self._resized_size(*image.size)
         image = image.resize(size, Image.Resampling[self.interpolation.upper()])
-        left, top = _centre_offset(size[0], width), _centre_offset(size[1], height)
+        left = _centre_offset(size[0], width)
+        top = _centre_offset(size[1], height)
         fill = tuple(round(255 * m) for m in self.mean) if self.crop_mode == "border" else 0
         canvas = Image.new("RGB", (width, height), fill)
         canvas.paste(image, (-left, -top))

@@ -29,7 +29,8 @@ def with_end_marker(contents: bytes) -> bytes | None:
         at = marker.end() + int.from_bytes(contents[marker.end() : marker.end() + 2])
         if marker[0][1] == _SCAN and marker.end() + 6 < at <= len(contents):
             scanning = True
-            channels, (first, last, bits) = contents[marker.end() + 2], contents[at - 3 : at]
+            channels = contents[marker.end() + 2]
+            (first, last, bits) = contents[at - 3 : at]
             coefficients += 0 if bits & 15 else channels * (last - first + 1)
     if not scanning or at > len(contents) or (marker and marker[0] == _END):
         return None

@@ -68,7 +68,8 @@ def _open(spec: Spec, *, draw: bool = True) -> Dataset:
     seed, test_size = _split_options(spec)
     test_size *= draw
     listing, name, source = _read(spec)
-    if (splits := spec.last("splits") or "stated") not in ("stated", "sampled"):
+    splits = spec.last("splits") or "stated"
+    if splits not in ("stated", "sampled"):
         raise InputError(f"splits={splits} must be stated or sampled")
     if splits == "sampled":
         listing = without_splits(listing)
@@ -84,7 +85,8 @@ def _open(spec: Spec, *, draw: bool = True) -> Dataset:
     could_draw = set(dataset.splits) == {"train"}
     dataset = apply_filters(_completed(dataset, seed, test_size), spec)
     if dataset.class_sets and set(dataset.splits) == {"train"}:  # the base classes alone
-        dataset, could_draw = _completed(dataset, seed, test_size), True
+        dataset = _completed(dataset, seed, test_size)
+        could_draw = True
     for option in ("test_size", "split_seed"):
         if spec.last(option) and not could_draw:
             message = (
@@ -153,7 +155,8 @@ def _split_options(spec: Spec) -> tuple[int, float]:
 
 
 def _pixel_range(spec: Spec) -> tuple[float, float] | None:
-    if not (text := spec.last("pixel_range")):
+    text = spec.last("pixel_range")
+    if not text:
         return None
     with suppress(ValueError):
         low, high = map(float, text.split(":"))
@@ -216,7 +219,8 @@ def _list_path(source: str, path: Path, options: SourceOptions) -> tuple[Listing
         return list_folder(path, options), _name(path)
     if os.path.isfile(path):  # noqa: PTH113
         return list_files([path], options), _file_name(path)
-    if files := expand(path):
+    files = expand(path)
+    if files:
         return list_files(files, options), _name(files[0].parent)
     remedy = _FORMS if "/" in source else suggest(source, [*KNOWN, _SAMPLE], _FORMS)
     raise InputError(f"no such data: {source} does not exist; {remedy}")

@@ -52,7 +52,8 @@ class Spec:
 
     def seed(self, key: str) -> int | None:
         """Return the value of an option that takes a seed."""
-        if (text := self.last(key)) is not None and not (text.isascii() and text.isdigit()):
+        text = self.last(key)
+        if text is not None and not (text.isascii() and text.isdigit()):
             raise InputError(f"{key}={text} must be a whole number, such as 1")
         return None if text is None else int(text)
 

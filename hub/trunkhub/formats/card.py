@@ -74,10 +74,12 @@ def read_card(path: Path, where: str | None = None) -> Card:
 def parse_card(text: str, where: str) -> Card:
     """Split a card's text. Without markers, all of it is a person's."""
     card = Card()
-    if header := _HEADER.match(text):
+    header = _HEADER.match(text)
+    if header:
         card = Card(_parse_header(header[1], where))
         text = text[header.end() :]
-    begins, ends = list(_BEGIN.finditer(text)), list(_END.finditer(text))
+    begins = list(_BEGIN.finditer(text))
+    ends = list(_END.finditer(text))
     if not begins and not ends:
         return replace(card, before=text.strip("\n"))
     if len(begins) != 1 or len(ends) != 1 or ends[0].start() < begins[0].start():
@@ -85,7 +87,8 @@ def parse_card(text: str, where: str) -> Card:
             f"the card {where} needs one trunkhub:begin marker and then one trunkhub:end marker; "
             "restore them, or delete both with the text between"
         )
-    begin, end = begins[0], ends[0]
+    begin = begins[0]
+    end = ends[0]
     check_format(int(begin[1]), FORMAT, f"the card {where}")
     return replace(
         card,

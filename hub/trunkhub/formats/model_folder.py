@@ -252,7 +252,8 @@ def read_config(folder: Path, where: str | None = None) -> dict[str, Any]:
 
 def provenance_of(config: Mapping[str, Any], where: str) -> Provenance | None:
     """Return the provenance in a config, or None for a model that trunkhub did not make."""
-    if (record := config.get("trunkhub")) is None:
+    record = config.get("trunkhub")
+    if record is None:
         return None
     found = record.get("format") if isinstance(record, dict) else None
     check_format(found, FORMAT, f"the model {where}")

@@ -215,7 +215,8 @@ def describe_result(result: Result) -> str:
         words += ["full crop"]
     elif settings.get("gallery") == "self":
         words += ["leave one out"]
-    if (split := settings.get("split", "test")) != "test":
+    split = settings.get("split", "test")
+    if split != "test":
         words += [f"{split} images"]
     return f"{result.protocol} ({', '.join(words)})" if words else result.protocol
 
@@ -252,7 +253,8 @@ def store_result(result: Result, model_folder: Path | None, out: Path | None = N
 def supersede_result(result: Result, model_folder: Path | None) -> None:
     """Move a filed result to where no card or report looks, as its data has since changed."""
     for folder in _result_folders(model_folder, result.weights_hash):
-        if (path := folder / _file_name(result)).is_file() and os.access(folder, os.W_OK):
+        path = folder / _file_name(result)
+        if path.is_file() and os.access(folder, os.W_OK):
             kept = path.replace(make_folder(folder / "superseded") / path.name)
             log.info("The result that this replaces is now %s", kept)
 

@@ -78,14 +78,16 @@ def import_checkpoint(
 
     entry = _catalog_entry(checkpoint)
     download = entry.checkpoint if entry else None
-    if not (arch := arch or (entry.architecture if entry else None)):
+    arch = arch or (entry.architecture if entry else None)
+    if not arch:
         raise InputError(
             f"{as_option('arch')} is missing; name the timm architecture, such as resnet50"
         )
     check_timm_name(arch)
     method = method or (download.method if download else None)
     method = method_name(method) if method else None
-    tagged, arch = arch, arch.partition(".")[0]
+    tagged = arch
+    arch = arch.partition(".")[0]
     arguments = portable_args(model_args or {})
     if tagged != arch or "_clip_" not in arch:  # CLIP's activation goes with the tag alone
         arguments = authors_args(tagged) | arguments
@@ -162,7 +164,8 @@ def _catalog_entry(checkpoint: PathLike) -> Entry | None:
     if path.exists():
         return None
     downloads = {name: entry for name, entry in load_catalog().items() if entry.checkpoint}
-    if (entry := downloads.get(str(checkpoint))) is None:
+    entry = downloads.get(str(checkpoint))
+    if entry is None:
         remedy = suggest(
             str(checkpoint), downloads, "name a file, or a download in 'trunkhub list'"
         )
@@ -196,7 +199,8 @@ def _load(
 
     def load(saved: Mapping[str, Saved], names_projection: bool) -> tuple[str, int | None]:
         backbone = find_backbone(saved, model, method=method, prefix=prefix, where=str(path))
-        weight = backbone.get(key := f"{next(iter(classifiers), 'head')}.weight")
+        key = f"{next(iter(classifiers), 'head')}.weight"
+        weight = backbone.get(key)
         classes = weight.shape[0] if weight is not None and len(weight.shape) > 1 else None
         if head and classes is None:
             raise InputError(
@@ -221,7 +225,8 @@ def _load(
         try:
             return load(saved, names_projection)
         except InputError:
-            if not (renamed := converted(saved, model)):
+            renamed = converted(saved, model)
+            if not renamed:
                 raise
         log.info("Converting the checkpoint's layout to timm's")
         return load(renamed, names_projection)

@@ -53,7 +53,8 @@ _LONG_NAMES = {"barlowtwins": "barlow"}
 def method_name(name: str) -> str:
     """Return a method's key, however its name is spelt: `MoCo v3` is `mocov3`."""
     key = re.sub(r"[\s_-]", "", name.lower())
-    if (key := _LONG_NAMES.get(key, key)) not in METHODS:
+    key = _LONG_NAMES.get(key, key)
+    if key not in METHODS:
         raise InputError(f"unknown {as_option('method', name)}; {suggest(key, METHODS)}")
     return key
 
@@ -135,7 +136,8 @@ def read_backbone(
             state[key] = saved.read().to(blank.dtype) if saved else blank
     if missing:
         raise InputError(f"{where} lacks {some_of(missing)}; {_layout(backbone)}")
-    if broken := [backbone.name(key) for key in state if not state[key].isfinite().all()]:
+    broken = [backbone.name(key) for key in state if not state[key].isfinite().all()]
+    if broken:
         raise InputError(f"{some_of(broken)} in {where} holds NaN or infinity; use an earlier one")
     _check_rest(backbone, model, head, where)
     return state
@@ -158,7 +160,8 @@ def _resampled(positions: Saved, model: Any) -> Tensor | None:
     )
     if len(positions.shape) != 3 or positions.shape[::2] != model.pos_embed.shape[::2]:
         return None
-    if (patches := positions.shape[1] - prefix) < 1 or math.isqrt(patches) ** 2 != patches:
+    patches = positions.shape[1] - prefix
+    if patches < 1 or math.isqrt(patches) ** 2 != patches:
         return None
     return resample_abs_pos_embed(
         positions.read().float(), model.patch_embed.grid_size, None, prefix
@@ -173,12 +176,14 @@ def _check_rest(backbone: BackboneCopy, model: Any, head: set[str], where: str) 
     inside |= {backbone.prefix + token for token in _TOKENS}
     heads = tuple(backbone.name(f"{name}.") for name in head)
     rest = [key for key in backbone.tensors if key.startswith(backbone.prefix) and key not in used]
-    if spare := [k for k in rest if k.startswith(tuple(inside)) and not k.startswith(heads)]:
+    spare = [k for k in rest if k.startswith(tuple(inside)) and not k.startswith(heads)]
+    if spare:
         raise InputError(
             f"{where} also holds {some_of(spare)}, which {model.pretrained_cfg['architecture']} "
             f"has no place for; {_layout(backbone)}"
         )
-    if groups := sorted({key.removeprefix(backbone.prefix).partition(".")[0] for key in rest}):
+    groups = sorted({key.removeprefix(backbone.prefix).partition(".")[0] for key in rest})
+    if groups:
         log.info("Left out beside the backbone: %s", some_of(groups))
 
 

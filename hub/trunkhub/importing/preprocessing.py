@@ -57,7 +57,8 @@ def _shared(stock: Preprocessing, method: CheckpointLayout) -> Preprocessing:
 def with_normalisation(
     usual: Preprocessing, mean: Sequence[float] | None, std: Sequence[float] | None
 ) -> Preprocessing:
-    mean, std = usual.mean if mean is None else mean, usual.std if std is None else std
+    mean = usual.mean if mean is None else mean
+    std = usual.std if std is None else std
     if len(mean) != 3 or len(std) != 3 or 0 in std or not all(0 <= v <= 1 for v in (*mean, *std)):
         raise InputError(
             f"{as_option('mean')} and {as_option('std')} each take three numbers "

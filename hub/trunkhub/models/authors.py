@@ -20,7 +20,8 @@ def authors_settings(ref: ModelRef, config: Mapping[str, Any] | None = None) -> 
     if name is None:
         return {}
     settings: dict[str, Any] = {}
-    if model_args := authors_args(name):
+    model_args = authors_args(name)
+    if model_args:
         settings["model_args"] = model_args | (config.get("model_args") or {})
     if projection_width(name):
         settings["projection"] = True

@@ -117,7 +117,8 @@ def _from_old_format(stream: IO[bytes]) -> dict[str, Saved]:
     """Read five pickles in a row, after which each storage follows its length."""
     if InertUnpickler(stream).load() != _OLD_FORMAT_MAGIC:
         raise ValueError("it is a pickle that torch.save did not write")
-    _version, _machine = InertUnpickler(stream).load(), InertUnpickler(stream).load()
+    _version = InertUnpickler(stream).load()
+    _machine = InertUnpickler(stream).load()
     reader = InertUnpickler(stream)
     root = reader.load()
     keys = InertUnpickler(stream).load()
@@ -144,7 +145,8 @@ def _find_tensors(root: Any, content: Callable[[StorageRef], bytes]) -> dict[str
     seen: set[int] = set()
 
     def visit(node: Any, path: tuple[str, ...]) -> None:
-        if layout := _layout(node):
+        layout = _layout(node)
+        if layout:
             storage, offset, shape, strides = layout
             build = partial(_tensor, content, storage, offset, shape, strides)
             tensors[".".join(path)] = Saved(tuple(shape), build)

@@ -109,7 +109,8 @@ def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
             config: Any = model.pretrained_cfg
             config.pop("file", None)
             config.update(source="hf-hub", hf_hub_id=stored.hub_id)
-        if pixel_range := stored.config.get("pixel_range"):
+        pixel_range = stored.config.get("pixel_range")
+        if pixel_range:
             vars(model)["pixel_range"] = pixel_range  # timm's `pretrained_cfg` has no place for it
 
     if settings.get("projection") and keeps_head:
@@ -159,7 +160,8 @@ def _checking_hash(stored: Stored) -> Iterator[None]:
 
 def _load(stored: Stored, kwargs: dict[str, Any]) -> nn.Module:
     with _checking_hash(stored):
-        if (model := _load_unchanged(stored, kwargs)) is not None:
+        model = _load_unchanged(stored, kwargs)
+        if model is not None:
             return model
         model = _build(stored, True, kwargs)
     exact = stored.provenance is not None

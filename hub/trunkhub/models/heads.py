@@ -54,7 +54,8 @@ def write_head(model: Any, weight: Tensor, bias: Tensor | None) -> None:
         norm.reset_parameters()
         assert norm.running_var is not None
         norm.running_var -= norm.eps  # now the identity
-    if isinstance(auxiliary := getattr(model, "aux_head", None), nn.Linear):
+    auxiliary = getattr(model, "aux_head", None)
+    if isinstance(auxiliary, nn.Linear):
         for parameter in auxiliary.parameters():  # VOLO adds this head's output to its own
             parameter.zero_()
     layers = _layers(model)

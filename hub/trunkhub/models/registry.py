@@ -61,7 +61,8 @@ def _register(entry: Entry) -> None:
     architecture, _, tag = entry.name.partition(".")
     stored = {key: value for key, value in entry.pretrained_cfg.items() if key in _SETTABLE}
     config = replace(PretrainedCfg(**stored), architecture=architecture, tag=tag, source=SOURCE)
-    config.license, config.description = entry.license, entry.description
+    config.license = entry.license
+    config.description = entry.description
     if entry.weights and entry.weights.startswith("hf-hub:"):
         config.hf_hub_id = entry.weights.removeprefix("hf-hub:")
     elif entry.weights:

@@ -54,7 +54,8 @@ def _traits(architecture: str, arguments: str) -> Traits:
 
 def fit_image_size(given: SizeLike, traits: Traits) -> Size:
     """Round a size to whole patches, aloud. timm would drop the last rows and columns."""
-    size, patch = as_size(given), traits.patch_size
+    size = as_size(given)
+    patch = traits.patch_size
     fitted = as_size([max(1, round(side / patch)) * patch for side in sides(size)])
     if fitted != size:
         message = "%s px is no multiple of the %d px patches; using %s"

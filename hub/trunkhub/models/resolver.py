@@ -170,7 +170,8 @@ def _from_name(name: str, needs_weights: bool) -> ModelRef:
         return ModelRef("timm", name, name, entry)
     if entry.weights.startswith("hf-hub:"):
         return ModelRef("hub", name, entry.weights.removeprefix("hf-hub:"), entry)
-    if (folder := _model_folder(Path(entry.weights))) is None:
+    folder = _model_folder(Path(entry.weights))
+    if folder is None:
         raise InputError(f"the catalog places {name} in {entry.weights}, where no model is")
     return ModelRef("folder", name, str(folder), entry)
 
@@ -185,7 +186,8 @@ def _model_folder(path: Path) -> Path | None:
 
 
 def _from_disk(path: Path) -> ModelRef:
-    if folder := _model_folder(path):
+    folder = _model_folder(path)
+    if folder:
         if is_transformers_config(read_json(folder / CONFIG)):
             return ModelRef("transformers", path.resolve().name, str(folder))
         provenance = provenance_of(read_config(folder), str(folder))

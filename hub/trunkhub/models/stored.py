@@ -87,7 +87,8 @@ def fetch(ref: ModelRef, *, weights: bool, cache_dir: PathLike | None = None) ->
         folder = path.parent
         label = ref.timm_name
         hub_id = pinned(ref.location, path)
-    if is_transformers_config(source := read_json(folder / CONFIG)):
+    source = read_json(folder / CONFIG)
+    if is_transformers_config(source):
 
         def find(name: str) -> Path | None:
             try:

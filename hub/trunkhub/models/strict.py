@@ -28,7 +28,8 @@ def check_complete(
     if options.get("features_only"):  # the wrapper renames and prunes the layers that were loaded
         with torch.random.fork_rng([]):
             model = build(False, {k: v for k, v in options.items() if k not in _FEATURE_OPTIONS})
-    if not (stored := _checkpoint_of(model, options.get("cache_dir"))):
+    stored = _checkpoint_of(model, options.get("cache_dir"))
+    if not stored:
         return
     architecture = model.pretrained_cfg["architecture"]
     head = head_prefixes(model)

@@ -43,7 +43,8 @@ def convert_config(source: dict[str, Any], find: Find, label: str) -> dict[str, 
             f"{label} is a transformers model of the type {source['model_type']!r}; the types that "
             f"load are {', '.join(FAMILIES)}; {_timm_counterpart(family_of(source))}"
         )
-    if (file := find("preprocessor_config.json")) is None:
+    file = find("preprocessor_config.json")
+    if file is None:
         log.warning("%s has no preprocessor_config.json, so it gets its family's usual one", label)
     try:
         return to_timm_config(source, read_json(file) if file else {})
@@ -83,9 +84,11 @@ def converted_folder(
 
 def _weight_files(find: Find, label: str) -> list[Path]:
     for name in (WEIGHTS, "pytorch_model.bin"):
-        if file := find(name):
+        file = find(name)
+        if file:
             return [file]
-        if index := find(f"{name}.index.json"):
+        index = find(f"{name}.index.json")
+        if index:
             names = sorted({Path(n).name for n in read_json(index).get("weight_map", {}).values()})
             if names and len(files := list(filter(None, map(find, names)))) == len(names):
                 return files
@@ -111,7 +114,8 @@ def _convert(
         )
     try:
         state = to_timm_state(tensors, family_of(source))
-        if (positions := state.get("pos_embed")) is not None:
+        positions = state.get("pos_embed")
+        if positions is not None:
             model_args = config["model_args"]
             grid = [side // model_args["patch_size"] for side in model_args["img_size"]]
             state["pos_embed"] = resample_positions(state, grid)

@@ -128,7 +128,8 @@ def _resnet(config: Config) -> _Network:
 
 def _convnext(config: Config) -> _Network:
     _require(config, hidden_act="gelu", num_stages=4)
-    depths, widths = config["depths"], config["hidden_sizes"]
+    depths = config["depths"]
+    widths = config["hidden_sizes"]
     size = _CONVNEXT_SIZES.get(widths[-1], "small" if depths[2] > 9 else "tiny")
     model_args = {"depths": depths, "dims": widths, "patch_size": config.get("patch_size", 4)}
     if config["model_type"] == "convnext" and config.get("layer_scale_init_value") == 0:

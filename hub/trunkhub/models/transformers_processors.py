@@ -55,11 +55,13 @@ def _cropped(shortest_edge: int, crop: int) -> dict[str, Any]:
 def _from_settings(settings: Mapping[str, Any]) -> Preprocessing:
     size = settings["size"]
     shortest = size.get("shortest_edge") if isinstance(size, dict) else None
-    crop_pct, crop_mode = 1.0, "squash"
+    crop_pct = 1.0
+    crop_mode = "squash"
     if "crop_pct" in settings:  # ConvNeXt's processor, which squashes from 384 px on
         sides = _sides(shortest or size)
         if sides[0] < 384:
-            crop_pct, crop_mode = settings["crop_pct"], "center"
+            crop_pct = settings["crop_pct"]
+            crop_mode = "center"
     elif settings.get("do_center_crop"):
         sides = _sides(settings["crop_size"])
         resized = shortest or _sides(size)[0]
@@ -73,9 +75,11 @@ def _from_settings(settings: Mapping[str, Any]) -> Preprocessing:
     scale = (
         255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
     )
-    mean, std = settings["image_mean"], settings["image_std"]
+    mean = settings["image_mean"]
+    std = settings["image_std"]
     if not settings.get("do_normalize", True):
-        mean, std = (0, 0, 0), (1, 1, 1)
+        mean = (0, 0, 0)
+        std = (1, 1, 1)
     return Preprocessing.model_validate(
         {
             "input_size": (3, *sides),

@@ -19,7 +19,8 @@ def status_of(error: BaseException) -> int | None:
 
 def is_passing(error: BaseException) -> bool:
     """Tell whether the same request may succeed later."""
-    if (status := status_of(error)) is not None:
+    status = status_of(error)
+    if status is not None:
         return status in _PASSING
     # A gateway's HTML page fails as JSON before the client looks at its status.
     return any(is_network_error(e) or isinstance(e, json.JSONDecodeError) for e in _causes(error))

@@ -7,7 +7,8 @@ from trunkhub.cards.metadata import personal
 from trunkhub.core.console import log
 from trunkhub.formats.card import Card, digest
 
-_TEXT, _HEADER = "pushed_text", "pushed_header"
+_TEXT = "pushed_text"
+_HEADER = "pushed_header"
 _FENCE = re.compile(r"^ *(?:```|~~~)", re.MULTILINE)
 
 
@@ -17,7 +18,8 @@ def join_notes(local: Card, remote: Card) -> Card:
     The stamps of the last push tell a part that came from a folder, which the folder may now
     replace, from one that somebody wrote on the Hub, which stays.
     """
-    ours, theirs = personal(local), personal(remote)
+    ours = personal(local)
+    theirs = personal(remote)
     if remote.stamps.get(_HEADER) == _header_digest(remote):
         metadata = theirs | ours
     else:

@@ -150,14 +150,16 @@ def _publish(
     removed = _obsolete(repository, head, pending) if head else ()
     parent = head.commit if head else None
     commit = repository.commit(files, removed, parent, message)
-    if different := repository.first_difference(files, commit):
+    different = repository.first_difference(files, commit)
+    if different:
         raise TrunkhubError(
             f"{different} in commit {commit[:8]} of {plan.repo} does not have the hash of the file "
             "that was sent; do not use that commit, and repeat the push"
         )
     if plan.tag:
         repository.tag(plan.tag, commit)
-        if (tagged := repository.revision(plan.tag)) and tagged.commit != commit:
+        tagged = repository.revision(plan.tag)
+        if tagged and tagged.commit != commit:
             _check_tag(repository, plan.tag, tagged, pending.uploads)
             log.info("The tag %s stays at %s, which holds the same model", plan.tag, tagged.commit)
     if plan.public and head and head.private:
@@ -184,7 +186,8 @@ def _check_names(repo: str, tag: str | None) -> None:
 def _check_tag(
     repository: Repository, tag: str, tagged: Revision, uploads: Mapping[str, Upload]
 ) -> None:
-    if different := repository.first_difference(uploads, tagged.commit):
+    different = repository.first_difference(uploads, tagged.commit)
+    if different:
         raise InputError(
             f"the tag {tag} of {repository.name} exists and differs in {different}; "
             f"tags never move, so choose another {as_option('tag')}"

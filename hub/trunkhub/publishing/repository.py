@@ -41,7 +41,9 @@ class Revision:
 
 class Repository:
     def __init__(self, name: str, token: str, downloads: Path) -> None:
-        self.name, self._token, self._downloads = name, token, downloads
+        self.name = name
+        self._token = token
+        self._downloads = downloads
         self._api = HfApi(token=token, library_name="trunkhub")
 
     def create(self, *, private: bool) -> None:
@@ -103,7 +105,8 @@ class Repository:
                     raise
                 return None
 
-        if commit := self._call(ask):
+        commit = self._call(ask)
+        if commit:
             return commit
         # An earlier try may have been applied although its answer was lost.
         head = self.revision()

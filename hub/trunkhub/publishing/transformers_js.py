@@ -76,7 +76,8 @@ def _with_transformers_names(path: Path) -> bytes:
 
     model = onnx.load(path, format="protobuf", load_external_data=False)
     graph = model.graph
-    images, embeddings = graph.input[0], graph.output[0]
+    images = graph.input[0]
+    embeddings = graph.output[0]
     graph.node.insert(0, onnx.helper.make_node("Identity", ["pixel_values"], [images.name]))
     images.name = "pixel_values"
     for name in ("image_embeds", "pooler_output"):

@@ -67,7 +67,8 @@ def build_backbone(
             architecture = str(recipe.arch)
             model: Any = create_model(architecture, **arguments)
         else:
-            architecture, model_args = architecture_of(ref := resolve_model(recipe.init))
+            ref = resolve_model(recipe.init)
+            architecture, model_args = architecture_of(ref)
             model = load_at_size(ref, size, **arguments)
             model_args = args_at_size(architecture, model_args, size)
         if getattr(model, "use_mlp_head", False) and "use_mlp_head" not in recipe.model_args:
@@ -124,7 +125,8 @@ def _probe_outputs(model: nn.Module, input_size: tuple[int, ...], stages: int) -
 
 
 def _freeze(model: Any, fraction: float) -> None:
-    if not (blocks := trainable_blocks(model)):
+    blocks = trainable_blocks(model)
+    if not blocks:
         name = type(model).__name__
         log.warning("timm does not divide %s into blocks, so all of it trains", name)
     for block in blocks[: int(fraction * len(blocks))]:
@@ -162,7 +164,8 @@ class Encoder(nn.Module):
         """Take uint8 (N, H, W, 3) through the frozen blocks."""
         assert self.halves is not None
         with hardware.autocast(pixels.device, self.autocast):
-            mean, std = self.preprocessing.mean, self.preprocessing.std
+            mean = self.preprocessing.mean
+            std = self.preprocessing.std
             return self.halves.frozen(normalise(pixels, mean, std))
 
     def run(self, images: Tensor, stages: int = 0) -> EncoderOutput:

@@ -56,8 +56,11 @@ class Batches(Dataset[Inputs | InputError]):
     ) -> None:
         self._augmentations = augmentations or sys.maxsize
         recipe = plan.recipe
-        self._images, self._seed, self._mixup = plan.train, recipe.seed, recipe.mixup
-        self._size, self._per_epoch = plan.batch_size, plan.steps_per_epoch
+        self._images = plan.train
+        self._seed = recipe.seed
+        self._mixup = recipe.mixup
+        self._size = plan.batch_size
+        self._per_epoch = plan.steps_per_epoch
         self._shard = dist.shard(plan.batch_size)
         self._balanced = method.balances_domains
         self._views = Views(
@@ -79,7 +82,8 @@ class Batches(Dataset[Inputs | InputError]):
 
     def __getitem__(self, step: int) -> Inputs | InputError:
         # Neighbours 0 and 1, 2 and 3, ... are mixed, so a shard that cuts a pair loads all of it.
-        start, stop = self._shard.start, self._shard.stop
+        start = self._shard.start
+        stop = self._shard.stop
         low, high = (start - start % 2, stop + stop % 2) if self._mixes else (start, stop)
         augmentation = step // self._per_epoch % self._augmentations
         try:
@@ -182,7 +186,9 @@ def mix(
         return pixels, 0.0
     if not mixup.cutmix_alpha or (mixup.alpha and random.random() < 0.5):
         fraction = float(random.beta(mixup.alpha, mixup.alpha))
-        own, other, blend = np.float32(1 - fraction), np.float32(fraction), np.empty_like(pixels)
+        own = np.float32(1 - fraction)
+        other = np.float32(fraction)
+        blend = np.empty_like(pixels)
         step = max(1, _CACHED_VALUES // pixels[:, 0].size)
         for part in (slice(start, start + step) for start in range(0, len(partners), step)):
             blend[:, part] = (own * pixels[:, part] + other * pixels[:, partners[part]]).round()

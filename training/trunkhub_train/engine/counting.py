@@ -101,7 +101,8 @@ def _count(
 
     def keep(tensor: Tensor) -> Any:
         storage = tensor.untyped_storage()
-        if (key := StorageWeakRef(storage)) not in weights:
+        key = StorageWeakRef(storage)
+        if key not in weights:
             saved[key] = storage.nbytes()
         return tensor
 

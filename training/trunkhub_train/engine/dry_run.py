@@ -13,7 +13,10 @@ from trunkhub_train.engine.batches import Batches, count_workers, load
 from trunkhub_train.engine.monitor import Monitor
 from trunkhub_train.engine.trainer import Trainer
 
-_WARM_UP, _TIMED, _ENOUGH_SECONDS, _ROUNDS = 2, 12, 20, 3
+_WARM_UP = 2
+_TIMED = 12
+_ENOUGH_SECONDS = 20
+_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,11 @@ def estimate_run(trainer: Trainer) -> DryRunEstimate:
         start = time.perf_counter()
         for inputs in stream:
             dist.any(False)  # waiting for another rank's batch is not the model's time
-            waits.append((ready := time.perf_counter()) - start)
+            ready = time.perf_counter()
+            waits.append(ready - start)
             trainer.train_step(inputs)["train/top1"].item()
-            durations.append((start := time.perf_counter()) - ready)
+            start = time.perf_counter()
+            durations.append(start - ready)
             if dist.any(sum(waits[_WARM_UP:] + durations[_WARM_UP:]) > _ENOUGH_SECONDS)[0]:
                 break
     loading, model = (statistics.mean(each[_WARM_UP:] or each[-1:]) for each in (waits, durations))

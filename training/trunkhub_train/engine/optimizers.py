@@ -48,7 +48,8 @@ def make_optimizer(
     exempt: set[str] = getattr(backbone, "no_weight_decay", set)()
     blocks = reversed(trainable_blocks(backbone)) if options.layer_decay != 1 else ()
     depths = {p: depth for depth, block in enumerate(blocks) for p in block}
-    top, layer_decay = options.backbone_lr_scale or 0.0, options.layer_decay or 1.0
+    top = options.backbone_lr_scale or 0.0
+    layer_decay = options.layer_decay or 1.0
     members: dict[tuple[float, bool], list[nn.Parameter]] = {}
     for name, parameter, multiplier in [
         *((n, p, top * layer_decay ** depths.get(p, 0)) for n, p in backbone.named_parameters()),
@@ -107,7 +108,8 @@ class GradScaler(nn.Module):
 
     def __init__(self, clip: float | None, *, scales: bool) -> None:
         super().__init__()
-        self._clip, self.scales = clip, scales
+        self._clip = clip
+        self.scales = scales
         self.register_buffer("scale", torch.tensor(2.0**12 if scales else 1.0))
         for name in ("clean", "streak", "longest_streak", "skipped"):
             self.register_buffer(name, torch.tensor(0))

@@ -36,7 +36,9 @@ class Trainer:
         """`precision`, if given, is what the recipe's `auto` meant when the run began."""
         recipe = plan.recipe
         kind = method_class(plan.recipe.method.name)
-        self.plan, self.dist, self.step = plan, dist, 0
+        self.plan = plan
+        self.dist = dist
+        self.step = 0
         seed_generators(dist.device, "weights", recipe.seed)  # alike on every rank
         self.backbone = build_backbone(recipe, plan.data.classes, kind.stages, plan.train)
         model = self.backbone.model
@@ -219,7 +221,8 @@ class Trainer:
         own = [phase.optimizer for phase in self.phases if phase.optimizer is not None]
         taken = {id(p) for optimizer in own for g in optimizer.param_groups for p in g["params"]}
         heads = [(name, p) for name, p in self.method.named_parameters() if id(p) not in taken]
-        options, model = self.plan.recipe.optimizer, self.backbone.model
+        options = self.plan.recipe.optimizer
+        model = self.backbone.model
         return [
             phase.optimizer or make_optimizer(options, self.plan.batch_size, model, heads)
             for phase in self.phases

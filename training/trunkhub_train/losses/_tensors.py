@@ -35,7 +35,8 @@ def symmetric_product(rows: Tensor) -> Tensor:
     count = len(rows)
     if not rows.is_cpu or count < 192:
         return rows @ rows.T
-    product, block = rows.new_empty(count, count), count // 4
+    product = rows.new_empty(count, count)
+    block = count // 4
     for start in range(0, count, block):
         strip = rows[start : start + block] @ rows[start:].T
         product[start:, start : start + block] = strip.T

@@ -54,6 +54,7 @@ class ClassMeans(nn.Module):
     def end_epoch(self) -> None:
         """Turn the sums into `means`, and start again. The loop calls this."""
         table = (self.sums.cpu() if is_mps(self.sums.device) else self.sums).double()
-        sums, counts = table[:, :-1], table[:, -1:]
+        sums = table[:, :-1]
+        counts = table[:, -1:]
         self.means.copy_(torch.where(counts > 0, sums / counts, 1 / len(sums)))
         self.sums.zero_()

@@ -106,7 +106,8 @@ class _ColumnCorrelations(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, z1: Tensor, z2: Tensor) -> tuple[Tensor, Tensor]:
-        (u1, s1), (u2, s2) = _unit_columns(z1), _unit_columns(z2)
+        (u1, s1) = _unit_columns(z1)
+        (u2, s2) = _unit_columns(z2)
         correlations = (u1 * u2).sum(dim=0)
         ctx.save_for_backward(u1, u2, s1, s2, correlations)
         return correlations, s2 > 0
@@ -126,11 +127,13 @@ class _OverDimensions(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, z1: Tensor, z2: Tensor) -> tuple[Tensor, Tensor]:
-        (u1, s1), (u2, s2) = _unit_columns(z1), _unit_columns(z2)
+        (u1, s1) = _unit_columns(z1)
+        (u2, s2) = _unit_columns(z2)
         off_diagonal = u1.T @ u2
         diagonal = off_diagonal.diagonal().clone()
         squares = off_diagonal.fill_diagonal_(0).square()
-        rows, misses = squares.sum(dim=1), diagonal - 1
+        rows = squares.sum(dim=1)
+        misses = diagonal - 1
         ctx.save_for_backward(
             u1, u2, s1, s2, off_diagonal, diagonal, misses, rows, squares.sum(dim=0)
         )
@@ -153,8 +156,11 @@ class _OverImages(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, z1: Tensor, z2: Tensor) -> tuple[Tensor, Tensor]:
-        (u1, s1), (u2, s2) = _unit_columns(z1), _unit_columns(z2)
-        diagonal, gram1, gram2 = (u1 * u2).sum(dim=0), symmetric_product(u1), symmetric_product(u2)
+        (u1, s1) = _unit_columns(z1)
+        (u2, s2) = _unit_columns(z2)
+        diagonal = (u1 * u2).sum(dim=0)
+        gram1 = symmetric_product(u1)
+        gram2 = symmetric_product(u2)
         misses = diagonal - 1
         ctx.save_for_backward(u1, u2, s1, s2, gram1, gram2, diagonal, misses)
         return misses.dot(misses), (gram1 * gram2).sum() - diagonal.dot(diagonal)
@@ -163,7 +169,8 @@ class _OverImages(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, inv: Tensor, decorr: Tensor) -> tuple[Tensor, ...]:
         u1, u2, s1, s2, gram1, gram2, diagonal, misses = ctx.saved_tensors
-        pull, grads = (misses * inv).addcmul_(diagonal, decorr, value=-1), []
+        pull = (misses * inv).addcmul_(diagonal, decorr, value=-1)
+        grads = []
         with full_precision(u1):
             for own, scale, other, gram in ((u1, s1, u2, gram2), (u2, s2, u1, gram1)):
                 grad = (other * pull).addmm_(gram * decorr, own, beta=2, alpha=2)

@@ -19,7 +19,8 @@ def _resized(images: Tensor, size: int) -> Tensor:
 class Generator(nn.Module):
     def __init__(self, image_size: int, width: int, noise: int = 100) -> None:
         super().__init__()
-        self.image_size, self.noise = image_size, noise
+        self.image_size = image_size
+        self.noise = noise
         layers: list[nn.Module] = []
         for wide, narrow in pairwise([noise, *reversed(_widths(image_size, width))]):
             stride, padding = (2, 1) if layers else (1, 0)

@@ -16,7 +16,9 @@ class MaxSup(Method):
     per_sample = True
 
     def forward(self, batch: Batch) -> LossDict:
-        start, end, logits = self.options.start, self.options.end, batch.logits
+        start = self.options.start
+        end = self.options.end
+        logits = batch.logits
         weight = start + (end - start) * batch.epoch / batch.epochs
         return {
             "ce": cross_entropy(logits, batch.labels),

@@ -21,7 +21,8 @@ class Points(nn.Module):
     def __init__(self, context: Context, sign: int, dot: int) -> None:
         super().__init__()
         self.points = nn.Parameter(0.1 * torch.randn(context.num_classes, context.num_features))
-        self.sign, self.dot = sign, dot
+        self.sign = sign
+        self.dot = dot
 
     @property
     def weight(self) -> Tensor:

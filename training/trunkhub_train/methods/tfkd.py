@@ -22,7 +22,9 @@ class TeacherFree(Method):
     per_sample = True
 
     def forward(self, batch: Batch) -> LossDict:
-        options, logits, classes = self.options, batch.logits, self.context.num_classes
+        options = self.options
+        logits = batch.logits
+        classes = self.context.num_classes
         teacher = torch.full_like(logits, (1 - _CONFIDENCE) / (classes - 1))
         teacher.scatter_(1, batch.labels[:, None], _CONFIDENCE)
         target = (teacher / options.temperature).softmax(dim=1)

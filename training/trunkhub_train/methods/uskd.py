@@ -24,7 +24,8 @@ class Uskd(Method):
         self.weak = nn.Linear(context.stage_channels[0], context.num_classes)
 
     def forward(self, batch: Batch) -> LossDict:
-        options, labels = self.options, batch.labels
+        options = self.options
+        labels = batch.labels
         log_p = batch.logits.log_softmax(dim=1)
         log_right = at_label(log_p, labels)
         confidence = log_right.detach().exp().square()

@@ -39,7 +39,8 @@ class Zipf(Method):
         self.early = nn.ModuleList(nn.Linear(width, context.num_classes) for width in early)
 
     def forward(self, batch: Batch) -> LossDict:
-        options, labels = self.options, batch.labels
+        options = self.options
+        labels = batch.labels
         voters = list(zip(self.early, batch.stages, strict=False))
         terms = {"ce": cross_entropy(batch.logits, labels)}
         if voters:

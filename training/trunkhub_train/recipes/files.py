@@ -89,7 +89,8 @@ def read_lineage(
         content = read_yaml(path)
         check_format(content.get("format", format), format, f"the {kind} {path}")
         lineage.insert(0, (path, content))
-        if (parent := content.pop("extend", None)) is None:
+        parent = content.pop("extend", None)
+        if parent is None:
             return lineage
         path = find_file(str(parent), kind, folder, path.parent)
     raise InputError(f"the {kind} {path} extends itself")

@@ -117,7 +117,8 @@ def _merge(base: Tree, layer: Tree) -> Tree:
     if layer.get("arch") is not None:
         for key in ("freeze", "freeze_norms", "cached_views", "init_weight"):
             base.pop(key, None)
-    if (name := layer.get("method", {}).get("name")) and name != base.get("method", {}).get("name"):
+    name = layer.get("method", {}).get("name")
+    if name and name != base.get("method", {}).get("name"):
         base.pop("method", None)
     for key, value in layer.items():
         both_sections = isinstance(value, dict) and isinstance(base.get(key), dict)

@@ -59,7 +59,8 @@ class Plan:
         inputs = {"data": self.record.fingerprint}
         if self.recipe.init is not None:
             inputs["start model"] = model_identity(resolve_model(self.recipe.init))
-        if (name := self.recipe.method.name) not in METHODS:
+        name = self.recipe.method.name
+        if name not in METHODS:
             inputs["method's file"] = sha256_of(Path(inspect.getfile(method_class(name))))
         return inputs
 
@@ -175,7 +176,8 @@ def _batch_size(wanted: int | None, images: int) -> int:
 
 
 def _check_ranks(plan: Plan, ranks: int) -> None:
-    recipe, size = plan.recipe, plan.batch_size
+    recipe = plan.recipe
+    size = plan.batch_size
     if size % ranks:
         below = size - size % ranks
         fitting = [str(n) for n in (below, below + ranks) if 2 <= n <= len(plan.train)]

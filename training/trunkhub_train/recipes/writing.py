@@ -41,7 +41,8 @@ def _explained(options: Options, indent: str = "") -> Iterator[str]:
     for key, field in type(options).model_fields.items():
         for line in textwrap.wrap(" ".join((field.description or "").split()), 96):
             yield f"{indent}# {line}"
-        if isinstance(value := getattr(options, key), Options):
+        value = getattr(options, key)
+        if isinstance(value, Options):
             yield f"{indent}{key}:"
             yield from _explained(value, indent + "  ")
         else:

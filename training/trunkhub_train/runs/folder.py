@@ -107,7 +107,8 @@ class RunFolder:
 
     def _changes(self, plan: Plan) -> list[str]:
         old_data = DataRecord.model_validate(self._record()["data"])
-        old, new = load_recipe(self.path / RECIPE).flat(), plan.recipe.flat()
+        old = load_recipe(self.path / RECIPE).flat()
+        new = plan.recipe.flat()
         free = ("description", *RESUMABLE_KEYS, *(RESCUE_KEYS if self.diverged.exists() else ()))
         changes = [
             f"{key} was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}"
@@ -133,7 +134,8 @@ class RunFolder:
 def check_empty(path: Path, kind: str) -> None:
     if path.is_file():
         raise InputError(f"{path} is a file; a run needs a folder of its own")
-    if stray := next(path.glob("[!.]*"), None):
+    stray = next(path.glob("[!.]*"), None)
+    if stray:
         raise InputError(
             f"{path} is not {kind} and is not empty (it holds {stray.name}); choose a new folder"
         )

@@ -27,7 +27,8 @@ def draw_means(summary: StudySummary, out: Path) -> None:
                 axes.plot(cell.mean.value, height, "C0o")
             if cell.paper is not None:
                 axes.plot(cell.paper, height, "C3x", label="paper")
-        if handles := axes.get_legend_handles_labels()[0]:
+        handles = axes.get_legend_handles_labels()[0]
+        if handles:
             axes.legend(handles=handles[:1], fontsize=8)
         axes.set_title(measure, fontsize=10, parse_math=False)
         axes.grid(axis="x", color="0.9")

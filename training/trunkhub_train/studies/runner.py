@@ -44,7 +44,10 @@ def to_import(model: str) -> Entry | None:
 
 class StudyRunner:
     def __init__(self, data: str, train_on: str, out: Path, nproc: int) -> None:
-        self._data, self._train_on, self._out, self._nproc = data, train_on, out, nproc
+        self._data = data
+        self._train_on = train_on
+        self._out = out
+        self._nproc = nproc
         self._opened: dict[str, Dataset] = {}
 
     def dataset(self, template: str, fold: str, seed: int) -> Dataset:
@@ -64,7 +67,8 @@ class StudyRunner:
         cdl = "" if recipe.cdl.name == "none" else f"-cdl-{recipe.cdl.name}"
         method = re.sub(r"\W+", "-", recipe.method.name.rpartition(":")[2])
         options = with_first_keys(options)
-        runs, stem = self._out / "runs", f"{method}{cdl}-seed{recipe.seed}"
+        runs = self._out / "runs"
+        stem = f"{method}{cdl}-seed{recipe.seed}"
         folder = runs / f"{stem}-{_digest(options, plan.inputs)}"
         if folder.exists():
             return folder
@@ -87,7 +91,8 @@ class StudyRunner:
     def ready_made(self, model: str, size: int | None) -> str | Path:
         """Return a model at a size. One that the catalog offers as a checkpoint is imported."""
         found: str | Path = model
-        if entry := to_import(model):
+        entry = to_import(model)
+        if entry:
             found = self._out / "models" / entry.name
             if not (found / CONFIG).is_file():
                 try:
@@ -108,7 +113,8 @@ class StudyRunner:
             model, image_size=options.get("image_size"), crop_mode=options.get("crop_mode")
         )
         splits = {name: images.fingerprint for name, images in data.splits.items()} if data else {}
-        if isinstance(base := options.get("base"), str):
+        base = options.get("base")
+        if isinstance(base, str):
             splits["base"] = self.dataset(base, fold, seed).images.fingerprint
         classes = extractor.head and extractor.head.classes
         digest = _digest(extractor_key(extractor), classes, splits, options)
@@ -118,7 +124,8 @@ class StudyRunner:
         if result is None or result.protocol_version != VERSIONS[result.protocol]:
             if isinstance(base, str):
                 options["base"] = self.dataset(base, fold, seed).spec
-            if on_ranks := options.get("solver") == "sgd":
+            on_ranks = options.get("solver") == "sgd"
+            if on_ranks:
                 options.setdefault("nproc", self._nproc)
             protocol = getattr(trunkhub_eval, measure.protocol)
             result = protocol(model if on_ranks else extractor, data, out=file, **options)
@@ -130,7 +137,8 @@ class StudyRunner:
 
 def _last_logged(model: Path, key: str) -> float | None:
     lines = read_metrics(model / METRICS) if (model / METRICS).is_file() else []
-    if not (values := [line[key] for line in lines if key in line]):
+    values = [line[key] for line in lines if key in line]
+    if not values:
         log.warning("%s logged no %s, so that value is missing", model, key)
     return values[-1] if values else None
 

@@ -170,7 +170,8 @@ class _RowRunner:
         if "split" not in measure.options:
             measure = measure.model_copy(update={"options": {**measure.options, "split": "val"}})
             extra = {"validation.hold_out": HELD_OUT_FRACTION}
-        tried, seed = [], self.study.seeds[0]
+        tried = []
+        seed = self.study.seeds[0]
         for choice in combinations(grid) if grid else []:
             model = self.runner.train(load_recipe(self._recipe(row, choice, seed), extra), fold)
             tried.append((choice, self.runner.measure(model, measure, fold, seed)))

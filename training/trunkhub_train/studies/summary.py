@@ -108,7 +108,8 @@ def make_cell(
 
 def _mean(values: Any) -> Mean | None:
     units = values.mean(axis=1) if len(values) > 1 else values[0]
-    if not math.isfinite(mean := float(units.mean())):
+    mean = float(units.mean())
+    if not math.isfinite(mean):
         return None
     if np.ptp(units) == 0:  # one run, or a ready-made model that no seed changes
         return Mean(value=mean, interval=None)

@@ -24,7 +24,8 @@ def draw_boxes(
         )
         corner = (sizes - extent) // 2
         return np.hstack([corner, corner + extent]).astype(np.int64)
-    full_width, full_height = sizes[:, :1], sizes[:, 1:]
+    full_width = sizes[:, :1]
+    full_height = sizes[:, 1:]
     area = full_width * full_height * draws.uniform("area", *augment.scale, count=_ATTEMPTS)
     low, high = np.log(augment.ratio)
     ratio = aspect * np.exp(draws.uniform("ratio", low, high, count=_ATTEMPTS))

@@ -22,7 +22,8 @@ def apply_effects(batch: Pixels, augment: Augment, view: int, draws: Draws) -> N
     if augment.crop == "padded" and augment.padding:
         shift(batch, draw_shifts(augment.padding, draws), augment)
     for row in draws.rows("flip", augment.flip):
-        cv2.flip(pixels := batch[row], 1, pixels)
+        pixels = batch[row]
+        cv2.flip(pixels, 1, pixels)
     if augment.randaugment:
         randaugment(batch, augment.randaugment, augment.interpolation, draws)
     if augment.jitter:

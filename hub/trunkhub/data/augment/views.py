@@ -111,7 +111,8 @@ class Views:
         places = list(range(len(wanted)))
         attempt = 0
         while places := self._fill(first, places, draws[:own]):
-            if (attempt := attempt + 1) > _STAND_INS:
+            attempt = attempt + 1
+            if attempt > _STAND_INS:
                 cause = batch.unreadable[int(wanted[places[0]])]
                 raise UnreadableImageError(f"hardly any image can be read: {cause}")
             for place in places:

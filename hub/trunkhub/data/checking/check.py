@@ -184,12 +184,14 @@ def _divided(images: ImageSet, splits: list[str]) -> list[list[int]]:
 def data_warnings(dataset: Dataset) -> Iterator[str]:
     counts = _split_counts(dataset)
     for split, images in dataset.splits.items():
-        if unlabelled := int((images.labels < 0).sum()):
+        unlabelled = int((images.labels < 0).sum())
+        if unlabelled:
             yield f"{unlabelled:,} {split} images have no label"
         absent = [name for name, count in counts[split].items() if not count]
         if absent and not dataset.class_sets:
             yield f"{len(absent):,} classes have no {split} image, such as {absent[0]!r}"
-    if unused := len(dataset.images) - sum(map(len, dataset.splits.values())):
+    unused = len(dataset.images) - sum(map(len, dataset.splits.values()))
+    if unused:
         yield f"{unused:,} images belong to no split"
     spellings = defaultdict(list)
     for name in dataset.classes:

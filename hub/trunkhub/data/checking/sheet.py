@@ -30,7 +30,8 @@ def draw_sheet(images: ImageSet, out: Path, augment: Augment, size: Size | None)
     views = Views(chosen, size=size, augment=augment, count=2, seed=0)
     made = np.concatenate([views(range(len(chosen)), epoch).pixels for epoch in range(_EPOCHS)])
 
-    across, down = _TILE + _GAP, _TILE + _CAPTION + _GAP
+    across = _TILE + _GAP
+    down = _TILE + _CAPTION + _GAP
     sheet = Image.new(
         "RGB", (_GAP + across * (1 + len(made)), _CAPTION + down * len(chosen)), "white"
     )

@@ -24,7 +24,8 @@ def name_links(images: ImageSet) -> Links:
     families = defaultdict(list)
     labels = images.labels.tolist()
     for index, path in enumerate(images.paths()):
-        if ending := _ENDING.search(path):
+        ending = _ENDING.search(path)
+        if ending:
             families[labels[index], path[: ending.start()]].append(index)
     if families:  # an original has no ending
         for index, path in enumerate(images.paths()):

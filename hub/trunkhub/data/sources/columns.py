@@ -144,7 +144,8 @@ def as_split(text: str | None, where: object) -> str | None:
         return None
     if text.strip().lower() == NO_SPLIT:
         return NO_SPLIT
-    if (split := split_name(text)) is None:
+    split = split_name(text)
+    if split is None:
         raise InputError(f"{where} has the split {text!r}; write train, val, test or none")
     return split
 

@@ -38,10 +38,13 @@ _REMEDIES = {
 
 def expand(pattern: Path) -> list[Path]:
     """Return the files that `train-*.tar` or `train-{000..127}.tar` stands for."""
-    if found := re.search(r"\{([0-9]{1,6})\.\.([0-9]{1,6})\}", text := str(pattern)):
+    text = str(pattern)
+    found = re.search(r"\{([0-9]{1,6})\.\.([0-9]{1,6})\}", text)
+    if found:
         numbers = range(int(found[1]), int(found[2]) + 1)
         files = [Path(text.replace(found[0], f"{n:0{len(found[1])}d}", 1)) for n in numbers]
-        if missing := next((file for file in files if not file.is_file()), None):
+        missing = next((file for file in files if not file.is_file()), None)
+        if missing:
             raise InputError(f"no such data: the shard {missing} does not exist")
         return files
     matches = map(Path, sorted(glob.glob(text)))  # noqa: PTH207

@@ -197,9 +197,11 @@ def _drop_placeholders(places: Sequence[dict[str, str]]) -> None:
     trained = {place.get("class") for place in places if place.get("split") == "train"}
     for split in ("val", "test"):
         own = [place for place in places if place.get("split") == split and "class" in place]
-        if len(names := {place["class"] for place in own}) != 1 or names <= trained:
+        names = {place["class"] for place in own}
+        if len(names) != 1 or names <= trained:
             continue
-        if split_within(name := names.pop()) == split or name.lower() in _PLACEHOLDERS:
+        name = names.pop()
+        if split_within(name) == split or name.lower() in _PLACEHOLDERS:
             for place in own:
                 del place["class"]
 
@@ -209,7 +211,8 @@ def _guess_roles(folders: Sequence[Folder]) -> list[str]:
     folders = [folder for folder in folders if folder]
     roles = []
     while len(tops := _names(folders, 0)) == 1 and not split_name(*tops):
-        if not (inner := [folder[1:] for folder in folders if folder[1:]]):
+        inner = [folder[1:] for folder in folders if folder[1:]]
+        if not inner:
             break
         folders = inner
         roles.append("*")

@@ -62,11 +62,13 @@ def label_validation(listing: Listing, root: Path) -> Listing:
 
 def _read_truth(folder: Path) -> dict[int, str]:
     """Return each validation image's WordNet id by its number, from Kaggle's file or the devkit."""
-    if (solution := folder / _SOLUTION).is_file():
+    solution = folder / _SOLUTION
+    if solution.is_file():
         rows = re.findall(r'_val_([0-9]+)"?,"?(n[0-9]{8})', read_text(solution))
         return {int(number): wnid for number, wnid in rows}
     try:
-        if (devkit := folder / _DEVKIT).is_dir():
+        devkit = folder / _DEVKIT
+        if devkit.is_dir():
             meta, truth = ((devkit / name).read_bytes() for name in _DEVKIT_FILES)
         elif (devkit := folder / f"{_DEVKIT}.tar.gz").is_file():
             with tarfile.open(devkit) as archive:

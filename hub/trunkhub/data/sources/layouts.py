@@ -27,7 +27,8 @@ def list_published(root: Path) -> Listing | None:
         for folder in (root, root / _CALTECH):
             if folder.name == _CALTECH and folder.is_dir():
                 return _attempt("Caltech-101", folder, _caltech)
-        if len(inner := subfolders(root)) != 1:
+        inner = subfolders(root)
+        if len(inner) != 1:
             break
         root = inner[0]
     return None

@@ -31,7 +31,8 @@ class PackIndex(BaseModel):
 
 
 def list_packed(root: Path) -> Listing:
-    record = read_json(file := root / INDEX_FILE)
+    file = root / INDEX_FILE
+    record = read_json(file)
     check_format(record.get("format"), FORMAT, str(file))
     try:
         index = PackIndex.model_validate(record)

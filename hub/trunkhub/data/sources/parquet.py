@@ -67,7 +67,8 @@ def list_parquet(root: Path, files: Sequence[Path], options: SourceOptions) -> L
         splits = table["split"].fill_null(split) if split else table["split"]
         tables.append(table.set_column(table.schema.get_field_index("split"), "split", splits))
         order.update(dict.fromkeys(classes or ()))
-    if not len(joined := pa.concat_tables(tables, promote_options="default")):
+    joined = pa.concat_tables(tables, promote_options="default")
+    if not len(joined):
         raise InputError(f"the Parquet data in {root} has no rows")
     listing = replace(listing_of(_reader(files), joined), class_order=tuple(order))
     if order or options.label == NONE:  # a list of classes leaves no doubt about them
@@ -101,7 +102,8 @@ def _read_names(file: Path, name: str, options: SourceOptions) -> tuple[pa.Table
     with _opened(file) as parquet:
         schema = parquet.schema_arrow
         count = parquet.metadata.num_rows
-        if (image := _image_column(schema)) is None:
+        image = _image_column(schema)
+        if image is None:
             raise InputError(f"{file} has no column of images, only: {', '.join(schema.names)}")
         headings = [field.name for field in schema if field.name != image.removesuffix(".bytes")]
         check_columns(headings, options, file)
@@ -111,9 +113,8 @@ def _read_names(file: Path, name: str, options: SourceOptions) -> tuple[pa.Table
             if not pa.types.is_nested(kind):
                 places[role] = place
         found = {role: headings[place] for role, place in places.items()}
-        if (inner := image.replace(".bytes", ".path")) != image and inner in (
-            column.path for column in parquet.schema
-        ):
+        inner = image.replace(".bytes", ".path")
+        if inner != image and inner in (column.path for column in parquet.schema):
             found["path"] = inner
         asking = [
             h
@@ -211,7 +212,8 @@ def _held(files: Sequence[Path]) -> ColumnReader | None:
     for file in files:
         for batch in _image_batches(file):
             chunks.append(batch[0])
-            if (size := size + batch.nbytes) > IN_MEMORY_BYTES:
+            size = size + batch.nbytes
+            if size > IN_MEMORY_BYTES:
                 return None
     return ColumnReader(pa.chunked_array(chunks, pa.large_binary()))
 

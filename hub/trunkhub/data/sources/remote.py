@@ -47,7 +47,8 @@ def _snapshot(repo: str, folder: str, revision: str | None) -> Path:
     # The client's failures have no common base: some are its HTTP library's own.
     try:
         if is_offline() or re.fullmatch("[0-9a-f]{40}", revision or ""):
-            if cached := _cached(repo, folder, revision):
+            cached = _cached(repo, folder, revision)
+            if cached:
                 return cached
             if is_offline():
                 raise InputError(f"hf:{repo} is not in the cache, and downloads are turned off")
@@ -63,7 +64,8 @@ def _snapshot(repo: str, folder: str, revision: str | None) -> Path:
         remedy = "check the name, or for a private one run: hf auth login"
         raise InputError(f"the Hub has no data set {repo}; {remedy}") from error
     except Exception as error:
-        if cached := _cached(repo, folder, revision):
+        cached = _cached(repo, folder, revision)
+        if cached:
             log.warning("cannot reach the Hub, so using the cached copy of hf:%s", repo)
             return cached
         raise TrunkhubError(f"cannot download hf:{repo}: {first_line(error)}") from error
@@ -97,7 +99,8 @@ def _download(repo: str, folder: str, revision: str | None) -> Path:
 def _wanted(names: list[str]) -> list[str]:
     """Pick the shards, else the images and manifests. Splits such as `extra` stay behind."""
     for suffix in (".parquet", ".tar"):
-        if shards := [name for name in names if name.endswith(suffix)]:
+        shards = [name for name in names if name.endswith(suffix)]
+        if shards:
             named = [name for name in shards if split_within(name)]
             return (named or shards) + [name for name in names if name.endswith("classes.txt")]
     images = [name for name in names if has_image_suffix(name)]

@@ -19,7 +19,8 @@ def write_shard(file: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
         size = 0
         for batch in batches:
             waiting.append(batch)
-            if (size := size + batch.nbytes) >= _BATCH_BYTES:
+            size = size + batch.nbytes
+            if size >= _BATCH_BYTES:
                 writer.write_table(pa.Table.from_batches(waiting).combine_chunks())
                 waiting = []
                 size = 0

@@ -62,7 +62,8 @@ def cub_class_sets(listing: Listing) -> Listing:
 
 
 def cub_few_shot(listing: Listing) -> Listing:
-    if not (listing := cub_class_sets(listing)).class_sets:
+    listing = cub_class_sets(listing)
+    if not listing.class_sets:
         raise InputError("CUB's classes must keep their numbers, as in 001.Black_footed_Albatross")
     return _split_by_class(listing)
 

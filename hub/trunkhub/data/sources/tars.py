@@ -122,7 +122,8 @@ def _by_folders(listing: Listing, stems: Names, options: SourceOptions) -> dict[
 
 def _named(listing: Listing, root: Path, first: Path) -> Listing:
     """Give numbered classes their names, from `classes.txt` or else for timm's ImageNet."""
-    if (file := root / "classes.txt").is_file():
+    file = root / "classes.txt"
+    if file.is_file():
         classes = distinct_names([line.strip() for line in read_text(file).strip().split("\n")])
     elif first.name.startswith("imagenet1k-"):
         classes = imagenet_classes()
@@ -210,13 +211,15 @@ def _facts(
 
     def read(suffix: str) -> bytes | None:
         for key in (image.rpartition(".")[0], image[: image.index(".", image.rfind("/") + 1)]):
-            if span := files.get(key + suffix):
+            span = files.get(key + suffix)
+            if span:
                 stream.seek(span[0])
                 return stream.read(span[1])
         return None
 
     facts: dict[str, str | None] = {}
-    if (text := read(".json")) and isinstance(record := json.loads(text), dict):
+    text = read(".json")
+    if text and isinstance(record := json.loads(text), dict):
         values = list(record.values())
         places = find_columns(tuple(record), options)
         for role, place in (places | find_identifiers(tuple(record), places)).items():
