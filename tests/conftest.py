@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import shutil
 from dataclasses import dataclass
 
 import numpy as np
@@ -179,6 +180,24 @@ def write_toy_transformer(folder):
         label_names=None,
     )
     return save_model(model, folder, config, name="vit_tiny_patch16_224.toy")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or pytest.skip("needs Chromium on the path")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=20_000)
+    with browser.new_context() as context:
+        yield context.new_page()
 
 
 @dataclass

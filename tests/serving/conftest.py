@@ -52,21 +52,3 @@ def pets(plain_onnx, photos, tmp_path):
 def clothing(tmp_path):
     """A gallery of format 1, with 12 images in 3 classes, and another model than that of `pets`."""
     return shutil.copytree(STORED / "fit-1/gallery", tmp_path / "clothing")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium") or pytest.skip("needs Chromium on the path")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def page(browser):
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=20_000)
-    with browser.new_context() as context:
-        yield context.new_page()

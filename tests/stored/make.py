@@ -1,5 +1,7 @@
 """Write one of each thing that users store: python -m tests.stored.make FOLDER
 
+A FOLDER whose name starts with `fit` gets only what `fit` and galleries store.
+
 Run it once for each release that changes a format, into a new folder beside this file. The
 folders of earlier releases are never changed.
 """
@@ -14,13 +16,14 @@ import numpy as np
 
 import trunkhub
 import trunkhub_eval
+from tests.conftest import write_toy_transformer
 from tests.training.toys import toy
 from trunkhub.catalog.editing import register_entry
 from trunkhub.catalog.folders import describe_folder
 from trunkhub.data import pack_data
 from trunkhub_export import embed, export
 from trunkhub_serve import build_gallery, predict
-from trunkhub_train import fit, train
+from trunkhub_train import calibrate, fit, train
 
 
 def make(out, scratch):
@@ -50,6 +53,7 @@ def make_fit(init, out):
     splits = {name: images.subset(np.arange(40)) for name, images in data.splits.items()}
     data = replace(data, splits=splits)
     result = fit(data, out / "fit", init=init, time=0, favour="known")
+    calibrate(result, normal=data.classes[0], miss_cost=5)
     result.report.unlink()
     export(result, result.onnx, scores=True, sidecar=True, overwrite=True, data=data)
     data = replace(data, images=splits["test"].subset(np.arange(12)))
@@ -67,4 +71,8 @@ def make_catalog(out):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        make(Path(sys.argv[1]), Path(scratch))
+        folder = Path(sys.argv[1])
+        if folder.name.startswith("fit"):
+            make_fit(write_toy_transformer(Path(scratch, "start")), folder)
+        else:
+            make(folder, Path(scratch))

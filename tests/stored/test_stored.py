@@ -9,9 +9,10 @@ import pytest
 
 import trunkhub
 import trunkhub_eval
+from trunkhub.formats.split import read_split
 from trunkhub_export import embed, load_extractor
 from trunkhub_serve import Gallery, load_predictor
-from trunkhub_train import FitResult, train
+from trunkhub_train import calibrate, train
 from trunkhub_train.fitting.folder import FitFolder
 
 
@@ -66,14 +67,38 @@ def test_a_catalog_file_names_its_model_and_results(stored, monkeypatch):
     assert load_extractor(entry["name"]).weights_hash == entry["weights_hash"]
 
 
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("fit-*")), ids=lambda path: path.name)
+def stored_fit(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / request.param.name)
+
+
+@pytest.fixture(scope="module")
+def queries():
+    return trunkhub.open_data("sample::classes=0:3").split("test").subset(np.arange(12))
+
+
 @pytest.mark.parametrize("model", ["fit", "fit/model/exports/model.onnx", "gallery"])
-def test_an_adapted_model_and_a_gallery_predict_as_they_did(model, tmp_path):
-    stored = shutil.copytree(Path(__file__).with_name("fit-1"), tmp_path / "stored")
-    expected = pq.read_table(stored / f"{model.partition('/')[0]}.parquet").to_pydict()
-    images = trunkhub.open_data("sample::classes=0:3").split("test")
-    found = load_predictor(stored / model)([images.read(row) for row in range(12)])
+def test_a_fitted_model_and_a_gallery_predict_as_they_did(model, stored_fit, queries):
+    expected = pq.read_table(stored_fit / f"{model.partition('/')[0]}.parquet").to_pydict()
+    found = load_predictor(stored_fit / model)([queries.read(row) for row in range(12)])
     assert [each.label for each in found] == expected["label"]
     assert [each.score for each in found] == pytest.approx(expected["score"], abs=1e-3)
-    assert Gallery(stored / "gallery").search(images.read(3))[0].matches[0].path == images.path(3)
-    record = FitFolder(stored / "fit").record
-    assert "chosen" in str(FitResult(run=stored / "fit", **record.result))
+    if "probability" in expected:
+        probabilities = [each.probability for each in found]
+        assert probabilities == pytest.approx(expected["probability"], abs=1e-3)
+
+
+def test_a_gallery_finds_its_own_image(stored_fit, queries):
+    (result,) = Gallery(stored_fit / "gallery").search(queries.read(3))
+    assert result.matches[0].path == queries.path(3)
+
+
+def test_a_run_of_fit_shows_its_result(stored_fit):
+    assert "chosen" in str(FitFolder(stored_fit / "fit").result)
+
+
+def test_a_run_of_fit_keeps_its_split_and_its_held_out_answers(tmp_path):
+    run = shutil.copytree(Path(__file__).with_name("fit-2") / "fit", tmp_path / "run")
+    rule = load_extractor(run).head.decision
+    assert calibrate(run, normal=load_extractor(run).head.classes[0], miss_cost=5).rule == rule
+    assert sorted(set(read_split(run / "model").sides)) == ["test", "train"]
