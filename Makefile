@@ -6,7 +6,7 @@ PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist worksteal
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test test-all test-standin test-deploy test-minimum lint docs format gpu gpu-bundle cards
+.PHONY: install demo test test-all test-standin test-deploy test-minimum lint docs format gpu gpu-bundle cards tables
 
 install: $(INSTALLED)
 
@@ -60,6 +60,9 @@ gpu-bundle: install
 
 cards: install
 	$(BIN)/python -m trunkhub.cards model_cards
+
+tables: install
+	$(BIN)/python -m tools.update_tables
 
 format: install
 	$(BIN)/ruff format .
