@@ -1,5 +1,5 @@
 site_name: trunkhub
-site_description: Train image backbones with SupDCL and CDL, load them with timm, run them in ONNX Runtime.
+site_description: Pretrain image backbones or fit them to your photos, load them with timm, and serve them.
 use_directory_urls: false  # so that site/index.html opens without a server
 
 theme:
@@ -12,53 +12,46 @@ hooks: [docs/hooks.py]
 exclude_docs: |
   *.py
   __pycache__/
-not_in_nav: /model_cards/
+not_in_nav: |
+  /model_cards/
+  /benchmarks/
+  /evidence/
 
 nav:
   - Home: index.md
-  - From photos to a service:
-      - Tutorial: tutorial.md
+  - Start:
+      - Install: install.md
+      - "Tutorial: photos to a service": tutorial.md
+      - "Tutorial: pretrain with SupDCL": tutorial-pretraining.md
+      - Concepts: concepts.md
+      - Choose a backbone: backbones.md
+      - Leaderboard: model_cards/README.md
+      - Limits: limits.md
+      - Troubleshooting: troubleshooting.md
+  - Your photos:
+      - Data: data.md
       - Fit: fit.md
-      - Predict: predict.md
+      - Predict and decide: predict.md
       - Galleries and search: galleries.md
-      - The HTTP service: serve.md
-  - Data:
-      - Sources: data.md
+      - Serve: serve.md
+  - Train and evaluate:
+      - Recipes: training.md
       - Data sets by name: data-sets.md
-      - Check and pack: data-tools.md
-      - Augmentation: data-augmentation.md
-      - The cache and your files: cache.md
-  - Training:
-      - Recipes and runs: training.md
-      - Fine-tuning: fine-tuning.md
-      - GPUs and clusters: scaling.md
-      - What is tested for GPUs: gpu.md
       - Methods: methods.md
       - Losses in your own loop: losses.md
+      - GPUs and clusters: scaling.md
       - Studies: studies.md
+      - Evaluate: evaluation.md
+  - Deploy and share:
+      - Export and run: export.md
+      - Other languages: export-standalone.md
+      - Load and import: models.md
+      - Publish: publishing.md
+  - Results:
+      - Results: results.md
       - Readings of the papers: papers.md
-  - Evaluating:
-      - Options and results: evaluation.md
-      - Protocols: evaluation-protocols.md
-      - Report: report.md
-  - Deploying:
-      - Installing, and a container: install.md
-      - Export: export.md
-      - Extractors and devices: export-runtime.md
-      - Without trunkhub: export-standalone.md
-      - Node and the browser: javascript.md
-      - Embedding images: embed.md
-  - Models:
-      - Loading: models.md
-      - Bundled weights: weights.md
-      - Catalog: models-catalog.md
-      - Publishing: publishing.md
-      - Model cards: publishing-cards.md
-      - Importing checkpoints: import.md
-  - Measurements:
-      - Evidence: evidence.md
-      - Benchmarks: benchmarks.md
   - Reference:
+      - Files and formats: formats.md
       - Commands: reference/commands.md
       - trunkhub: reference/trunkhub.md
       - trunkhub.data: reference/trunkhub.data.md
@@ -68,8 +61,10 @@ nav:
       - trunkhub_eval: reference/trunkhub_eval.md
       - trunkhub_export: reference/trunkhub_export.md
       - trunkhub_serve: reference/trunkhub_serve.md
-  - Contributing:
+  - Project:
       - Architecture: architecture.md
+      - Contributing: CONTRIBUTING.md
+      - Changelog: CHANGELOG.md
 
 validation:
   omitted_files: warn
@@ -84,8 +79,12 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
 
+extra:
+  polyfills: [iframe-worker.js]
+
 plugins:
   - search
+  - offline  # so that search works without a server
   - autorefs: {resolve_closest: true}  # trunkhub repeats some names of trunkhub.data
   - mkdocstrings:
       handlers:

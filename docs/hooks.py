@@ -21,37 +21,45 @@ PACKAGES = (
     "trunkhub_export",
     "trunkhub_serve",
 )
-LINK_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)")
+PROJECT_FILES = (
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    "benchmarks/README.md",
+    "evidence/README.md",
+    "evidence/*.png",
+    "examples/imagenet.sbatch",
+    "model_cards/*.*",
+)
+"""What the manual links to outside `docs/`."""
+NOT_SEARCHED = ("model_cards/", "benchmarks/", "evidence/", "CHANGELOG.md")
+"""These mention every command and library, and would hide the guides among the results."""
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     """Add the generated pages, and the repository's files that the manual links to."""
-    for card in sorted(ROOT.glob("model_cards/*.*")):  # the leaderboard links to them all
-        files.append(File.generated(config, f"model_cards/{card.name}", abs_src_path=str(card)))
-    for page in files.documentation_pages():
-        add_linked_files(page, files, config)
+    for pattern in PROJECT_FILES:
+        for path in sorted(ROOT.glob(pattern)):
+            uri = path.relative_to(ROOT).as_posix()
+            files.append(File.generated(config, uri, abs_src_path=str(path)))
 
     pages = {f"reference/{package}.md": python_reference(package) for package in PACKAGES}
     pages["reference/commands.md"] = command_reference()
-    pages["index.md"] = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
-    for path, content in pages.items():
-        files.append(File.generated(config, path, content=content))
+    pages["index.md"] = (ROOT / "README.md").read_text("utf-8")
+    for uri, content in pages.items():
+        files.append(File.generated(config, uri, content=content))
     return files
 
 
 def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
-    """Point links that leave `docs/` at the site's copies of those files."""
-    return markdown if page.file.generated_by else LINK_OUT_OF_DOCS.sub(r"](\1", markdown)
-
-
-def add_linked_files(page: File, files: Files, config: MkDocsConfig) -> None:
-    """Copy each `../PATH` that the page links to into the site, and what those pages link to."""
-    for path in LINK_OUT_OF_DOCS.findall(page.content_string):
-        if path not in files.src_uris:
-            file = File.generated(config, path, abs_src_path=str(ROOT / path))
-            files.append(file)
-            if file.is_documentation_page():
-                add_linked_files(file, files, config)
+    """Rank the page in search, and mend its links: the site has `docs/` at its root."""
+    uri = page.file.src_uri
+    if uri.startswith(NOT_SEARCHED) and uri != "model_cards/README.md":
+        page.meta["search"] = {"exclude": True}
+    elif uri.startswith("reference/"):
+        page.meta["search"] = {"boost": 0.2}
+    if page.file.generated_by:
+        return re.sub(r"\]\((\.\./)?docs/", r"](\1", markdown)
+    return markdown.replace("](../", "](")
 
 
 def python_reference(package: str) -> str:

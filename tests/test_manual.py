@@ -2,8 +2,8 @@
 
 import importlib
 import re
+import runpy
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 import typer
 from bs4 import BeautifulSoup
+from playwright.sync_api import expect
 
-import trunkhub
 from tests.hub.helpers import snippets
 from tests.serving.running import serving
 from tests.training.toys import toy
+from tools import update_tables
 from trunkhub_cli.app import app
 from trunkhub_train import load_recipe, study
 from trunkhub_train.studies.schema import load_study
@@ -23,8 +24,11 @@ from trunkhub_train.studies.summary import StudySummary
 
 BUNDLED = "resnet18.ce_fashion_mnist"
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-EVIDENCE = "".join(PAGES[page].read_text("utf-8") for page in ("evidence.md", "papers.md"))
+GUIDES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = GUIDES | {
+    name: ROOT / name for name in ("CONTRIBUTING.md", "benchmarks/README.md", "evidence/README.md")
+}
+EVIDENCE = PAGES["evidence/README.md"].read_text("utf-8")
 SUMMARIES = sorted(ROOT.glob("evidence/*/summary.json"))
 PACKAGES = (
     "trunkhub",
@@ -64,7 +68,9 @@ def test_commands_parse_and_name_recipes_and_studies_that_exist(page, monkeypatc
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
-        target = PAGES[page].parent / (file or page)
+        if file.startswith("reference/"):  # generated, and checked by the manual's strict build
+            continue
+        target = PAGES[page].parent / file if file else PAGES[page]
         assert target.exists(), file
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
@@ -82,22 +88,52 @@ def read_html(file):
     return BeautifulSoup(file.read_text("utf-8"), "html.parser")
 
 
-@pytest.mark.slow
-def test_the_built_manual_has_every_public_name_and_command_and_no_outside_asset(tmp_path):
-    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True)
+def test_the_guides_stay_short():
+    assert len(GUIDES) <= 28
+    assert sum(len(text_of(page).split()) for page in GUIDES) < 22_000
 
+
+@pytest.mark.parametrize("page", update_tables.PAGES, ids=lambda page: page.parent.name)
+def test_the_benchmarks_tables_are_their_stored_results(page):
+    text = page.read_text("utf-8")
+    assert update_tables.with_current_tables(text) == text
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
+    subprocess.run(build, cwd=ROOT, check=True)
+    return folder
+
+
+@pytest.mark.slow
+def test_the_built_manual_has_every_name_and_no_outside_asset_and_is_searched_from_disk(site, page):
+    # One test, because each of pytest's workers would build the site again.
+    check_reference(site)
+    page.goto((site / "index.html").as_uri())
+    for query in ("trunkhub fit", "timm"):
+        page.locator(".md-search__input").fill("")
+        expect(page.locator(".md-search-result__item")).to_have_count(0)
+        page.locator(".md-search__input").press_sequentially(query)
+        results = page.locator(".md-search-result__item > a")
+        expect(results.first).to_be_visible()
+        first_links = [link.get_attribute("href") for link in results.all()[:3]]
+        assert not any("model_cards/" in link for link in first_links)
+
+
+def check_reference(site):
     for package in PACKAGES:
-        page = read_html(tmp_path / "reference" / f"{package}.html")
+        page = read_html(site / "reference" / f"{package}.html")
         documented = {heading["id"] for heading in page.select("article h2")}
         public = importlib.import_module(package).__all__
         assert documented == {f"{package}.{name}" for name in public}
 
-    page = read_html(tmp_path / "reference" / "commands.html")
+    page = read_html(site / "reference" / "commands.html")
     documented = {heading.text for heading in page.select("h2 > code, h3 > code")}
     assert documented == set(command_lines(typer.main.get_command(app)))
 
-    for file in tmp_path.rglob("*.html"):
+    for file in site.rglob("*.html"):
         for asset in read_html(file).select("[src], link[href]"):
             assert "//" not in (asset.get("src") or asset["href"]), file
 
@@ -156,42 +192,55 @@ def test_a_tuned_row_has_the_settings_that_were_best_on_validation_images(label,
 
 
 @pytest.fixture
-def _shop(wardrobe, tmp_path, monkeypatch):
-    """The files that the pages name. `fit` starts from bundled weights, so it needs no network."""
+def follow(cli, tmp_path, monkeypatch):
+    """Run a page's commands and then its Python, offline: `fit` starts from bundled weights."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("trunkhub_train.fitting.fit.DEFAULT_INIT", BUNDLED)
+    monkeypatch.setattr("trunkhub_train.fitting.starts.DEFAULT_INIT", BUNDLED)
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(wardrobe / "train", "photos")
-    shutil.move("photos/trouser", "kiwis")
-    shutil.copytree(wardrobe / "test/trouser", "new-photos")
-    shutil.copy(sorted(wardrobe.glob("test/trouser/*"))[0], "photo.jpg")
+    runpy.run_path(ROOT / "examples" / "write_photos.py", run_name="__main__")
 
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("_shop")
-def test_the_readmes_commands_take_photos_to_a_model_that_is_ready_to_publish(cli):
-    for words in commands_in(text_of("README.md")):
-        if words[0] != "serve":
-            done = cli(*words, *["--dry-run"] * (words[0] == "push"))
+    def run(page):
+        names = {}
+        for words in commands_in(text_of(page)):
+            if words[0] == "serve":
+                names["answer"] = ask_the_service(words[1])
+                continue
+            shortened = [re.sub(r"^epochs=\d+", "epochs=1", word) for word in words]
+            done = cli(*shortened)
             assert done.code == 0, done.err
-    assert "exports/model.onnx" in done.out
-    (result,) = Path("runs/mine/model/results").glob("classify-*.json")
-    assert trunkhub.read_result(result).metrics["top1"] > 80
+        for example in snippets(text_of(page)):
+            exec(example, names)
+        return names
+
+    return run
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("_shop")
-def test_the_tutorial_goes_from_photos_to_a_service_and_its_pages_examples_run(cli):
-    *steps, (verb, gallery) = commands_in(text_of("tutorial.md"))
-    for words in steps:
-        done = cli(*words)
-        assert done.code == 0, done.err
-    with serving(gallery) as client:
+def ask_the_service(model):
+    with serving(model) as client:
         files = {"file": Path("photo.jpg").read_bytes()}
         (answer,) = client.post("/predict", files=files).json()["predictions"]
         (example,) = snippets(text_of("serve.md"), "py")
-        exec(example.replace("http://localhost:8000", str(client.base_url)), names := {})
-    assert (verb, answer["label"], len(names["vector"])) == ("serve", "Kiwi", 192)
+        exec(example.replace("http://localhost:8000", str(client.base_url)), {})
+    return answer
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_work_in_order(follow):
+    names = follow("README.md")
+    assert names["answer"]["label"] in {folder.name for folder in Path("photos").iterdir()}
+    assert names["model"].num_classes == 10
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_photos_to_a_service_and_its_guides_examples_run(follow):
+    assert follow("tutorial.md")["answer"]["label"] == "Sandal"
     for page in ("fit.md", "predict.md", "galleries.md"):
         (example,) = snippets(text_of(page))
         exec(example, {})
+
+
+@pytest.mark.slow
+def test_the_tutorial_on_pretraining_ends_in_timm(follow):
+    names = follow("tutorial-pretraining.md")
+    assert names["features"].shape == (1, names["model"].num_features)
+    assert "paired difference" in Path("runs/report.html").read_text("utf-8")

@@ -1,4 +1,4 @@
-"""Draw in-domain against transfer accuracy from the studies' summaries, for docs/evidence.md.
+"""Draw in-domain against transfer accuracy from the studies' summaries, for docs/results.md.
 
 python tools/evidence_plot.py
 """

@@ -2,7 +2,7 @@
 
     python tools/gpu_bundle.py DATA OUT [--add REQUIREMENT ...]
 
-That machine needs Linux on x86-64, Python 3.12 and what `docs/gpu.md` lists.
+That machine needs Linux on x86-64, Python 3.12 and what `CONTRIBUTING.md` lists.
 """
 
 import argparse

@@ -8,10 +8,11 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["evaluation.md", "evaluation-protocols.md", "report.md"])
-def test_examples_run(page, make_model, clothes, tmp_path, monkeypatch):
+def test_examples_run(make_model, clothes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    examples = re.findall(
+        r"```python\n(.*?)```", (DOCS / "evaluation.md").read_text("utf-8"), re.DOTALL
+    )
     names = {
         "model": make_model(["bag", "dress"]),
         "data": clothes,
@@ -20,7 +21,6 @@ def test_examples_run(page, make_model, clothes, tmp_path, monkeypatch):
     assert examples
     for example in examples:
         exec(example, names)
-    if "accepted" in names:
-        found = names["trunkhub_eval"].openset(names["model"], clothes, scoring="max_logit")
-        rates = [found.metrics[f"{kind}_at_threshold"] for kind in ("tpr", "fpr")]
-        assert 100 * names["accepted"].reshape(2, -1).mean(1) == pytest.approx(rates)
+    found = names["trunkhub_eval"].openset(names["model"], clothes, scoring="max_logit")
+    rates = [found.metrics[f"{kind}_at_threshold"] for kind in ("tpr", "fpr")]
+    assert 100 * names["accepted"].reshape(2, -1).mean(1) == pytest.approx(rates)

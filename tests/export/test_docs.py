@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 from PIL import Image
 
 from tests.export.reference import assert_close, in_timm
@@ -23,9 +24,8 @@ sys.meta_path.insert(0, Guard())
 """
 
 
-def snippet(page):
-    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    return code
+def snippet(page, number=0):
+    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[number]
 
 
 @pytest.fixture(autouse=True)
@@ -46,13 +46,21 @@ def test_the_standalone_snippet_matches_timm(request, resnet, photos, file):
 
 
 def test_the_extractor_example():
-    exec(snippet("export-runtime.md"), names := {})
+    exec(snippet("export.md", 1), names := {})
     assert names["logits"].shape == (2, 4)
 
 
-def test_the_embed_example():
-    exec(snippet("embed.md"), names := {})
-    np.testing.assert_allclose(np.linalg.norm(names["vectors"], axis=1), np.ones(1000), rtol=1e-5)
+@pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
+@pytest.mark.parametrize("input_size", [(3, 48, 48), (3, 32, 56)])
+def test_the_standalone_snippet_resizes_as_timm_does(crop_mode, input_size, photos):
+    exec(snippet("export-standalone.md"), names := {})
+    cfg = names["info"]["preprocessing"] | {"crop_mode": crop_mode, "input_size": input_size}
+    cfg["crop_pct"] = 0.875
+    transform = timm.data.create_transform(**cfg, use_prefetcher=True)
+    for photo in photos:
+        image = Image.open(photo).convert("RGB")
+        found = np.asarray(names["resize"](image, cfg)).transpose(2, 0, 1)
+        np.testing.assert_array_equal(found, transform(image))
 
 
 def test_the_export_example(model_folder):

@@ -3,14 +3,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 import trunkhub
 from tests.hub.helpers import snippets
 from tests.hub.test_architectures import OWN
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ("models", "weights", "models-catalog", "publishing", "publishing-cards", "import")
+PAGES = ("models", "backbones", "publishing")
 
 
 @pytest.fixture
@@ -22,15 +21,13 @@ def _workspace(model_folder, photo, tmp_path, monkeypatch):
 @pytest.mark.usefixtures("_workspace")
 @pytest.mark.parametrize("page", PAGES)
 def test_python_examples_run(page):
-    if page == "import":
-        torch.save(trunkhub.create_model("resnet18").state_dict(), "checkpoint.pth")
     (example,) = snippets((DOCS / f"{page}.md").read_text())
     exec(example, {})
 
 
 @pytest.mark.usefixtures("_workspace")
 def test_the_example_catalog_loads(monkeypatch):
-    Path("team.yaml").write_text(snippets((DOCS / "models-catalog.md").read_text(), "yaml")[0])
+    Path("team.yaml").write_text(snippets((DOCS / "formats.md").read_text(), "yaml")[0])
     monkeypatch.setenv("TRUNKHUB_CATALOG", "team.yaml")
     assert [row["status"] for row in trunkhub.list_catalog("birds")] == ["ready", "untrained"]
     assert trunkhub.create_model("resnet18.clothes", True).num_classes == 4

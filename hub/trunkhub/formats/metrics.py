@@ -1,6 +1,6 @@
 """`metrics.jsonl`: what a run measured while it trained, one JSON object a line.
 
-A line has `step` and `epoch`, and any of the keys that docs/training.md lists. The first line holds
+A line has `step` and `epoch`, and any of the keys that docs/formats.md lists. The first line holds
 the `format`. A resume adds a line with `resumed_from`, the step that training went back to.
 """
 

@@ -14,7 +14,7 @@ class Defaults(NamedTuple):
     layer_decay: float
 
 
-# Tuned on validation images by tools/finetune_tuning.py. docs/fine-tuning.md has the reasons.
+# Tuned on validation images by tools/finetune_tuning.py. evidence/README.md has the trials.
 WITH_BATCH_NORM = Defaults(freeze=0.6, backbone_lr_scale=0.6, layer_decay=0.7)
 WITH_LAYER_NORM = Defaults(freeze=0.67, backbone_lr_scale=0.05, layer_decay=1.0)
 _FROM_SCRATCH = Defaults(freeze=0.0, backbone_lr_scale=1.0, layer_decay=1.0)

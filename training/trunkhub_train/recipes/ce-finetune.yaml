@@ -1,6 +1,6 @@
 description: Fine-tune a pretrained model on your images with cross-entropy
 init: resnet18.a1_in1k  # any MODEL
-# The three nulls below go by the kind of backbone. docs/fine-tuning.md has their values and reasons.
+# The three nulls below go by the kind of backbone. docs/training.md has their values and reasons.
 freeze: null
 optimizer: {name: adamw, lr: 0.003, backbone_lr_scale: null, layer_decay: null, weight_decay: 0.05}
 # With BatchNorm statistics from a few hundred images, fine-tuning leaves unseen classes worse than

@@ -1,5 +1,5 @@
 description: SupDCL's ablation setting, ResNet-18 on CIFAR-100
-# "Paper" is SupDCL's section 5. docs/papers.md gives the reasons for our readings.
+# "Paper" is SupDCL's section 5. evidence/README.md gives the reasons for our readings.
 arch: resnet18_small  # paper; the small-image stem is our choice
 image_size: 32  # the data's
 epochs: 1000  # our reading: section 4 gives this length in general, and none for CIFAR-100
