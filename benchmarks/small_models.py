@@ -1,6 +1,7 @@
 """Accuracy, megabytes and milliseconds of small and large backbones, in float32 and int8.
 
-Each backbone goes through `fit` and `export`. The files are then scored on DATA's test split, and
+Each backbone goes through `fit` and `export`. DINOv2 stays frozen, and any other gets --time minutes
+to fine-tune, as it has no attention pooling. The files are then scored on DATA's test split, and
 timed from one photo's bytes to its class.
 """
 
@@ -43,13 +44,14 @@ def top1_of(predictor: Predictor, images: ImageSet) -> float:
 
 
 def measure(
-    report: Report, data: str, init: list[str] = BACKBONES, time: float = 0, rounds: int = 20
+    report: Report, data: str, init: list[str] = BACKBONES, time: float = 5, rounds: int = 20
 ) -> None:
     source = open_data(data)
     test = source.split("test")
     for backbone in init:
         name = Path(backbone).name
-        result = fit(source, report.scratch / name, init=backbone, time=time)
+        minutes = 0 if "dinov2" in name else time
+        result = fit(source, report.scratch / name, init=backbone, time=minutes)
         float_top1 = result.test["model"]["top1"]
         for precision, file in (
             ("float32", result.onnx),

@@ -39,7 +39,7 @@ TOY_ARGUMENTS = {
     "predict_start": "{onnx} {photo} --rounds 1",
     "review_labels": "{clothes} --init {vit}",
     "serve_load": "{onnx} {clothes} --images 20 --rounds 1",
-    "small_models": "{clothes} --init {resnet} --rounds 1",
+    "small_models": "{clothes} --init {resnet} --time 0 --rounds 1",
     "training_epoch": "{clothes} --rounds 1",
     "training_flops": "--arch test_resnet",
     "training_losses": "--rounds 1 --largest 128",
