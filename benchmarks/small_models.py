@@ -1,8 +1,8 @@
 """Accuracy, megabytes and milliseconds of small and large backbones, in float32 and int8.
 
-Each backbone goes through `fit` and `export`. DINOv2 stays frozen, and any other gets --time minutes
-to fine-tune, as it has no attention pooling. The files are then scored on DATA's test split, and
-timed from one photo's bytes to its class.
+Each backbone goes through `fit` and `export`. DINOv2 stays frozen. Any other gets --time minutes to
+fine-tune, as it has no attention pooling. The files are then scored on DATA's test split, and timed
+from one photo's bytes to its class.
 """
 
 from functools import partial
