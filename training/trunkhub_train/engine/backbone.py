@@ -56,8 +56,8 @@ def build_backbone(
     images: ImageSet | None = None,
 ) -> Backbone:
     """Create the model and run it once, to report a bad argument before training starts."""
-    given: Any = recipe.image_size or recipe.model_args.get("img_size")
-    size = as_size(given) if given else None
+    asked_size: Any = recipe.image_size or recipe.model_args.get("img_size")
+    size = as_size(asked_size) if asked_size else None
     arguments: dict[str, Any] = {**recipe.model_args, "num_classes": len(classes)}
     model_args: dict[str, Any] = {}
     if size and recipe.init is None:
@@ -86,6 +86,7 @@ def build_backbone(
             f"cannot run {recipe.arch or recipe.init} with image_size={size} and "
             f"model_args={recipe.model_args}: {first_line(error)}"
         ) from error
+
     if recipe.freeze:
         _freeze(model, recipe.freeze)
     config = timm_config(
@@ -100,17 +101,17 @@ def build_backbone(
 
 
 def _preprocessing(model: nn.Module, recipe: Recipe) -> Preprocessing:
-    own = preprocessing_of(model)
+    stock = preprocessing_of(model)
     changes: dict[str, Any] = {}
     if recipe.init is None:  # the rest of timm's settings belong to its own weights
         changes |= {
             "interpolation": "bicubic",
-            "crop_pct": 1.0 if min(own.input_size[1:]) <= 96 else 0.875,
+            "crop_pct": 1.0 if min(stock.input_size[1:]) <= 96 else 0.875,
             "crop_mode": "center",
             "mean": IMAGENET_DEFAULT_MEAN,
             "std": IMAGENET_DEFAULT_STD,
         }
-    chosen = own.model_copy(update=changes).with_crop_mode(recipe.crop_mode)
+    chosen = stock.model_copy(update=changes).with_crop_mode(recipe.crop_mode)
     return chosen.model_copy(update={"crop_pct": recipe.crop_pct or chosen.crop_pct})
 
 
@@ -157,8 +158,8 @@ class Encoder(nn.Module):
                 return EncoderOutput(tuple(pool(self.model, each).float() for each in maps))
         first, *others = normalise(pixels, self.preprocessing.mean, self.preprocessing.std)
         output = self.run(first, self.stages)
-        more = tuple(self.run(view).embeddings[0] for view in others)
-        return EncoderOutput(output.embeddings + more, output.stages)
+        other_embeddings = tuple(self.run(view).embeddings[0] for view in others)
+        return EncoderOutput(output.embeddings + other_embeddings, output.stages)
 
     def run_frozen(self, pixels: Tensor) -> Tensor:
         """Take uint8 (N, H, W, 3) through the frozen blocks."""
@@ -169,10 +170,11 @@ class Encoder(nn.Module):
             return self.halves.frozen(normalise(pixels, mean, std))
 
     def run(self, images: Tensor, stages: int = 0) -> EncoderOutput:
-        full = next(self.model.parameters()).dtype
+        """Compute under autocast, but return the weights' own precision, which the losses need."""
+        weight_dtype = next(self.model.parameters()).dtype
         with hardware.autocast(images.device, self.autocast):
-            output = self._encode(self.model, images.to(full), stages)
-        return output.map(lambda tensor: tensor.to(full))
+            output = self._encode(self.model, images.to(weight_dtype), stages)
+        return output.map(lambda tensor: tensor.to(weight_dtype))
 
 
 class NormalizedEncoder(nn.Module):

@@ -54,6 +54,7 @@ class Batches(Dataset[Inputs | InputError]):
         dist: DistributedContext,
         augmentations: int | None = None,
     ) -> None:
+        """With `augmentations`, the epochs cycle through so many fixed views of each image."""
         self._augmentations = augmentations or sys.maxsize
         recipe = plan.recipe
         self._images = plan.train
@@ -71,41 +72,52 @@ class Batches(Dataset[Inputs | InputError]):
             seed=recipe.seed,
             like=preprocessing,
         )
-        self._order: tuple[int, NDArray[np.int64]] | None = None
+        self._shuffled_epoch: int | None = None
+        self._order = np.empty(0, np.int64)
 
     def indices(self, step: int) -> NDArray[np.int64]:
         """Return the images of a step's whole batch."""
         epoch, place = divmod(step, self._per_epoch)
-        if self._order is None or self._order[0] != epoch:
-            self._order = epoch, epoch_order(self._images, self._seed, epoch, self._balanced)
-        return self._order[1][place * self._size : (place + 1) * self._size]
+        if epoch != self._shuffled_epoch:
+            self._order = epoch_order(self._images, self._seed, epoch, self._balanced)
+            self._shuffled_epoch = epoch
+        return self._order[place * self._size : (place + 1) * self._size]
 
     def __getitem__(self, step: int) -> Inputs | InputError:
         # Neighbours 0 and 1, 2 and 3, ... are mixed, so a shard that cuts a pair loads all of it.
         start = self._shard.start
         stop = self._shard.stop
-        low, high = (start - start % 2, stop + stop % 2) if self._mixes else (start, stop)
+        low = start - start % 2 if self._mixes else start
+        high = stop + stop % 2 if self._mixes else stop
         augmentation = step // self._per_epoch % self._augmentations
         try:
             views = self._views(self.indices(step)[low:high], augmentation)
         except InputError as error:
             return error  # raised from a worker, its message would become a traceback
+
         pixels = views.pixels
         mixed = 0.0
         main = other = views.indices
         if self._mixes:
+            # Flipping the last bit swaps neighbours. A last image without one keeps itself.
             partners = np.minimum(np.arange(len(main)) ^ 1, len(main) - 1)
             random = np.random.default_rng(random_seed("mix", self._seed, step))
             pixels, mixed = mix(pixels, partners, self._mixup, random)
             other = main[partners]
-            if mixed > 0.5:
-                main, other, mixed = other, main, 1 - mixed
+            if mixed > 0.5:  # The main label is always the one that weighs more.
+                main, other = other, main
+                mixed = 1 - mixed
+
         labels = self._images.labels
-        own = slice(start - low, stop - low)
+        shard = slice(start - low, stop - low)  # without the partners that only mixing needed
         targets = np.stack([labels[main], labels[other], self._images.domain_labels[main]], axis=1)
-        tensors = torch.from_numpy(pixels[:, own]), torch.from_numpy(targets[own])
-        keys = [(index, augmentation) for index in views.indices[own].tolist()]
-        return Inputs(*tensors, mixed, views.unreadable, keys)
+        return Inputs(
+            pixels=torch.from_numpy(pixels[:, shard]),
+            targets=torch.from_numpy(targets[shard]),
+            mixed=mixed,
+            unreadable=views.unreadable,
+            keys=[(index, augmentation) for index in views.indices[shard].tolist()],
+        )
 
     @property
     def _mixes(self) -> bool:
@@ -121,14 +133,15 @@ def epoch_order(images: ImageSet, seed: int, epoch: int, balanced: bool) -> NDAr
     if not balanced:
         return shuffled(np.arange(len(images)), 0)
     domains = [np.flatnonzero(images.domain_labels == d) for d in np.unique(images.domain_labels)]
-    # Neighbours get mixed, so each epoch seats the domains anew.
-    seats = np.argsort(random_bits("domains", seed, epoch, np.arange(len(domains))))
+    # Neighbours get mixed, so each epoch puts the domains in another order.
+    domain_order = np.argsort(random_bits("domains", seed, epoch, np.arange(len(domains))))
     turns = math.ceil(len(images) / len(domains))
-    columns = [
-        np.concatenate([shuffled(rows, lap) for lap in range(math.ceil(turns / len(rows)))])[:turns]
-        for rows in domains
-    ]
-    return np.stack(columns, axis=1)[:, seats].ravel()[: len(images)]
+    columns = []
+    for rows in domains:
+        laps = [shuffled(rows, lap) for lap in range(math.ceil(turns / len(rows)))]
+        columns.append(np.concatenate(laps)[:turns])
+    table = np.stack(columns, axis=1)[:, domain_order]  # (turns, domains)
+    return table.ravel()[: len(images)]
 
 
 def load(
@@ -139,7 +152,8 @@ def load(
     for inputs in loader(batches, steps, workers, dist):
         if isinstance(inputs, InputError):
             raise inputs
-        pixels, targets = (tensor.to(dist.device, non_blocking=pinned) for tensor in inputs[:2])
+        pixels = inputs.pixels.to(dist.device, non_blocking=pinned)
+        targets = inputs.targets.to(dist.device, non_blocking=pinned)
         yield inputs._replace(pixels=pixels, targets=targets)
 
 
@@ -160,8 +174,10 @@ def loader(
 
 
 def count_workers(wanted: int | None, dist: DistributedContext) -> int:
-    if wanted is not None or dist.device.type == "cpu":
-        return wanted or 0
+    if wanted is not None:
+        return wanted
+    if dist.device.type == "cpu":  # where the model needs every core
+        return 0
     return min(16, max(1, usable_cores() // dist.local_world_size - 1))
 
 
@@ -185,18 +201,41 @@ def mix(
     if random.random() >= mixup.probability:
         return pixels, 0.0
     if not mixup.cutmix_alpha or (mixup.alpha and random.random() < 0.5):
-        fraction = float(random.beta(mixup.alpha, mixup.alpha))
-        own = np.float32(1 - fraction)
-        other = np.float32(fraction)
-        blend = np.empty_like(pixels)
-        step = max(1, _CACHED_VALUES // pixels[:, 0].size)
-        for part in (slice(start, start + step) for start in range(0, len(partners), step)):
-            blend[:, part] = (own * pixels[:, part] + other * pixels[:, partners[part]]).round()
-        return blend, fraction
-    size = np.array(pixels.shape[2:4])
-    half = (size * np.sqrt(random.beta(mixup.cutmix_alpha, mixup.cutmix_alpha))).astype(int) // 2
+        return _blend(pixels, partners, mixup.alpha, random)
+    return _paste_box(pixels, partners, mixup.cutmix_alpha, random)
+
+
+def _blend(
+    pixels: NDArray[np.uint8],
+    partners: NDArray[np.int64],
+    alpha: float,
+    random: np.random.Generator,
+) -> tuple[NDArray[np.uint8], float]:
+    """Mixup: a weighted mean of the two images."""
+    fraction = float(random.beta(alpha, alpha))
+    main_weight = np.float32(1 - fraction)
+    partner_weight = np.float32(fraction)
+    blended = np.empty_like(pixels)
+    images_at_once = max(1, _CACHED_VALUES // pixels[:, 0].size)
+    for start in range(0, len(partners), images_at_once):
+        part = slice(start, start + images_at_once)
+        mean = main_weight * pixels[:, part] + partner_weight * pixels[:, partners[part]]
+        blended[:, part] = mean.round()
+    return blended, fraction
+
+
+def _paste_box(
+    pixels: NDArray[np.uint8],
+    partners: NDArray[np.int64],
+    alpha: float,
+    random: np.random.Generator,
+) -> tuple[NDArray[np.uint8], float]:
+    """CutMix: a box of the partner. Its weight is the box's area, after the edges have cut it."""
+    size = np.array(pixels.shape[2:4])  # height and width
+    half_box = (size * np.sqrt(random.beta(alpha, alpha))).astype(int) // 2
     centre = random.integers(size)
-    (top, left), (bottom, right) = np.clip([centre - half, centre + half], 0, size)
+    top, left = np.clip(centre - half_box, 0, size)
+    bottom, right = np.clip(centre + half_box, 0, size)
     pasted = pixels.copy()
     pasted[:, :, top:bottom, left:right] = pixels[:, partners, top:bottom, left:right]
     return pasted, float((bottom - top) * (right - left) / size.prod())

@@ -59,42 +59,73 @@ def estimate_run(trainer: Trainer) -> DryRunEstimate:
     workers = count_workers(plan.recipe.workers, dist)
     batches = trainer.batches()
     steps = range(min(plan.steps, _WARM_UP + _TIMED))
+    waits, durations = _time_steps(trainer, batches, steps, workers)
+
+    loader_seconds = _mean_after_warm_up(waits)
+    if workers:
+        loader_seconds = _time_workers(batches, len(steps) + 2 * workers, workers, dist)
+    model_seconds = _mean_after_warm_up(durations)
+    if trainer.frozen_cache is not None:  # Later epochs reuse what these steps computed.
+        reusing_epochs = 1 - (plan.recipe.cached_views or 0) / plan.epochs
+        model_seconds *= 1 - reusing_epochs * trainer.frozen_cache.seconds / sum(durations)
+
+    # All ranks wait for the slowest.
+    loader_seconds = max(dist.collect(loader_seconds))
+    model_seconds = max(dist.collect(model_seconds))
+    step_seconds = max(loader_seconds, model_seconds) if workers else loader_seconds + model_seconds
+
+    validation_seconds = _time_validations(trainer)
+    peaks = [peak for peak in dist.collect(peak_memory(dist.device)) if peak is not None]
+    return DryRunEstimate(
+        steps=plan.steps,
+        batch_size=plan.batch_size,
+        seconds_per_step=step_seconds,
+        peak_memory=max(peaks, default=None),
+        device=dist.device.type,
+        validation_seconds=validation_seconds,
+        model_seconds=model_seconds,
+        loader_seconds=loader_seconds,
+        workers=workers,
+    )
+
+
+def _time_steps(
+    trainer: Trainer, batches: Batches, steps: range, workers: int
+) -> tuple[list[float], list[float]]:
+    """Return how long each step waited for its batch, and how long it then took."""
+    dist = trainer.dist
     waits: list[float] = []
     durations: list[float] = []
     with closing(load(batches, steps, workers, dist)) as stream:
         start = time.perf_counter()
         for inputs in stream:
-            dist.any(False)  # waiting for another rank's batch is not the model's time
+            dist.any(False)  # A barrier: waiting for another rank's batch is not the model's time.
             ready = time.perf_counter()
             waits.append(ready - start)
-            trainer.train_step(inputs)["train/top1"].item()
+            trainer.train_step(inputs)["train/top1"].item()  # waits for the device
             start = time.perf_counter()
             durations.append(start - ready)
-            if dist.any(sum(waits[_WARM_UP:] + durations[_WARM_UP:]) > _ENOUGH_SECONDS)[0]:
+
+            timed_seconds = sum(waits[_WARM_UP:] + durations[_WARM_UP:])
+            (has_enough,) = dist.any(timed_seconds > _ENOUGH_SECONDS)
+            if has_enough:
                 break
-    loading, model = (statistics.mean(each[_WARM_UP:] or each[-1:]) for each in (waits, durations))
-    if trainer.frozen_cache is not None:  # later epochs reuse what these steps computed
-        reused = 1 - (plan.recipe.cached_views or 0) / plan.epochs
-        model *= 1 - reused * trainer.frozen_cache.seconds / sum(durations)
-    if workers:
-        loading = _time_workers(batches, len(steps) + 2 * workers, workers, dist)
-    loading, model = map(max, zip(*dist.collect((loading, model)), strict=True))
+    return waits, durations
+
+
+def _mean_after_warm_up(seconds: list[float]) -> float:
+    return statistics.mean(seconds[_WARM_UP:] or seconds[-1:])
+
+
+def _time_validations(trainer: Trainer) -> float:
+    recipe = trainer.plan.recipe
+    count = math.ceil(trainer.plan.epochs / (recipe.validation.every or 1))
+    if recipe.init is not None:  # The pretrained model is measured too,
+        count += 1
+    if recipe.init_weight:  # and so is its average with the trained one.
+        count += 1
     monitor = Monitor(trainer)
-    validations = math.ceil(plan.epochs / (plan.recipe.validation.every or 1))
-    validations += (plan.recipe.init is not None) + bool(plan.recipe.init_weight)
-    validation_seconds = validations * monitor.images * monitor.seconds_per_image()
-    peaks = [peak for peak in dist.collect(peak_memory(dist.device)) if peak is not None]
-    return DryRunEstimate(
-        plan.steps,
-        plan.batch_size,
-        max(loading, model) if workers else loading + model,
-        max(peaks, default=None),
-        dist.device.type,
-        validation_seconds,
-        model,
-        loading,
-        workers,
-    )
+    return count * monitor.images * monitor.seconds_per_image()
 
 
 def _time_workers(batches: Batches, first: int, workers: int, dist: DistributedContext) -> float:

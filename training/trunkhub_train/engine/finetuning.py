@@ -36,7 +36,8 @@ class FrozenCache:
         wanted = [(view, *key) for view in range(len(pixels)) for key in keys]
         missing = [row for row, key in enumerate(wanted) if key not in self._outputs]
         size = _IMAGES_AT_ONCE if pixels.is_cpu else len(keys)
-        for rows in (missing[first : first + size] for first in range(0, len(missing), size)):
+        for first in range(0, len(missing), size):
+            rows = missing[first : first + size]
             outputs = self._compute(pixels.flatten(0, 1)[rows]).cpu()
             self._outputs.update(zip((wanted[row] for row in rows), outputs, strict=True))
         self.seconds += time.perf_counter() - start

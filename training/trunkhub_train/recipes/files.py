@@ -57,8 +57,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {first_line(error)}") from error
     if not isinstance(content, dict):
-        found = "is empty" if content is None else "is not a mapping"
-        raise InputError(f"{path} {found}; it should hold lines of the form 'key: value'")
+        fault = "is empty" if content is None else "is not a mapping"
+        raise InputError(f"{path} {fault}; it should hold lines of the form 'key: value'")
     return {str(key): value for key, value in content.items()}
 
 

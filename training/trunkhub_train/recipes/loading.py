@@ -101,7 +101,10 @@ def _layer(pairs: Iterable[tuple[str, Any]], beside: Path) -> Tree:
         elif not isinstance(value, dict | None):
             example = next(iter(_SECTIONS[key].model_fields)) if key in _SECTIONS else "drop_rate"
             raise InputError(f"{key} is a section; set an option in it, such as {key}.{example}")
-        layer[key] = {**layer.get(key, {}), **{str(k): v for k, v in (value or {}).items()}}
+        options = {str(name): option for name, option in (value or {}).items()}
+        layer[key] = layer.get(key, {}) | options
+
+    # A method's file is named from the recipe that names it, wherever the command runs.
     file, _, class_name = str(layer.get("method", {}).get("name")).rpartition(":")
     if file.endswith(".py"):
         layer["method"]["name"] = f"{(beside / Path(file).expanduser()).resolve()}:{class_name}"
@@ -111,10 +114,11 @@ def _layer(pairs: Iterable[tuple[str, Any]], beside: Path) -> Tree:
 def _merge(base: Tree, layer: Tree) -> Tree:
     """Lay one recipe over another. Options do not outlive the model or method that they are for."""
     base = dict(base)
-    if any(layer.get(key) is not None for key in ("arch", "init")):
+    names_a_model = layer.get("arch") is not None or layer.get("init") is not None
+    if names_a_model:
         for key in ("arch", "init", "model_args"):
             base.pop(key, None)
-    if layer.get("arch") is not None:
+    if layer.get("arch") is not None:  # Random weights leave nothing to freeze or to average with.
         for key in ("freeze", "freeze_norms", "cached_views", "init_weight"):
             base.pop(key, None)
     name = layer.get("method", {}).get("name")

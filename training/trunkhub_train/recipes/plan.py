@@ -47,7 +47,9 @@ class Plan:
 
     @property
     def used(self) -> dict[str, ImageSet]:
-        return {"train": self.train} | ({} if self.validation is None else {"val": self.validation})
+        if self.validation is None:
+            return {"train": self.train}
+        return {"train": self.train, "val": self.validation}
 
     @cached_property
     def record(self) -> DataRecord:
@@ -91,7 +93,7 @@ def check_model(recipe: Recipe) -> None:
     if recipe.init is not None and recipe.arch is not None:
         raise InputError("set arch or init, not both: init brings its own architecture")
     if recipe.init is not None:
-        _ = resolve_model(recipe.init).timm_name
+        _ = resolve_model(recipe.init).timm_name  # refuses an exported file
     elif recipe.arch is None:
         raise InputError("the recipe names no model; set arch=NAME or init=MODEL")
     elif set(recipe.arch) & set("./:"):
@@ -107,11 +109,8 @@ def check_model(recipe: Recipe) -> None:
     for key in {"num_classes", "pretrained", "in_chans", "features_only"} & set(recipe.model_args):
         raise InputError(f"model_args.{key} cannot be set: the data and init decide it")
     for key, value in recipe.model_args.items():
-        if (
-            "drop" in key
-            and key.endswith("rate")
-            and not (isinstance(value, int | float) and 0 <= value < 1)
-        ):
+        is_drop_rate = "drop" in key and key.endswith("rate")
+        if is_drop_rate and not (isinstance(value, int | float) and 0 <= value < 1):
             raise InputError(f"model_args.{key} is a probability below 1, not {value!r}")
 
 
@@ -124,7 +123,10 @@ def _divide(data: Dataset, fraction: float | None) -> tuple[ImageSet, ImageSet |
         return train, data.labelled("val"), 0.0
     if fraction is None:
         fraction = usual_hold_out(len(train), len(data.classes))
-    if not fraction or not (held := hold_out(train, "val", fraction)).any():
+    if not fraction:
+        return train, None, 0.0
+    held = hold_out(train, "val", fraction)
+    if not held.any():
         return train, None, 0.0
     return train.subset(~held), train.subset(held), fraction
 
@@ -142,18 +144,20 @@ def _monitoring(
     gallery_size = max(20, 500 // len(train.classes))
     if recipe.validation.budget is None:
         return every, gallery_size
-    # In forward passes of one image. A trained block costs three, and a frozen one at most one.
+
+    # Costs are in forward passes of one image. A trained block costs three in each epoch, and a
+    # frozen one costs one until its outputs are cached.
     frozen = recipe.freeze or 0
     passes = 3 * (1 - frozen) * epochs + frozen * min(epochs, recipe.cached_views or epochs)
-    allowed = (
-        recipe.validation.budget * passes * len(train) * method_class(recipe.method.name).views
-    )
+    views = method_class(recipe.method.name).views
+    allowed = recipe.validation.budget * passes * len(train) * views
     sizes = np.bincount(train.labels)
 
     def cost() -> int:
         return int(np.minimum(sizes, gallery_size).sum()) + len(validation or ())
 
-    extra = (recipe.init is not None) + bool(recipe.init_weight)  # the start, and the average
+    # The pretrained model is measured too, and so is its average with the trained one.
+    extra = (recipe.init is not None) + bool(recipe.init_weight)
     while gallery_size > 4 and (1 + extra) * cost() > allowed:
         gallery_size -= 1
     affordable = max(1, int(allowed // cost()) - extra)
@@ -163,11 +167,14 @@ def _monitoring(
 def batch_size_and_epochs(recipe: Recipe, images: int) -> tuple[int, int]:
     batch_size = _batch_size(recipe.batch_size, images)
     steps_per_epoch = images // batch_size
-    return batch_size, recipe.epochs or min(50, max(10, round(100 / steps_per_epoch)))
+    epochs_for_100_steps = round(100 / steps_per_epoch)
+    return batch_size, recipe.epochs or min(50, max(10, epochs_for_100_steps))
 
 
 def _batch_size(wanted: int | None, images: int) -> int:
-    size = wanted or min(128, max(16, 2 ** int(math.log2(max(1, images / 8)))))
+    # By default, the largest power of two that leaves eight steps in an epoch.
+    power_of_two = 2 ** int(math.log2(max(1, images / 8)))
+    size = wanted or min(128, max(16, power_of_two))
     if size <= images:
         return size
     if wanted:
@@ -183,8 +190,8 @@ def _check_ranks(plan: Plan, ranks: int) -> None:
         fitting = [str(n) for n in (below, below + ranks) if 2 <= n <= len(plan.train)]
         remedy = f"use batch_size={' or '.join(fitting)}" if fitting else "use fewer processes"
         raise InputError(f"batch_size {size} does not divide among {ranks} processes; {remedy}")
-    split = ranks > 1 or (recipe.micro_batch_size or size) < size
-    if split and method_class(recipe.method.name).sees_images:
+    is_divided = ranks > 1 or (recipe.micro_batch_size or size) < size
+    if is_divided and method_class(recipe.method.name).sees_images:
         raise InputError(
             f"{recipe.method.name} runs the backbone itself, so it needs one process and whole "
             f"batches; leave out {as_option('nproc')} and micro_batch_size"

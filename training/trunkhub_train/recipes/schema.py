@@ -50,11 +50,13 @@ class Optimizer(Options):
     bias_lr: PositiveFloat | None = None
     """The rate of biases and norms; null is `lr`. LARS, which does not adapt them, needs one."""
     backbone_lr_scale: NonNegativeFloat | None = 1.0
-    """The backbone's rates as a fraction of `lr` and `bias_lr`. Null goes by its kind."""
+    """The backbone's rates as a fraction of `lr` and `bias_lr`. For a pretrained backbone the
+    default is 0.6 with BatchNorm, and otherwise 0.05."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] | None = 1.0
-    """Each block's rate as a fraction of the next one's. Null goes by the kind of backbone."""
+    """Each block's rate as a fraction of the next one's. For a pretrained backbone the default is
+    0.7 with BatchNorm, and otherwise 1."""
     classifier_lr_scale: PositiveFloat = 1.0
-    """The linear classifier's rates as a multiple of them."""
+    """The linear classifier's rates as a multiple of `lr` and `bias_lr`."""
     weight_decay: NonNegativeFloat = 0.05
     """Decoupled under `adamw`, else added to the gradient."""
     decay_biases: bool = False
@@ -116,7 +118,7 @@ class Recipe(Options):
     """A MODEL to start from, in place of `arch`."""
     freeze: BelowOne | None = 0.0
     """The fraction of `init`'s blocks, from the input on, whose weights stay as they are. The stem
-    counts as a block. Null goes by the kind of backbone."""
+    counts as a block. The default is 0.6 with BatchNorm, and otherwise 0.67."""
     freeze_norms: bool = False
     """Normalise by the statistics that `init`'s BatchNorms bring, not by those of the batch."""
     cached_views: PositiveInt | None = None
@@ -124,7 +126,7 @@ class Recipe(Options):
     each only once. Null, or outputs beyond 4 GiB, augment anew in every epoch."""
     init_weight: BelowOne | Literal["auto"] = 0.0
     """The weight of `init` in an average with the trained backbone, which becomes the model
-    (WiSE-FT). `auto` keeps the more of `init`, the better it already searches the classes."""
+    (WiSE-FT). With `auto`, the weight rises with the mAP that `init` has on the training images."""
     image_size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """The side of a training image, or [height, width]; null is the model's own."""
     crop_mode: CropMode | None = None
@@ -156,7 +158,7 @@ class Recipe(Options):
     validation: Validation = Validation()
     """What is measured between epochs, and which weights are kept."""
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """The decay of a moving average of the weights, which is then validated and released."""
+    """The decay of a moving average of the weights, which is then validated and saved."""
     device: Device = "auto"
     """`auto` prefers GPUs."""
     precision: Precision = "auto"

@@ -70,7 +70,9 @@ class RunFolder:
         """Refuse a folder that holds something else than a run of this plan. Writes nothing."""
         if not self._is_ours:
             check_empty(self.path, "a run folder")
-        elif self.has_begun and (changes := self._changes(plan)):
+            return
+        changes = self._changes(plan) if self.has_begun else []
+        if changes:
             raise InputError(
                 f"{self.path} holds a different run ({'; '.join(changes)}); "
                 f"to resume that one, give {self.path / RECIPE} as the recipe with its data, "
@@ -83,15 +85,18 @@ class RunFolder:
         self._lock.enter_context(lock_folder(self.path))
         self.check(plan)  # the last holder may have saved meanwhile
         for tmp in [*self.path.glob(".draft-*"), *self.checkpoints.glob(".draft-*")]:
-            shutil.rmtree(tmp) if tmp.is_dir() else tmp.unlink()
+            if tmp.is_dir():
+                shutil.rmtree(tmp)
+            else:
+                tmp.unlink()
         if self.finished:
             return
-        record = {
-            "format": FORMAT,
-            "id": secrets.token_hex(6),
-            "reduced_precision": reduced_precision,
-        }
-        record = self._record() if list_checkpoints(self.checkpoints) else record
+
+        if list_checkpoints(self.checkpoints):
+            record = self._record()
+        else:
+            run_id = secrets.token_hex(6)
+            record = {"format": FORMAT, "id": run_id, "reduced_precision": reduced_precision}
         record |= {"data": plan.record.model_dump(mode="json"), "inputs": plan.inputs}
         write_text(self.path / _RECORD, json.dumps(record, indent=2) + "\n")
         write_text(self.path / RECIPE, to_yaml(plan.recipe))
@@ -106,14 +111,17 @@ class RunFolder:
         return record
 
     def _changes(self, plan: Plan) -> list[str]:
+        """Say in words how a plan differs from the one that the run began with."""
         old_data = DataRecord.model_validate(self._record()["data"])
         old = load_recipe(self.path / RECIPE).flat()
         new = plan.recipe.flat()
-        free = ("description", *RESUMABLE_KEYS, *(RESCUE_KEYS if self.diverged.exists() else ()))
+        may_change = ["description", *RESUMABLE_KEYS]
+        if self.diverged.exists():
+            may_change += RESCUE_KEYS
         changes = [
             f"{key} was {json.dumps(old.get(key))}, now {json.dumps(new.get(key))}"
             for key in old | new
-            if old.get(key) != new.get(key) and key not in free
+            if old.get(key) != new.get(key) and key not in may_change
         ]
         inputs = self._record().get("inputs", {})  # which release 0.1 did not store
         changes += [

@@ -23,6 +23,7 @@ _PANELS = {
     "Images a second": ("images_per_second",),
     "Fraction of time waiting for data": ("data_wait",),
 }
+_CELLS = [(1, 5), 2, 3, 4, 6, 7, 8]  # of a 2 x 4 grid, whose first column the losses fill
 _MOST_POINTS = 1000
 
 
@@ -40,6 +41,7 @@ class MetricsLogger:
 
     def write(self, step: int, epoch: float, values: dict[str, float]) -> None:
         finite = {key: float(f"{v:.6g}") for key, v in values.items() if math.isfinite(v)}
+        # JSON has no NaN, so a value that is not finite becomes null.
         self._append({"step": step, "epoch": round(epoch, 4), **dict.fromkeys(values), **finite})
         for tracker in self._trackers:
             tracker.write(step, finite)
@@ -66,7 +68,7 @@ def draw_curves(rows: list[dict[str, Any]], out: Path) -> None:
     figure = Figure(figsize=(12, 5.5))
     figure.subplots_adjust(0.06, 0.09, 0.99, 0.94, wspace=0.3, hspace=0.42)
     for place, (title, prefixes) in enumerate(_PANELS.items()):
-        axes = figure.add_subplot(2, 4, (1, 5) if place == 0 else place + 1 + (place > 3))
+        axes = figure.add_subplot(2, 4, _CELLS[place])
         drawn = [key for key in keys if key.startswith(prefixes)]
         for key in drawn:
             points = [(row["epoch"], row[key]) for row in rows if row.get(key) is not None]
@@ -74,11 +76,8 @@ def draw_curves(rows: list[dict[str, Any]], out: Path) -> None:
             marker = "." if len(points) < 30 else None
             label = key.removeprefix("loss/").replace("$", r"\$")
             axes.plot([x for x, _ in points], [y for _, y in points], marker=marker, label=label)
-        if (
-            title in ("Loss terms", "NC1")
-            and axes.dataLim.y0 > 0
-            and axes.dataLim.y1 > 10 * axes.dataLim.y0
-        ):
+        spans_a_decade = 0 < 10 * axes.dataLim.y0 < axes.dataLim.y1
+        if title in ("Loss terms", "NC1") and spans_a_decade:
             axes.set_yscale("log")
         if len(drawn) > 1:
             axes.legend(fontsize=8, frameon=False)

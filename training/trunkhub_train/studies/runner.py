@@ -60,7 +60,8 @@ class StudyRunner:
     def run_folder(self, recipe: Recipe, fold: str) -> Path:
         """Check that a recipe suits the data, and return where its run goes."""
         plan = make_plan(recipe, self.dataset("{train}", fold, recipe.seed), self._nproc)
-        # Without defaults and under first names, so that a later release renames no run.
+        # The hash leaves out defaults, and spells a renamed key as it was first spelt. So a later
+        # release, with more options or other names for them, still finds the run.
         options = plan.recipe.model_dump(
             mode="json", exclude={*RESUMABLE_KEYS, "description"}, exclude_defaults=True
         )
@@ -90,20 +91,21 @@ class StudyRunner:
 
     def ready_made(self, model: str, size: int | None) -> str | Path:
         """Return a model at a size. One that the catalog offers as a checkpoint is imported."""
-        found: str | Path = model
+        source: str | Path = model
         entry = to_import(model)
         if entry:
-            found = self._out / "models" / entry.name
-            if not (found / CONFIG).is_file():
+            source = self._out / "models" / entry.name
+            if not (source / CONFIG).is_file():
                 try:
-                    import_checkpoint(entry.name, found)
+                    import_checkpoint(entry.name, source)
                 except TrunkhubError as error:
                     remedy = f"the study finds it once it is imported to models/{entry.name}"
                     raise MissingModelError(f"{error}; {remedy}") from error
-        return copy_at_size(found, size, self._out / "models") if size else found
+        return copy_at_size(source, size, self._out / "models") if size else source
 
     def measure(self, model: str | Path, measure: Measure, fold: str, seed: int) -> float | None:
-        if isinstance(model, Path) and not model.exists():
+        """Return one value of the table, from a stored result where there is one."""
+        if isinstance(model, Path) and not model.exists():  # Its run has diverged.
             return None
         if measure.protocol == "training":
             return _last_logged(Path(model), measure.metric)
@@ -112,6 +114,8 @@ class StudyRunner:
         extractor = load_extractor(
             model, image_size=options.get("image_size"), crop_mode=options.get("crop_mode")
         )
+
+        # The result's file is named by all that decides it.
         splits = {name: images.fingerprint for name, images in data.splits.items()} if data else {}
         base = options.get("base")
         if isinstance(base, str):
@@ -119,11 +123,13 @@ class StudyRunner:
         classes = extractor.head and extractor.head.classes
         digest = _digest(extractor_key(extractor), classes, splits, options)
         file = self._out / "results" / f"{measure.protocol}-{digest}.json"
+
         # The suite skips its finished sets by itself, and may by now have those that were missing.
         result = read_result(file) if file.is_file() and not options.get("suite") else None
         if result is None or result.protocol_version != VERSIONS[result.protocol]:
             if isinstance(base, str):
                 options["base"] = self.dataset(base, fold, seed).spec
+            # The SGD probe starts processes, which need the model's name and not an extractor.
             on_ranks = options.get("solver") == "sgd"
             if on_ranks:
                 options.setdefault("nproc", self._nproc)

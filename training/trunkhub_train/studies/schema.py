@@ -1,15 +1,15 @@
 """What a study file declares."""
 
-import inspect
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 import trunkhub_eval
 from trunkhub.core.errors import InputError
 from trunkhub.core.files import PathLike
+from trunkhub.core.keywords import keywords_of
 from trunkhub.core.options import Options, describe
 from trunkhub_train.recipes.files import bundled_names, find_file, read_lineage, read_yaml
 
@@ -47,10 +47,11 @@ class Measure(Options):
     def _options_exist(self) -> Self:
         known: set[str] = set()
         if self.protocol != "training":
-            own = inspect.signature(getattr(trunkhub_eval, self.protocol)).parameters
-            known = {*own, *trunkhub_eval.EvalOptions.__annotations__}
+            protocol = getattr(trunkhub_eval, self.protocol)
+            (declaration,) = get_args(protocol.__annotations__["options"])  # Unpack[...Options]
+            known = set(keywords_of(declaration))
         for key in self.options:
-            if key not in known or key in ("model", "data", "out", "options"):
+            if key not in known or key == "out":
                 raise ValueError(f"{self.protocol} has no option {key!r}")
         return self
 
@@ -108,6 +109,7 @@ class Study(Options):
         for name, row in self.rows.items():
             for choice in combinations(row.vary):
                 ending = "".join(f" {k.rpartition('.')[2]}={v}" for k, v in choice.items())
+                # If the other row varies too, each combination pairs with its like.
                 alike = row.against and f"{row.against}{ending}"
                 changes = {
                     "recipe": row.recipe or self.recipe,
@@ -127,8 +129,11 @@ def load_study(name: PathLike) -> tuple[Study, Path]:
     """Return a bundled study or a file's, and its path."""
     path = find_file(name, "study", BUNDLED)
     lineage = read_lineage(path, "study", BUNDLED, FORMAT)
-    try:  # a study takes from those that it extends each top-level key that it lacks
-        study = Study.model_validate({k: v for _, content in lineage for k, v in content.items()})
+    merged: dict[str, Any] = {}
+    for _, content in lineage:  # A study's top-level keys replace those of the one that it extends.
+        merged |= content
+    try:
+        study = Study.model_validate(merged)
     except ValidationError as error:
         raise InputError(f"{path} is not a valid study: {describe(error)}") from error
     earlier: list[str] = []

@@ -61,13 +61,14 @@ def study(
     rows_runner = _RowRunner(declared, path.parent, changes, seeds, runner, folder)
     chosen = _choose(declared.expanded_rows(), rows)
     rows_runner.check(chosen)
+
     make_folder(folder)
     whole = runner.dataset("{data}", "", seeds[0])
     as_published = changes.keys() <= set(RESUMABLE_KEYS) and declared.paper_data in _sizes(whole)
     summary = StudySummary(
         name=path.stem,
         data=whole.name,
-        overrides={key: _public(key, value) for key, value in changes.items()},
+        overrides={key: _without_local_path(key, value) for key, value in changes.items()},
         seeds=seeds,
         folds=list(declared.folds),
         rows={},
@@ -75,11 +76,12 @@ def study(
     for label, row in chosen.items():
         log.info("Row %d of %d: %s", len(summary.rows) + 1, len(chosen), label)
         against = row.against or next(iter(summary.rows), "")
-        found = rows_runner.run(row, summary.rows.get(against), row.paper if as_published else {})
-        paired = {"against": against if against in summary.rows else None}
-        summary.rows[label] = found.model_copy(update=paired)
+        baseline = summary.rows.get(against)
+        measured = rows_runner.run(row, baseline, row.paper if as_published else {})
+        summary.rows[label] = measured.model_copy(update={"against": against if baseline else None})
         write_text(folder / "summary.json", summary.model_dump_json(indent=2) + "\n")
         write_text(folder / "table.md", summary.to_markdown())
+
     draw_means(summary, folder / "means.png")
     if declared.curves:
         draw_training(summary, declared.curves, folder / "training.png")
@@ -129,7 +131,7 @@ class _RowRunner:
         trials = {name: self._try_settings(row, fold) for name, fold in self.folds.items()}
         tuned = {name: _best(tried) for name, tried in trials.items() if tried}
         try:
-            given = row.model and self.runner.ready_made(row.model, row.image_size)
+            ready_made = row.model and self.runner.ready_made(row.model, row.image_size)
         except MissingModelError as error:
             log.warning("Skipping this row: %s", error)
             nothing: list[list[float | None]] = [[None] * len(self.folds)] * len(self.seeds)
@@ -137,13 +139,14 @@ class _RowRunner:
                 name: make_cell(nothing, None, paper.get(name)) for name in self.study.measures
             }
             return RowSummary(cells=cells, tuned={}, trials={}, models=[], skipped=str(error))
-        models = [
-            [
-                given or self.runner.train(self._recipe(row, tuned.get(name, {}), seed), fold)
-                for name, fold in self.folds.items()
-            ]
-            for seed in self.seeds
-        ]
+
+        def model_for(seed: int, fold_name: str) -> str | Path:
+            if ready_made:
+                return ready_made
+            recipe = self._recipe(row, tuned.get(fold_name, {}), seed)
+            return self.runner.train(recipe, self.folds[fold_name])
+
+        models = [[model_for(seed, name) for name in self.folds] for seed in self.seeds]
         cells = {}
         for name, measure in self.study.measures.items():
             values = [
@@ -191,22 +194,31 @@ class _RowRunner:
 def _sizes(data: Dataset) -> list[tuple[int, int]]:
     """Count labelled images without the test split, and with it, in case it was sampled here."""
     labelled = int(np.count_nonzero(data.images.labels != UNLABELLED))
-    return [(len(data.classes), labelled - n) for n in (len(data.splits.get("test", ())), 0)]
+    test_images = len(data.splits.get("test", ()))
+    return [(len(data.classes), labelled - test_images), (len(data.classes), labelled)]
 
 
 def _best(tried: list[tuple[dict[str, Any], float | None]]) -> dict[str, Any]:
-    return max(tried, key=lambda trial: float("-inf") if trial[1] is None else trial[1])[0]
+    scores = [float("-inf") if score is None else score for _, score in tried]
+    options, _ = tried[scores.index(max(scores))]
+    return options
 
 
 def _choose(rows: dict[str, Row], names: Sequence[str] | None) -> dict[str, Row]:
     """Pick rows by their whole label, or all that one name varies into."""
     if not names:
         return rows
+
+    def is_named(label: str, name: str) -> bool:
+        return label == name or label.startswith(f"{name} ")
+
     for name in names:
-        if not any(f"{label} ".startswith(f"{name} ") for label in rows):
+        if not any(is_named(label, name) for label in rows):
             raise InputError(f"the study has no row {name!r}; {suggest(name, rows)}")
-    return {k: row for k, row in rows.items() if any(f"{k} ".startswith(f"{n} ") for n in names)}
+    return {
+        label: row for label, row in rows.items() if any(is_named(label, name) for name in names)
+    }
 
 
-def _public(key: str, value: Any) -> Any:
+def _without_local_path(key: str, value: Any) -> Any:
     return resolve_model(value).name if key == "init" and value else value

@@ -101,12 +101,13 @@ class StudySummary(Record):
 def make_cell(
     values: list[list[float | None]], baseline: list[list[float | None]] | None, paper: float | None
 ) -> Cell:
-    own = np.array(values, float)
-    difference = None if baseline is None else _mean(own - np.array(baseline, float))
-    return Cell(values=values, mean=_mean(own), difference=difference, paper=paper)
+    table = np.array(values, float)  # (seeds, folds), with NaN where a value is missing
+    difference = None if baseline is None else _mean(table - np.array(baseline, float))
+    return Cell(values=values, mean=_mean(table), difference=difference, paper=paper)
 
 
 def _mean(values: Any) -> Mean | None:
+    # The independent samples are the seeds or, if there is only one, the folds.
     units = values.mean(axis=1) if len(values) > 1 else values[0]
     mean = float(units.mean())
     if not math.isfinite(mean):
@@ -117,11 +118,18 @@ def _mean(values: Any) -> Mean | None:
     return Mean(value=mean, interval=(mean - half, mean + half))
 
 
+def _decimals_for(value: float) -> int:
+    """Keep about three digits."""
+    if abs(value) >= 10:
+        return 1
+    return 2 if abs(value) >= 1 else 3
+
+
 def _in_words(cell: Cell) -> str:
     paper = "" if cell.paper is None else f", paper {cell.paper:g}"
     if cell.mean is None:
         return f"missing{paper}"
-    digits = 1 if abs(cell.mean.value) >= 10 else 2 if abs(cell.mean.value) >= 1 else 3
+    digits = _decimals_for(cell.mean.value)
 
     def number(mean: Mean, sign: str = "") -> str:
         spread = f" ± {mean.interval[1] - mean.value:.{digits}f}" if mean.interval else ""
