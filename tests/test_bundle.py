@@ -21,7 +21,8 @@ def test_every_gpu_test_is_in_a_stage():
 
 def test_a_stage_fails_is_skipped_or_is_stopped_and_says_so(monkeypatch):
     failed = run_stage(Stage("-c 'exit({cause!r})'", ("pytest",)), False, cause="broken")
-    assert (failed["status"], failed["output"]) == ("failed", ["broken"])
+    assert failed["status"] == "failed"
+    assert failed["output"] == ["broken"]
     assert run_stage(Stage("-V", ("no-such-thing",)), False)["reason"] == "needs no-such-thing"
     monkeypatch.setattr(gpu_stages, "LIMIT", 1)
     assert gpu_stages.python("-c", "import time; time.sleep(60)")["status"] == "timed out"

@@ -45,7 +45,8 @@ def test_every_command_of_the_contract_exists():
 def test_help_and_usage_errors(command, cli):
     assert cli(*command, "--help").out.startswith(f"Usage: trunkhub {' '.join(command)}")
     wrong = cli(*command, "--no-such-option")
-    assert (wrong.code, wrong.out) == (2, "")
+    assert wrong.code == 2
+    assert wrong.out == ""
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,9 @@ def test_help_and_usage_errors(command, cli):
 def test_a_wrong_name_gets_exit_2_and_one_line(arguments, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     outcome = cli(*arguments)
-    assert (outcome.code, outcome.out, outcome.err.count("\n")) == (2, "", 1)
+    assert outcome.code == 2
+    assert outcome.out == ""
+    assert outcome.err.count("\n") == 1
     assert not list(tmp_path.iterdir())
 
 

@@ -50,7 +50,8 @@ def test_a_writer_replaces_its_own_file_and_no_other(name, cli, tmp_path):
     (file := tmp_path / name).parent.mkdir(exist_ok=True)
     file.write_text('{"format": 1, "mine": true}')
     refused = cli(*command)
-    assert (refused.code, file.name in refused.err) == (2, True)
+    assert refused.code == 2
+    assert file.name in refused.err
     assert file.read_text() == '{"format": 1, "mine": true}'
     file.unlink()
     assert name not in WRITERS or [cli(*command).code for _ in range(2)] == [0, 0]
@@ -130,14 +131,17 @@ def test_a_full_disk_names_the_file_and_the_cause(command, cli, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     last = done.err.splitlines()[-1]
-    assert (done.code, "out" in last, os.strerror(errno.EFBIG) in last) == (1, True, True)
+    assert done.code == 1
+    assert "out" in last
+    assert os.strerror(errno.EFBIG) in last
     assert not list(tmp_path.glob(".draft*")) + list(tmp_path.glob("out*"))
 
 
 def test_running_out_of_memory_is_a_message(cli, monkeypatch):
     monkeypatch.setattr("trunkhub_eval.evaluator.extract", lambda *_, **__: np.empty(2**58))
     done = cli("eval", "knn", "model", "--data", "photos")
-    assert (done.code, "error: out of memory (Unable to allocate" in done.err) == (1, True)
+    assert done.code == 1
+    assert "error: out of memory (Unable to allocate" in done.err
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

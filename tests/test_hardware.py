@@ -62,4 +62,5 @@ def test_gpu_ranks_use_nccl_except_on_windows(system, nccl, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", system)
         backend = hardware.claim_device(torch.device("cuda", 0))
-    assert ("gloo" in backend, "nccl" in backend) == (True, nccl)
+    assert "gloo" in backend
+    assert ("nccl" in backend) == nccl

@@ -69,7 +69,8 @@ def test_a_file_is_read_once_and_again_after_any_edit(photos, settle, monkeypatc
     file.write_bytes(file.read_bytes()[::-1])
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))  # the same size and time
     settle()
-    assert (np.flatnonzero(images.digests() != before).tolist(), reads) == ([7], [7])
+    assert np.flatnonzero(images.digests() != before).tolist() == [7]
+    assert reads == [7]
 
 
 def test_a_fingerprint_covers_every_image_of_a_large_set(clothes, tmp_path):
@@ -200,7 +201,8 @@ def test_trained_images_leave_a_sampled_test_split(photos, tmp_path):
     )
     for each in (model, tmp_path / "far.pt", heir):
         result = ev.knn(each, photos)
-        assert (result.details["trained_on"], result.data.sizes["test"]) == (leaked, 20 - leaked)
+        assert result.details["trained_on"] == leaked
+        assert result.data.sizes["test"] == 20 - leaked
     assert f"trained on {leaked} of the 20" in trunkhub.write_card(model).read_text("utf-8")
 
 
@@ -211,7 +213,8 @@ def test_a_model_that_trained_on_everything_has_no_test_score(photos, clothes, t
     given = shutil.copytree(clothes, tmp_path / "given")
     shutil.copy(next((photos / "bag").iterdir()), given / "test" / "bag" / "copy.png")
     result = ev.classify(model, given)
-    assert (result.details["trained_on"], result.data.sizes["test"]) == (1, 32)
+    assert result.details["trained_on"] == 1
+    assert result.data.sizes["test"] == 32
     assert "trained on 1 of the 33 test images, which are left out" in caplog.text
 
 

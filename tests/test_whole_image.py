@@ -123,4 +123,5 @@ def test_fit_keeps_the_whole_of_tall_images(tall, model_folder, tmp_path):
 @pytest.mark.parametrize("size", ["0", "3x", "1x2x3", "tall"])
 def test_a_bad_size_is_named(size, cli, tall, model_folder):
     done = cli("eval", "knn", model_folder, "--data", tall, "--image-size", size)
-    assert (done.code, f"--image-size {size} " in done.err) == (2, True)
+    assert done.code == 2
+    assert f"--image-size {size} " in done.err

@@ -108,8 +108,8 @@ def test_auto_takes_bf16_only_where_it_is_native_and_holds(models, images, monke
     assert chosen() == "float32"
     native_bf16(monkeypatch, True)
     assert chosen() == "bf16"
-    forward = eager._Bfloat16.forward
-    monkeypatch.setattr(eager._Bfloat16, "forward", lambda *args: forward(*args) + 0.2)
+    forward = eager.Bfloat16Embedder.forward
+    monkeypatch.setattr(eager.Bfloat16Embedder, "forward", lambda *args: forward(*args) + 0.2)
     assert chosen() == "float32"
 
 
@@ -122,12 +122,12 @@ def test_auto_traces_a_long_job_and_then_keeps_to_its_cache(resnet, onnx_file, i
     monkeypatch.setattr(onnx_graph, "trace", lambda graph: onnx.load(onnx_file))
     assert chosen().runtime == "eager"
     with monkeypatch.context() as patch:
-        patch.setattr(acceleration, "_LEAST_WORK", 0)
+        patch.setattr(acceleration, "LEAST_WORK", 0)
         values = extract(chosen(), images).values
     assert_close(values, load_extractor(resnet)([images.image(i) for i in range(len(images))]))
     assert count_missing(load_extractor(resnet), images) == len(images)
     assert chosen().runtime == "eager"  # whatever the cache holds
-    monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
+    monkeypatch.setattr(acceleration, "LEAST_WORK", 0)
     monkeypatch.setattr(onnx_graph, "trace", None)
     assert chosen().runtime == "onnx"
 
@@ -135,7 +135,7 @@ def test_auto_traces_a_long_job_and_then_keeps_to_its_cache(resnet, onnx_file, i
 @pytest.mark.usefixtures("without_openvino")
 def test_a_graph_that_is_not_the_model_is_not_used(models, onnx_file, images, monkeypatch):
     native_bf16(monkeypatch, False)
-    monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
+    monkeypatch.setattr(acceleration, "LEAST_WORK", 0)
     monkeypatch.setattr(onnx_graph, "trace", lambda graph: onnx.load(onnx_file))
     other = load_extractor(models("resnet", seed=1))
     assert accelerate(other, precision="auto", images=images).runtime == "eager"
@@ -200,7 +200,8 @@ def test_a_model_and_its_export_run_alike_in_bf16(models, photos, tmp_path):
         plain = load_extractor(source, device="cpu")
         extractor = accelerate(plain, precision="bf16", runtime="openvino")
         worst = cosines(in_timm(vit, photos, num_classes=0), extractor(photos)).min()
-        assert (extractor.runtime, extractor.variant) == ("openvino", "bf16")
+        assert extractor.runtime == "openvino"
+        assert extractor.variant == "bf16"
         assert 0.999 < worst < 1 - 1e-7
 
 
@@ -249,7 +250,7 @@ def test_without_room_for_a_graph_auto_stays_eager_and_leaves_no_draft(resnet, i
     dead = cache_folder("features") / ".draft-0123456789ab.onnx"  # a killed run's
     dead.touch(), dead.with_suffix(".lock").touch()
     monkeypatch.setattr(traced, "write_file", fill_the_disk)
-    monkeypatch.setattr(acceleration, "_LEAST_WORK", 0)
+    monkeypatch.setattr(acceleration, "LEAST_WORK", 0)
     native_bf16(monkeypatch, False)
     plain = load_extractor(resnet, device="cpu")
     assert accelerate(plain, precision="auto", images=images) is plain

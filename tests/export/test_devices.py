@@ -34,7 +34,8 @@ def broken_gpu(monkeypatch):
 def test_cuda_without_a_gpu_is_an_error(request, cli, clothes, tmp_path, model):
     model = request.getfixturevalue(model)
     outcome = cli("embed", model, clothes, "--out", tmp_path / "e.npy", "--device", "cuda")
-    assert (outcome.code, len(outcome.err.splitlines())) == (2, 1)
+    assert outcome.code == 2
+    assert len(outcome.err.splitlines()) == 1
     assert "'cuda' was asked for" in outcome.err
     assert not list(tmp_path.iterdir())
 
@@ -60,7 +61,8 @@ def test_wrong_device_options_are_named(onnx_file, resnet):
 def test_doctor_reports_what_really_works(cli):
     outcome = cli("doctor", "--json")
     found = json.loads(outcome.out)
-    assert (outcome.code, found["problems"]) == (0, [])
+    assert outcome.code == 0
+    assert found["problems"] == []
     assert found["versions"]["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
     assert found["providers"]["CPUExecutionProvider"] == "works"
     assert (found["providers"]["CUDAExecutionProvider"] == "works") == torch.cuda.is_available()

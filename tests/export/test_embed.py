@@ -59,7 +59,9 @@ def test_parquet_holds_paths_class_names_and_features(
 ):
     out = tmp_path / "e.parquet"
     outcome = cli("embed", request.getfixturevalue(model), clothes, "--out", out, "--split", "test")
-    assert (outcome.code, outcome.out, list(tmp_path.iterdir())) == (0, f"{out}\n", [out])
+    assert outcome.code == 0
+    assert outcome.out == f"{out}\n"
+    assert list(tmp_path.iterdir()) == [out]
     table = pq.read_table(out)
     files = [clothes / path for path in table["path"].to_pylist()]
     assert table.column_names == ["path", "label", "embedding"]
@@ -67,7 +69,8 @@ def test_parquet_holds_paths_class_names_and_features(
     assert table["label"].to_pylist() == [file.parent.name for file in files]
     assert_close(vectors(table), in_timm(resnet, files, num_classes=0))
     record = json.loads(table.schema.metadata[b"trunkhub"])
-    assert (record["format"], record["weights_hash"]) == (1, load_extractor(resnet).weights_hash)
+    assert record["format"] == 1
+    assert record["weights_hash"] == load_extractor(resnet).weights_hash
     assert str(clothes).encode() not in out.read_bytes()
 
 
@@ -211,7 +214,8 @@ def test_a_full_gpu_is_one_line(resnet, photos, cli, tmp_path, monkeypatch):
 
     monkeypatch.setattr("trunkhub_export.running.backends.eager.EagerBackend._embed", run_out)
     outcome = cli("-q", "embed", resnet, photos[0].parent, "--out", tmp_path / "e.npy")
-    assert (outcome.code, len(outcome.err.splitlines())) == (1, 1)
+    assert outcome.code == 1
+    assert len(outcome.err.splitlines()) == 1
     assert "smaller batch size" in outcome.err
 
 
@@ -279,6 +283,7 @@ def test_features_are_not_kept_in_memory(counted, clothes, tmp_path, small_parts
 def test_bad_options_exit_2(onnx_file, clothes, cli, tmp_path, monkeypatch, arguments, cause):
     monkeypatch.chdir(tmp_path)
     outcome = cli("embed", onnx_file, clothes, *arguments.split())
-    assert (outcome.code, len(outcome.err.splitlines())) == (2, 1)
+    assert outcome.code == 2
+    assert len(outcome.err.splitlines()) == 1
     assert cause in outcome.err
     assert not list(tmp_path.iterdir())

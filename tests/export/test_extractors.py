@@ -43,9 +43,11 @@ def test_every_kind_of_image_gives_timms_features(extractor, resnet, photos):
 
 def test_a_model_and_its_exports_share_their_identity_and_head(extractor, resnet, photos):
     config = json.loads((resnet / "config.json").read_text())
-    assert (extractor.name, extractor.folder) == ("resnet", resnet)
+    assert extractor.name == "resnet"
+    assert extractor.folder == resnet
     assert extractor.weights_hash == config["trunkhub"]["weights_hash"]
-    assert (extractor.head.classes, extractor.head.scoring) == (CLASSES, "max_logit")
+    assert extractor.head.classes == CLASSES
+    assert extractor.head.scoring == "max_logit"
     assert_close(extractor.head(extractor(photos)), in_timm(resnet, photos), 5e-3)
 
 

@@ -64,10 +64,12 @@ def test_an_onnx_file_is_valid_and_describes_itself(onnx_file, resnet):
     onnx.checker.check_model(model, full_check=True)
     record = json.loads({entry.key: entry.value for entry in model.metadata_props}["trunkhub"])
     provenance = json.loads((resnet / "config.json").read_text())["trunkhub"]
-    assert (record["format"], record["provenance"]) == (1, provenance)
+    assert record["format"] == 1
+    assert record["provenance"] == provenance
     assert record["weights_hash"] == provenance["weights_hash"]
     assert record["preprocessing"] == PREPROCESSING.model_dump(mode="json")
-    assert (record["outputs"], record["classes"]) == ({"embeddings": 16}, list(CLASSES))
+    assert record["outputs"] == {"embeddings": 16}
+    assert record["classes"] == list(CLASSES)
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "batch"
     assert_no_local_path(onnx_file)
 

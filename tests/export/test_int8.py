@@ -60,7 +60,8 @@ def test_int8_is_per_channel_and_runs_on_integer_kernels(resnet, clothes, unseen
     assert result.metrics["cosine_mean"] == pytest.approx(each.mean(), abs=1e-5)
     assert 0.99 < each.mean() < 0.999999
     assert result.data.sizes == {"check": 32, "calibration": 96}
-    assert (result.settings["int8_layers"], result.settings["float_layers"]) == (13, 0)
+    assert result.settings["int8_layers"] == 13
+    assert result.settings["float_layers"] == 0
     assert extractor.variant.startswith("int8-")
     scales = [t for t in onnx.load(file).graph.initializer if t.name.endswith(".w.scale")]
     assert {tuple(tensor.dims) for tensor in scales} == {(8,), (16,), (64,)}
@@ -70,7 +71,9 @@ def test_int8_is_per_channel_and_runs_on_integer_kernels(resnet, clothes, unseen
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
-    assert (kernels["QLinearConv"], kernels["QLinearAdd"], kernels["QuantizeLinear"]) == (13, 4, 1)
+    assert kernels["QLinearConv"] == 13
+    assert kernels["QLinearAdd"] == 4
+    assert kernels["QuantizeLinear"] == 1
 
 
 @pytest.mark.usefixtures("traced_already")
@@ -209,7 +212,8 @@ def test_a_vit_with_loud_channels_holds_whatever_its_batch_mates(models, batches
     assert_close(run(model, batch), expected)
     done = quantise(model, batches, 0)
     assert_close(run(model, batch), expected)  # smoothing kept the function
-    assert (done.int8_layers, done.float_layers) == (14, 5)
+    assert done.int8_layers == 14
+    assert done.float_layers == 5
     found = run(done.model, batch)
     assert cosines(expected, found).min() > 0.9998
     among_strangers = run(done.model, np.concatenate([batch[:1], 5 * batch[1:]]))

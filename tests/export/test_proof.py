@@ -52,9 +52,12 @@ def test_the_outcome_is_stored_in_the_model_folder(model_folder, clothes, cli):
     outcome = cli("export", model_folder, "--out", file, "--data", clothes, "--json")
     (stored,) = (model_folder / "results").iterdir()
     result = trunkhub.read_result(stored)
-    assert (outcome.code, json.loads(outcome.out)) == (0, json.loads(stored.read_text()))
-    assert (result.protocol, result.runtime) == ("parity", "torchscript")
-    assert (result.data.name, result.data.sizes) == ("clothes", {"check": 32})
+    assert outcome.code == 0
+    assert json.loads(outcome.out) == json.loads(stored.read_text())
+    assert result.protocol == "parity"
+    assert result.runtime == "torchscript"
+    assert result.data.name == "clothes"
+    assert result.data.sizes == {"check": 32}
     assert result.weights_hash == load_extractor(model_folder).weights_hash
     assert result.metrics["cosine_min"] > 0.9999
     assert result.metrics["neighbour_agreement"] == 100
@@ -84,7 +87,9 @@ def test_a_failed_check_keeps_the_older_file(model_folder, tmp_path, corrupt, cl
     (tmp_path / "net.pt").write_bytes(b"older")
     corrupt(lambda x: -x)
     outcome = cli("-q", "export", model_folder, "--out", tmp_path / "net.pt", "--overwrite")
-    assert (outcome.code, outcome.out, len(outcome.err.splitlines())) == (1, "", 1)
+    assert outcome.code == 1
+    assert outcome.out == ""
+    assert len(outcome.err.splitlines()) == 1
     assert (tmp_path / "net.pt").read_bytes() == b"older"
 
 
@@ -131,7 +136,9 @@ def test_only_the_same_export_replaces_a_file(model_folder, resnet, tmp_path):
 def test_bad_options_exit_2_with_one_line(model_folder, cli, monkeypatch, arguments, cause):
     monkeypatch.chdir(model_folder.parent)
     outcome = cli("-q", "export", model_folder, *arguments.split())
-    assert (outcome.code, outcome.out, len(outcome.err.splitlines())) == (2, "", 1)
+    assert outcome.code == 2
+    assert outcome.out == ""
+    assert len(outcome.err.splitlines()) == 1
     assert cause in outcome.err
     assert list(model_folder.parent.iterdir()) == [model_folder]
 
@@ -183,7 +190,8 @@ def test_int8_may_change_few_answers(case, faults):
 
 def test_an_export_has_the_lowest_ir_version_of_its_opset(onnx_file):
     model = onnx.load(onnx_file)
-    assert (model.opset_import[0].version, model.ir_version) == (20, 9)
+    assert model.opset_import[0].version == 20
+    assert model.ir_version == 9
 
 
 def test_the_metrics_agree_with_scikit_learn():

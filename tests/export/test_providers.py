@@ -47,7 +47,8 @@ def test_an_earlier_export_loses_tf32_as_it_is_loaded():
 
 def test_copies_to_and_from_the_gpu_are_waited_for(record, onnx_file, resnet, photos):
     extractor = load_extractor(onnx_file, device="cuda", gpu=1)
-    assert (extractor.provider, record.options[0]["use_tf32"]) == (CUDA, 0)
+    assert extractor.provider == CUDA
+    assert record.options[0]["use_tf32"] == 0
     assert_close(extractor(photos), in_timm(resnet, photos, num_classes=0))
 
 

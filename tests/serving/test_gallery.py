@@ -87,7 +87,8 @@ def test_the_same_photo_adds_nothing(gallery, wardrobe, tmp_path, cli):
     before = gallery_info(gallery)
     copy = shutil.copy(next(wardrobe.glob("train/bag/*")), tmp_path / "renamed.png")
     done = cli("gallery", "add", gallery, copy, "--label", "other", "--json")
-    assert (json.loads(done.out)["duplicates"], "stays in the class 'bag'" in done.err) == (1, True)
+    assert json.loads(done.out)["duplicates"] == 1
+    assert "stays in the class 'bag'" in done.err
     assert gallery_info(gallery) == before
 
 
@@ -130,7 +131,8 @@ def test_two_models_never_mix_and_a_rebuild_names_what_is_gone(
     shutil.copy(tmp_path / "new/model.onnx", gallery)
     for arguments in (["search"], ["predict"], ["gallery", "add"]):
         done = cli(*arguments, gallery, photos)
-        assert (done.code, "is not the model that made" in done.err) == (2, True)
+        assert done.code == 2
+        assert "is not the model that made" in done.err
 
 
 def test_the_page_of_matches_keeps_names_as_text(gallery, queries, tmp_path, cli):
@@ -138,11 +140,9 @@ def test_the_page_of_matches_keeps_names_as_text(gallery, queries, tmp_path, cli
     add_to_gallery(gallery, photo, label="<script>\x1b[2J")
     assert cli("search", gallery, photo, "--html", tmp_path / "m.html").code == 0
     page = BeautifulSoup((tmp_path / "m.html").read_text(), "html.parser")
-    assert (len(page.select("img")), page.select("script, i"), "<script>" in page.text) == (
-        6,
-        [],
-        True,
-    )
+    assert len(page.select("img")) == 6
+    assert page.select("script, i") == []
+    assert "<script>" in page.text
     assert "\x1b" not in cli("search", gallery, photo).out + cli("gallery", "info", gallery).out
 
 
@@ -161,11 +161,10 @@ def test_bad_input_changes_nothing(gallery, fitted, tmp_path, cli):
         (["build", fitted.onnx, photos, "--out", tmp_path / "new"], "broken.png"),
     ]:
         done = cli("gallery", *arguments)
-        assert (done.code, message in done.err) == (2, True), done.err
-    assert ((gallery / "gallery.sqlite").read_bytes(), (tmp_path / "new").exists()) == (
-        before,
-        False,
-    )
+        assert done.code == 2, done.err
+        assert message in done.err, done.err
+    assert (gallery / "gallery.sqlite").read_bytes() == before
+    assert not (tmp_path / "new").exists()
     assert add_to_gallery(gallery, photos, label="x", skip_unreadable=True).added == 2
     with closing(sqlite3.connect(gallery / "gallery.sqlite")) as db:
         db.execute("PRAGMA user_version = 3")
@@ -183,7 +182,8 @@ def test_a_full_disk_leaves_it_as_it_was(gallery, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, "is unchanged" in done.stderr) == (1, True), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert "is unchanged" in done.stderr, done.stderr
     assert assert_whole(gallery) == before
 
 
@@ -221,7 +221,7 @@ def test_fifty_kills_lose_no_committed_row(gallery, tmp_path):
 def test_a_gallery_keeps_its_precision_or_says_so(
     gallery, fitted, wardrobe, queries, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(acceleration, "_FEWEST_IMAGES", 1)
+    monkeypatch.setattr(acceleration, "FEWEST_IMAGES", 1)
     assert Gallery(gallery).extractor.variant == gallery_info(gallery).precision == "float32"
     for name, least in (("strict", 1), ("quick", 0.99)):
         monkeypatch.setattr(acceleration, "LEAST_COSINE", least)

@@ -92,23 +92,22 @@ def test_files_hold_the_same_predictions_and_names_stay_text(model_folder, queri
     (tmp_path / "new/broken.png").write_bytes(b"x")
     arguments = ["predict", model_folder, tmp_path / "new", "--top", 9]
     failed = cli(*arguments, "--out", tmp_path / "p.csv")
-    assert (failed.code, "broken.png" in failed.err, (tmp_path / "p.csv").exists()) == (
-        2,
-        True,
-        False,
-    )
+    assert failed.code == 2
+    assert "broken.png" in failed.err
+    assert not (tmp_path / "p.csv").exists()
     (expected,) = found = predict(model_folder, tmp_path / "new", skip_unreadable=True)
-    assert ("\x1b" in str(found), "<b>" in found._repr_html_()) == (False, False)
+    assert "\x1b" not in str(found)
+    assert "<b>" not in found._repr_html_()
     for name in ("p.csv", "p.parquet"):
         assert cli(*arguments, "--skip-unreadable", "--out", tmp_path / name).code == 0
     (row,) = pq.read_table(tmp_path / "p.parquet").to_pylist()
-    assert (row["path"], row["score"], row["label_4"]) == (
-        "@a.png",
-        expected.score,
-        expected.top[3].label,
-    )
+    assert row["path"] == "@a.png"
+    assert row["score"] == expected.score
+    assert row["label_4"] == expected.top[3].label
     (row,) = csv.DictReader((tmp_path / "p.csv").read_text().splitlines())
-    assert (row["path"], row["label"], row["known"]) == ("'@a.png", f"'{expected.label}", "")
+    assert row["path"] == "'@a.png"
+    assert row["label"] == f"'{expected.label}"
+    assert row["known"] == ""
 
 
 def test_bad_input(fitted, queries, cli, tmp_path):
@@ -121,7 +120,9 @@ def test_bad_input(fitted, queries, cli, tmp_path):
         ([fitted.onnx, queries[0], "--out", "a.txt"], "must end in .csv or .parquet"),
     ]:
         done = cli("predict", *arguments)
-        assert (done.code, done.out, message in done.err) == (2, "", True)
+        assert done.code == 2
+        assert done.out == ""
+        assert message in done.err
 
 
 def test_onnx_files_and_galleries_need_nothing_that_the_runtime_lacks(plain_onnx, pets, photos):
@@ -172,5 +173,6 @@ def test_an_export_with_scores_and_its_sidecar_predict_without_trunkhub(
 def test_a_sidecar_does_not_replace_another_file(model_folder, cli):
     before = (model_folder / "config.json").read_bytes()
     done = cli("export", model_folder, "--out", model_folder / "config.pt", "--sidecar")
-    assert (done.code, "is not its sidecar" in done.err) == (2, True)
+    assert done.code == 2
+    assert "is not its sidecar" in done.err
     assert (model_folder / "config.json").read_bytes() == before

@@ -88,4 +88,5 @@ def test_a_service_without_a_key_answers_no_proxy(clothing, queries, tmp_path):
         for server in (in_the_manual(), BARE):
             with behind_nginx(service, server, tmp_path) as client:
                 response = client.post("/search", files=uploads(queries[0]))
-            assert (response.status_code, "TRUNKHUB_API_KEY" in response.text) == (403, True)
+            assert response.status_code == 403
+            assert "TRUNKHUB_API_KEY" in response.text

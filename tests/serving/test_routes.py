@@ -118,7 +118,8 @@ def test_a_long_list_is_refused_before_it_is_parsed(value, service):
     response = service.post("/v1/embeddings", content=body, headers=headers)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert (response.status_code, peak < 2 * len(body)) == (413, True)
+    assert response.status_code == 413
+    assert peak < 2 * len(body)
 
 
 def test_a_phones_photo_of_50_megapixels_is_accepted(service):
@@ -134,7 +135,8 @@ def test_a_failure_of_the_model_is_json_is_counted_and_shows_in_health(model, ph
     with client_of(model) as client:
         model.run_prepared = fail
         status, message = message_of(client.post("/predict", files=photo))
-        assert (status, "alice" in message) == (500, False)
+        assert status == 500
+        assert "alice" not in message
         assert metric(client, "trunkhub_requests_total", path="/predict", status="500") == 1
         assert client.get("/health").status_code == 503
         del model.run_prepared
@@ -174,7 +176,8 @@ def test_waiting_images_share_a_batch(model, photo):
             answers = [pool.submit(client.post, "/predict", files=photo) for _ in range(6)]
             wait_until(lambda: len(prepared) == 6)
         assert [answer.result().status_code for answer in answers] == [200] * 6
-    assert (sum(batches), len(batches) < 6) == (6, True)
+    assert sum(batches) == 6
+    assert len(batches) < 6
 
 
 def test_an_export_that_preprocesses_gets_one_photo_at_a_time(model, photo, monkeypatch):
@@ -199,7 +202,8 @@ def test_a_missing_gallery_is_503_without_its_path_until_another_comes(
     shutil.rmtree(clothing)
     for response in (service.post("/search", files=photo), service.get("/health")):
         status, message = message_of(response)
-        assert (status, clothing.name in message) == (503, False)
+        assert status == 503
+        assert clothing.name not in message
     pets.rename(clothing)
     assert service.post("/predict", files=photo).json()["predictions"][0]["label"] in ("cat", "dog")
     assert service.get("/health").json() == {"status": "ok"}

@@ -33,11 +33,9 @@ def test_answers_are_the_librarys_whatever_shares_their_batch(service, built, qu
     predictor = load_predictor(built)
     for photo, answer in zip(queries, answers, strict=True):
         (alone,) = predictor(photo)
-        assert (answer["path"], answer["label"], answer["known"]) == (
-            photo.name,
-            alone.label,
-            alone.known,
-        )
+        assert answer["path"] == photo.name
+        assert answer["label"] == alone.label
+        assert answer["known"] == alone.known
         assert answer["score"] == pytest.approx(alone.score, abs=1e-5)
     assert metric(service, "trunkhub_batch_size_sum") - before == len(queries)
     found = service.post("/search?top=3", files=uploads(*queries[:2])).json()["results"]
@@ -84,10 +82,8 @@ def test_limits_and_bad_requests(service, queries):
         (service.post("/v1/embeddings", content=chunks), 413, "larger than 0.2 MB"),
         (service.get("/health", headers={"Host": "shop.example"}), 403, "only as localhost"),
     ]:
-        assert (response.status_code, message in response.json()["error"]["message"]) == (
-            status,
-            True,
-        )
+        assert response.status_code == status
+        assert message in response.json()["error"]["message"]
     with closing(begin(service, 10**9)) as connection:
         assert connection.getresponse().status == 413
     assert service.get("/health").json() == {"status": "ok"}
@@ -123,6 +119,7 @@ def test_refusals_to_start(built, service, cli, monkeypatch):
         (["--cors-origin", "*"], "set TRUNKHUB_API_KEY"),
     ]:
         done = cli("serve", built, *arguments)
-        assert (done.code, message in done.err) == (2, True)
+        assert done.code == 2
+        assert message in done.err
     monkeypatch.setattr(running, "find_spec", lambda name: None)
     assert "pip install 'trunkhub[serve]'" in cli("serve", built).err

@@ -26,7 +26,8 @@ def test_stalled_clients_hold_no_place_and_are_dropped(plain_onnx, queries):
         wait_until(lambda: metric(client, "trunkhub_requests_uploading") == 3)
         assert client.post("/predict", files=uploads(queries[0])).status_code == 200
         assert [connection.getresponse().status for connection in stalled] == [408] * 3
-        assert (silent.recv(1), half_headers.recv(1)) == (b"", b"")
+        assert silent.recv(1) == b""
+        assert half_headers.recv(1) == b""
 
 
 def test_uploads_together_stay_within_the_limits(plain_onnx, queries):
@@ -52,7 +53,8 @@ def test_sigterm_finishes_a_live_upload_and_waits_for_no_stalled_one(plain_onnx,
         with pytest.raises(httpx.TransportError):
             list(iter(lambda: client.get("/health"), None))
         live.send(body)
-        assert (live.getresponse().status, client.process.wait(30)) == (200, 0)
+        assert live.getresponse().status == 200
+        assert client.process.wait(30) == 0
 
 
 def test_a_client_that_reads_no_answer_does_not_hold_a_shutdown(plain_onnx):

@@ -43,7 +43,9 @@ def best_match(gallery, photo):
 def test_a_changed_file_replaces_its_row_and_keeps_its_class(added, pets, photos):
     noise(photos / "cat", 1, seed=9)
     change = add_to_gallery(pets, photos / added)
-    assert (change.added, change.replaced, change.images) == (1, 1, 6)
+    assert change.added == 1
+    assert change.replaced == 1
+    assert change.images == 6
     assert best_match(pets, photos / "cat/0.png")[1:] == ("cat", 1)
 
 
@@ -74,7 +76,8 @@ def test_adding_nothing_new_succeeds_and_does_not_touch_the_file(pets, photos, t
     before = (pets / DATABASE).stat().st_mtime_ns
     for data in (photos, photos / "cat/damaged.jpg", tmp_path / "inbox"):
         done = cli("gallery", "add", pets, data, "--skip-unreadable")
-        assert (done.code, done.out[:7]) == (0, "Added 0"), done.err
+        assert done.code == 0, done.err
+        assert done.out[:7] == "Added 0", done.err
     assert (pets / DATABASE).stat().st_mtime_ns == before
 
 
@@ -136,7 +139,8 @@ def test_a_name_that_is_not_utf8_is_refused_by_name(pets, photos, tmp_path, cli)
         ["search", pets, file, "--html", tmp_path / "out.html"],
     ):
         done = cli(*arguments)
-        assert (done.code, "is not UTF-8; rename it" in done.err) == (2, True), done.err
+        assert done.code == 2, done.err
+        assert "is not UTF-8; rename it" in done.err, done.err
 
 
 def copy_over(new, old):

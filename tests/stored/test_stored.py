@@ -45,7 +45,8 @@ def test_a_result_is_read_and_still_true(stored):
     assert trunkhub.read_result(file).key[:8] in file.name
     card = trunkhub.write_card(stored / "run").read_text("utf-8")
     old, new = trunkhub.read_result(file), trunkhub_eval.classify(stored / "run", stored / "pack")
-    assert (old.question, old.outcomes.unpack()) == (new.question, new.outcomes.unpack())
+    assert old.question == new.question
+    assert old.outcomes.unpack() == new.outcomes.unpack()
     assert f"{old.metrics['top1']:.1f}" in card
 
 

@@ -68,7 +68,8 @@ def test_a_script_needs_no_main_guard(method, clothes, tmp_path):
         f"trunkhub_train.train('ce-tiny', {options}, data={str(clothes)!r}, out='run')\n"
     )
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "the script runs\n"), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "the script runs\n", done.stderr
     assert (tmp_path / "run" / "model" / "model.safetensors").exists()
 
 

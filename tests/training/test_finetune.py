@@ -59,7 +59,9 @@ def test_defaults_go_by_the_kind_of_backbone_and_yield_to_the_user(model_folder,
         assert {key: found[key] for key in expected._fields} == expected._asdict()
     assert settled(clothes, init=vit, freeze=0.1).recipe.freeze == 0.1
     scratch = settled(clothes, arch="test_vit").recipe
-    assert (scratch.freeze, scratch.init_weight, scratch.optimizer.backbone_lr_scale) == (0, 0, 1)
+    assert scratch.freeze == 0
+    assert scratch.init_weight == 0
+    assert scratch.optimizer.backbone_lr_scale == 1
 
 
 def test_each_block_gets_a_fraction_of_the_next_ones_rate(vit, clothes):
@@ -70,7 +72,8 @@ def test_each_block_gets_a_fraction_of_the_next_ones_rate(vit, clothes):
     layers = [model.patch_embed.proj, *(block.mlp.fc1 for block in model.blocks)]
     rates = torch.tensor([peaks[layer.weight] for layer in layers])
     assert (rates[:-1] / rates[1:]).tolist() == pytest.approx([0.5] * 6)
-    assert (peaks[model.norm.weight], peaks[trainer.method.head.weight]) == (0.1, 1)
+    assert peaks[model.norm.weight] == 0.1
+    assert peaks[trainer.method.head.weight] == 1
 
 
 @pytest.mark.parametrize("recipe", ["cdl-finetune", "supdcl-finetune"])
@@ -158,7 +161,8 @@ def test_a_run_is_compared_with_its_start(lr, worse, clothes, tmp_path, caplog):
     folder = train("ce-finetune", options, data=clothes, out=tmp_path / "run")
     found = json.loads((folder / "config.json").read_text())["trunkhub"]["against_init"]
     independent = trunkhub_eval.knn(BUNDLED, clothes, split="val").metrics["top1"]
-    assert (found["split"], found["start"]) == ("val", pytest.approx(independent))
+    assert found["split"] == "val"
+    assert found["start"] == pytest.approx(independent)
     assert f"val/knn {found['final']:.1f} (pretrained {found['start']:.1f})" in caplog.text
     warnings = "".join(r.message for r in caplog.records if r.levelname == "WARNING")
     assert ("made the model worse" in warnings) == worse

@@ -236,7 +236,8 @@ def test_it_is_an_ordinary_model(fitted, wardrobe, tmp_path, cli):
     (more / "test/coat").rename(more / "test/cloak")
     assert ev.openset(model, more).metrics["threshold"] == eager.head.threshold
     done = cli("push", model, "me/mine", "--dry-run")
-    assert (done.code, "classes.safetensors" in done.out) == (0, True)
+    assert done.code == 0
+    assert "classes.safetensors" in done.out
     (model / "classes.safetensors").write_bytes(b"")
     assert "lost or has changed" in cli("eval", "classify", model, "--data", wardrobe).err
 
@@ -356,7 +357,8 @@ def test_few_classes_and_few_images_give_a_sound_model(sizes, quick, wardrobe, t
     model = load_extractor(result)
     lone = sorted((tmp_path / "few").glob("*/*"))[-1:] * (sizes[-1] == 1)
     assert model.head(model(lone)).argmax(axis=1).tolist() == [len(sizes) - 1] * len(lone)
-    assert (len(model.head.classes), "n/a" in str(result)) == (len(sizes), True)
+    assert len(model.head.classes) == len(sizes)
+    assert "n/a" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -369,7 +371,9 @@ def test_few_classes_and_few_images_give_a_sound_model(sizes, quick, wardrobe, t
 )
 def test_bad_options(arguments, message, cli, wardrobe, tmp_path):
     done = cli("fit", wardrobe, "--out", tmp_path / "run", *arguments)
-    assert (done.code, message in done.err, (tmp_path / "run").exists()) == (2, True, False)
+    assert done.code == 2
+    assert message in done.err
+    assert not (tmp_path / "run").exists()
 
 
 def test_too_few_classes_to_favour_new_ones_keep_the_model_frozen(quick, clothes, caplog):
@@ -392,7 +396,8 @@ def test_a_finished_run_writes_again_what_was_removed(fitted, wardrobe, tmp_path
 
 def test_another_folder_is_refused(cli, photos):
     done = cli("fit", photos, "--out", photos)
-    assert (done.code, "is not empty" in done.err) == (2, True)
+    assert done.code == 2
+    assert "is not empty" in done.err
 
 
 def test_a_budget_that_is_too_small_is_named_and_leaves_a_model(quick, wardrobe, caplog):

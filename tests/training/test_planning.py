@@ -58,7 +58,8 @@ def test_the_counted_operations_are_those_of_a_real_step_in_micro_batches(clothe
     with FlopCounterMode(display=False) as counter:
         trainer.train_step(batches[0])
     plan = plan_run("supdcl-tiny", changes, data=clothes)
-    assert (plan.steps, plan.flops) == (trainer.plan.steps, plan.steps * counter.get_total_flops())
+    assert plan.steps == trainer.plan.steps
+    assert plan.flops == plan.steps * counter.get_total_flops()
 
 
 def test_the_micro_batch_is_the_largest_that_fits():

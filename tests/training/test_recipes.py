@@ -37,9 +37,14 @@ def test_each_value_of_a_papers_recipe_names_its_source():
 
 def test_the_papers_headline_settings():
     recipe = load_recipe("supdcl2048-in1k")
-    assert (recipe.arch, recipe.epochs, recipe.batch_size) == ("resnet50", 1000, 2048)
-    assert (recipe.optimizer.name, recipe.optimizer.weight_decay) == ("lars", 1.5e-6)
-    assert (recipe.method.decorr, recipe.method.ortho, recipe.method.corr) == (0.02, 0.1, 1)
+    assert recipe.arch == "resnet50"
+    assert recipe.epochs == 1000
+    assert recipe.batch_size == 2048
+    assert recipe.optimizer.name == "lars"
+    assert recipe.optimizer.weight_decay == 1.5e-06
+    assert recipe.method.decorr == 0.02
+    assert recipe.method.ortho == 0.1
+    assert recipe.method.corr == 1
 
 
 def test_files_extend_each_other_and_overrides_come_last(tmp_path):
@@ -49,8 +54,12 @@ def test_files_extend_each_other_and_overrides_come_last(tmp_path):
     )
     (tmp_path / "team" / "mine.yml").write_text("extend: base.yaml\ncdl: self\noptimizer.clip: 2")
     recipe = load_recipe(tmp_path / "team" / "mine.yml", ["epochs=3", "augment.scale=[0.5, 1]"])
-    assert (recipe.optimizer.lr, recipe.optimizer.clip, recipe.seed) == (0.01, 2, 10)
-    assert (recipe.cdl.name, recipe.epochs, recipe.augment.scale) == ("self", 3, (0.5, 1))
+    assert recipe.optimizer.lr == 0.01
+    assert recipe.optimizer.clip == 2
+    assert recipe.seed == 10
+    assert recipe.cdl.name == "self"
+    assert recipe.epochs == 3
+    assert recipe.augment.scale == (0.5, 1)
     assert recipe.optimizer.weight_decay == load_recipe("cdl-tiny").optimizer.weight_decay
 
 

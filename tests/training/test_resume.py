@@ -177,7 +177,8 @@ main()
 def test_a_kill_during_a_save_leaves_the_previous(stopped, clothes, run, uninterrupted):
     process = start(command("ce-tiny", OPTIONS, clothes, run), prefix=("-c", KILL_WHILE_SAVING))
     assert finish(process)[0] == -signal.SIGKILL
-    assert (steps_saved(run), len(list(run.glob("checkpoints/.*.pt")))) == ([7, 6], 1)
+    assert steps_saved(run) == [7, 6]
+    assert len(list(run.glob("checkpoints/.*.pt"))) == 1
     train("ce-tiny", OPTIONS, data=clothes, out=run)
     assert_identical(final_state(run), uninterrupted)
     assert not list(run.glob("checkpoints/.*"))

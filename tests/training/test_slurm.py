@@ -71,7 +71,8 @@ def test_two_nodes_survive_a_time_limit_and_a_pre_emption(clothes, tmp_path):
 
     (process := submit()).send_signal(signal.SIGUSR1)
     first = saved_step(process)
-    assert (process.returncode, (tmp_path / "asked").read_text()) == (0, "requeue 7\n")
+    assert process.returncode == 0
+    assert (tmp_path / "asked").read_text() == "requeue 7\n"
 
     (process := submit()).terminate()  # a pre-emption reaches the script and the tasks
     for task in (tmp_path / "tasks").read_text().split():

@@ -230,8 +230,10 @@ def test_a_dry_run_tells_the_loader_from_the_model(
     monkeypatch.setattr("trunkhub_train.engine.dry_run.load", load)
     monkeypatch.setattr(Trainer, "train_step", train_step)
     found = train("ce-tiny", toy(workers=workers), data=clothes, dry_run=True)
-    assert (found.model_seconds, found.loader_seconds) == (5, loading / (workers or 1))
-    assert (found.seconds_per_step, found.limited_by) == (whole, limit)
+    assert found.model_seconds == 5
+    assert found.loader_seconds == loading / (workers or 1)
+    assert found.seconds_per_step == whole
+    assert found.limited_by == limit
 
 
 def test_a_full_device_is_reported_with_its_remedy(cli, clothes, tmp_path, monkeypatch):
@@ -266,7 +268,9 @@ def test_a_full_device_is_reported_with_its_remedy(cli, clothes, tmp_path, monke
 )
 def test_bad_input_exits_with_2_and_a_one_line_cause(arguments, message, cli, clothes, tmp_path):
     outcome = cli("--quiet", "train", "--data", clothes, "--out", tmp_path / "run", *arguments)
-    assert (outcome.code, outcome.out, outcome.err.count("\n")) == (2, "", 1)
+    assert outcome.code == 2
+    assert outcome.out == ""
+    assert outcome.err.count("\n") == 1
     assert message in outcome.err
     assert not (tmp_path / "run").exists()
 

@@ -93,14 +93,14 @@ def review(
 def _sources(fitted: Fitted, data: PathLike | Dataset | None) -> list[Dataset]:
     """Return the run's own data, unless it has moved and `data` stands for it, and then `data`."""
     given = [] if data is None else [open_images(data, None)[0]]
-    own = fitted.run.record.data if fitted.run else None
+    run_data = fitted.run.record.data if fitted.run else None
     if given and np.isin(fitted.held_out.digests, given[0].images.digests()).mean() > 0.5:
         return given
-    if own is None:
+    if run_data is None:
         if given:
             return given
         raise InputError(f"{fitted.folder} is not the model of a run; name its photos as DATA")
-    return [open_images(own, None)[0], *given]
+    return [open_images(run_data, None)[0], *given]
 
 
 def _rows_of(dataset: Dataset, fitted: Fitted, folder: Path, device: Device) -> list[_Row]:

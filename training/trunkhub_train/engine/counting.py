@@ -84,8 +84,8 @@ class StepCounter:
             targets = torch.zeros(images, 3, dtype=torch.int64)
 
             def terms() -> list[Tensor]:
-                found, _ = self.objective(self.objective.main, features, targets, 0.0, 0)
-                return list(found.values())
+                terms, _ = self.objective(self.objective.main, features, targets, 0.0, 0)
+                return list(terms.values())
 
             return _count(terms, self.objective, features.tensors())
 

@@ -63,8 +63,8 @@ def make_optimizer(
         lr = options.lr if is_weight else options.bias_lr or options.lr
         decay = options.weight_decay if is_weight or options.decay_biases else 0.0
         lars = {"decay": decay, "adapt": is_weight}
-        own = lars if options.name == "lars" else {"weight_decay": decay}
-        groups.append({"params": parameters, "peak": lr * multiplier * scale, **own})
+        decay_options = lars if options.name == "lars" else {"weight_decay": decay}
+        groups.append({"params": parameters, "peak": lr * multiplier * scale, **decay_options})
     if options.name in ("adamw", "adam"):
         adam = torch.optim.AdamW if options.name == "adamw" else torch.optim.Adam
         return adam(groups, betas=(options.momentum, 0.999), fused=True)

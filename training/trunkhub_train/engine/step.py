@@ -136,14 +136,14 @@ class Gradients:
         count = len(micro_batches)
         with torch.set_grad_enabled(count == 1):
             outputs = [self._encode(micro_batches, index, keys) for index in range(count)]
-        leaves = EncoderOutput.cat(outputs).map(lambda own: dist.gather(own).requires_grad_())
+        leaves = EncoderOutput.cat(outputs).map(lambda shard: dist.gather(shard).requires_grad_())
         seed_generators(dist.device, "loss", *keys)
         loss, metrics = criterion(leaves, dist.gather(targets))
         torch.autograd.backward(loss)
         # DDP averages over ranks, where these slices have to be summed.
-        own = dist.shard(len(targets) * dist.world_size)
+        shard = dist.shard(len(targets) * dist.world_size)
         grads = [torch.zeros_like(t) if t.grad is None else t.grad for t in leaves.tensors()]
-        grads = [grad[own] * dist.world_size for grad in grads]
+        grads = [grad[shard] * dist.world_size for grad in grads]
         if count == 1:
             _backward(outputs[0], grads)
             return metrics

@@ -103,16 +103,16 @@ def _compute(
     log.info("Computing the features of %d images with %s", len(rows), backbone.ref.name)
     with progress("Features", len(images), done=len(images) - len(rows)) as advance:
         for shard in blocks(len(rows), _IMAGES_IN_A_SHARD):
-            found: dict[str, list[Block]] = {part: [] for part in caches}
+            computed: dict[str, list[Block]] = {part: [] for part in caches}
             for batch_rows, pixels in batches_of(backbone, images, rows[shard]):
                 outputs = _forward(backbone, pixels)
                 _check_finite(outputs["pooled"], images, batch_rows, backbone)
                 for part in caches:
-                    found[part].append((batch_rows, outputs[part]))
-                    yield part, found[part][-1]
+                    computed[part].append((batch_rows, outputs[part]))
+                    yield part, computed[part][-1]
                 advance(len(batch_rows))
             for part, cache in caches.items():
-                cache.save(found[part])
+                cache.save(computed[part])
 
 
 def batches_of(backbone: Backbone, images: ImageSet, rows: Ints) -> Iterator[tuple[Ints, Tensor]]:

@@ -135,8 +135,8 @@ def _check_embedding(network: Any, final: FinalModel, split: Split) -> None:
     """Prove that timm computes from pixels the embedding that was validated."""
     backbone = final.choice.winner.backbone
     rows = split.rows("train")[:2]
-    found = network(backbone.prepare(split.images, rows.tolist()).to(backbone.device)).cpu()
-    cosine = float(torch.cosine_similarity(found, torch.from_numpy(final.embeddings[rows])).min())
+    in_timm = network(backbone.prepare(split.images, rows.tolist()).to(backbone.device)).cpu()
+    cosine = float(torch.cosine_similarity(in_timm, torch.from_numpy(final.embeddings[rows])).min())
     # An adapter magnifies the rounding of bfloat16.
     if not cosine >= (_LEAST_COSINE if backbone.dtype is None else 0.95):
         raise TrunkhubError(
@@ -150,12 +150,12 @@ def _held_out(final: FinalModel, split: Split) -> HeldOut:
         factor = calibrating_factor(outputs.logits, split.labels[outputs.rows])
         return softmax(factor * outputs.logits)
 
-    own = final.choice.outputs
+    winner = final.choice.outputs
     frozen = final.choice.frozen_outputs
-    only_frozen = ~np.isin(frozen.rows, own.rows)
+    only_frozen = ~np.isin(frozen.rows, winner.rows)
     test = split.rows("test")
-    rows = np.concatenate([test, own.rows, frozen.rows[only_frozen]])
-    counts = [len(test), len(own.rows), int(only_frozen.sum())]
+    rows = np.concatenate([test, winner.rows, frozen.rows[only_frozen]])
+    counts = [len(test), len(winner.rows), int(only_frozen.sum())]
     return HeldOut(
         digests=split.images.digests()[rows],
         labels=split.labels[rows].astype(np.int64),
@@ -164,7 +164,7 @@ def _held_out(final: FinalModel, split: Split) -> HeldOut:
         probabilities=np.concatenate(
             [
                 final.head.probabilities(final.embeddings[test]),
-                probabilities(own),
+                probabilities(winner),
                 probabilities(frozen)[only_frozen],
             ],
             dtype=np.float32,
@@ -172,7 +172,7 @@ def _held_out(final: FinalModel, split: Split) -> HeldOut:
         similarities=np.concatenate(
             [
                 final.head.scores(final.embeddings[test]).max(axis=1),
-                own.similarities,
+                winner.similarities,
                 frozen.similarities[only_frozen],
             ]
         ),

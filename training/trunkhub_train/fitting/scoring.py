@@ -160,10 +160,10 @@ def _average_precisions(embeddings: Floats, labels: Ints, queries: Ints, gallery
     """In percent, and NaN for a query whose class is not in the gallery."""
     precisions = np.full(len(queries), np.nan)
     if len(queries) and len(gallery):
-        found = rank_gallery(
+        ranking = rank_gallery(
             embeddings[gallery], labels[gallery], embeddings[queries], labels[queries]
         )
-        precisions[found.queries] = 100 * found.average_precision
+        precisions[ranking.queries] = 100 * ranking.average_precision
     return precisions
 
 

@@ -29,19 +29,19 @@ def copy_from_first_rank(module: nn.Module) -> None:
         dist.broadcast(parameter, src=0)
 
 
-def _all_gather(own: Tensor) -> list[Tensor]:
-    parts = [torch.empty_like(own) for _ in range(dist.get_world_size())]
-    dist.all_gather(parts, own)
+def _all_gather(local: Tensor) -> list[Tensor]:
+    parts = [torch.empty_like(local) for _ in range(dist.get_world_size())]
+    dist.all_gather(parts, local)
     return parts
 
 
 class _GatherRows(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, own: Tensor, counts: list[int]) -> Tensor:
+    def forward(ctx: Any, local: Tensor, counts: list[int]) -> Tensor:
         start = sum(counts[: dist.get_rank()])
-        ctx.own_rows = slice(start, start + len(own))
-        padded = own.new_zeros(max(counts), *own.shape[1:])
-        padded[: len(own)] = own
+        ctx.own_rows = slice(start, start + len(local))
+        padded = local.new_zeros(max(counts), *local.shape[1:])
+        padded[: len(local)] = local
         parts = zip(_all_gather(padded), counts, strict=True)
         return torch.cat([part[:count] for part, count in parts])
 

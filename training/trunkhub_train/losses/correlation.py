@@ -172,7 +172,7 @@ class _OverImages(torch.autograd.Function):
         pull = (misses * inv).addcmul_(diagonal, decorr, value=-1)
         grads = []
         with full_precision(u1):
-            for own, scale, other, gram in ((u1, s1, u2, gram2), (u2, s2, u1, gram1)):
-                grad = (other * pull).addmm_(gram * decorr, own, beta=2, alpha=2)
-                grads.append(grad.addcmul_(own, (grad * own).sum(dim=0), value=-1).mul_(scale))
+            for unit, scale, other, gram in ((u1, s1, u2, gram2), (u2, s2, u1, gram1)):
+                grad = (other * pull).addmm_(gram * decorr, unit, beta=2, alpha=2)
+                grads.append(grad.addcmul_(unit, (grad * unit).sum(dim=0), value=-1).mul_(scale))
         return tuple(grads)

@@ -54,10 +54,10 @@ def method_class(name: str) -> type[Method]:
         module = _import_file(Path(source)) if is_file else importlib.import_module(source)
     except (ImportError, OSError, SyntaxError) as error:
         raise InputError(f"cannot import the method {name}: {first_line(error)}") from error
-    found = getattr(module, class_name, None)
-    if not (isinstance(found, type) and issubclass(found, Method)):
+    method = getattr(module, class_name, None)
+    if not (isinstance(method, type) and issubclass(method, Method)):
         raise InputError(f"{source} has no subclass of Method named {class_name!r}")
-    return found
+    return method
 
 
 def _import_file(path: Path) -> ModuleType:
