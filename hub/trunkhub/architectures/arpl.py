@@ -33,7 +33,7 @@ class ArplConvNet(nn.Module):
         self.num_classes = num_classes
         self.in_chans = in_chans
         self.grad_checkpointing = False
-        place = {"device": device, "dtype": dtype}
+        factory_kwargs = {"device": device, "dtype": dtype}
         activation = partial(nn.LeakyReLU, 0.2)
         self.stages = nn.Sequential()
         self.feature_info: list[dict[str, Any]] = []
@@ -41,16 +41,18 @@ class ArplConvNet(nn.Module):
         for index, widths in enumerate(_WIDTHS):
             stage = nn.Sequential(nn.Dropout2d(channel_drop_rate))
             for width, stride in zip(widths, (1, 1, 2), strict=True):
-                layer = ConvNormAct(channels, width, 3, stride, act_layer=activation, **place)
+                layer = ConvNormAct(
+                    channels, width, 3, stride, act_layer=activation, **factory_kwargs
+                )
                 nn.init.normal_(layer.conv.weight, std=0.05)
                 stage.append(layer)
                 channels = width
             self.stages.append(stage)
             self.feature_info.append(
-                {"num_chs": channels, "reduction": 2 << index, "module": f"stages.{index}"}
+                {"num_chs": channels, "reduction": 2 ** (index + 1), "module": f"stages.{index}"}
             )
         self.num_features = channels
-        self.head = ClassifierHead(channels, num_classes, global_pool, drop_rate, **place)
+        self.head = ClassifierHead(channels, num_classes, global_pool, drop_rate, **factory_kwargs)
         self.head_hidden_size = self.head.num_features
 
     def group_matcher(self, coarse: bool = False) -> dict[str, str]:
@@ -63,8 +65,8 @@ class ArplConvNet(nn.Module):
         return self.head.fc
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
-        like = next(self.stages.parameters())
-        self.head.reset(num_classes, global_pool, device=like.device, dtype=like.dtype)
+        weight = next(self.stages.parameters())
+        self.head.reset(num_classes, global_pool, device=weight.device, dtype=weight.dtype)
         self.num_classes = num_classes
         self.head_hidden_size = self.head.num_features
 
@@ -82,7 +84,10 @@ class ArplConvNet(nn.Module):
             raise ValueError("output_fmt must be NCHW")
         taken, last = feature_take_indices(len(_WIDTHS), indices)
         maps = []
-        for index, stage in enumerate(list(self.stages)[: last + 1 if stop_early else None]):
+        stages = list(self.stages)
+        if stop_early:
+            stages = stages[: last + 1]
+        for index, stage in enumerate(stages):
             x = checkpoint_seq(stage, x) if self.grad_checkpointing else stage(x)
             if index in taken:
                 maps.append(x)

@@ -26,24 +26,27 @@ class SmallPreActResNet(ResNetV2):
         self.stem.conv = _small_stem(self.stem.conv)
         self.stem.pool = nn.Identity()
         _divide_reductions(self.feature_info, 4)
-        # A linear layer in place of timm's 1x1 convolution, as in the papers.
-        place = {"device": self.stem.conv.weight.device, "dtype": self.stem.conv.weight.dtype}
+        # A linear layer in factory_kwargs of timm's 1x1 convolution, as in the papers.
+        factory_kwargs = {
+            "device": self.stem.conv.weight.device,
+            "dtype": self.stem.conv.weight.dtype,
+        }
         self.head = ClassifierHead(
-            self.num_features, self.num_classes, global_pool, self.drop_rate, **place
+            self.num_features, self.num_classes, global_pool, self.drop_rate, **factory_kwargs
         )
 
     # timm's two methods count back from a fourth stage, which a WideResNet lacks.
     def forward_intermediates(
         self, x: Tensor, indices: int | list[int] | None = None, *args: Any, **kwargs: Any
     ) -> Any:
-        return super().forward_intermediates(x, self._from_the_front(indices), *args, **kwargs)
+        return super().forward_intermediates(x, self._absolute_indices(indices), *args, **kwargs)
 
     def prune_intermediate_layers(
         self, indices: int | list[int] = 1, *args: Any, **kwargs: Any
     ) -> list[int]:
-        return super().prune_intermediate_layers(self._from_the_front(indices), *args, **kwargs)
+        return super().prune_intermediate_layers(self._absolute_indices(indices), *args, **kwargs)
 
-    def _from_the_front(self, indices: int | list[int] | None) -> list[int]:
+    def _absolute_indices(self, indices: int | list[int] | None) -> list[int]:
         return feature_take_indices(len(self.feature_info), indices)[0]
 
 
@@ -73,8 +76,10 @@ class SmallMobileNetV2(EfficientNet):
 
 
 def _small_stem(stock: nn.Conv2d) -> nn.Conv2d:
-    place: dict[str, Any] = {"device": stock.weight.device, "dtype": stock.weight.dtype}
-    conv = nn.Conv2d(stock.in_channels, stock.out_channels, 3, padding=1, bias=False, **place)
+    factory_kwargs: dict[str, Any] = {"device": stock.weight.device, "dtype": stock.weight.dtype}
+    conv = nn.Conv2d(
+        stock.in_channels, stock.out_channels, 3, padding=1, bias=False, **factory_kwargs
+    )
     nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
     return conv
 

@@ -1,11 +1,11 @@
-"""Where timm runs published weights otherwise than their authors do, and how to follow them."""
+"""Settings that make a timm model compute what its authors' code does, where timm's differ."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from trunkhub.models.resolver import ModelRef
 
-_ROUND = 128
+_PROJECTION_MULTIPLE = 128
 """The width of every projection in timm is a multiple of this, and no count of its labels is."""
 
 
@@ -16,7 +16,7 @@ def authors_settings(ref: ModelRef, config: Mapping[str, Any] | None = None) -> 
     it was trained as timm runs it.
     """
     config = config or {}
-    name = _timms_name(ref, config)
+    name = _timm_name(ref, config)
     if name is None:
         return {}
     settings: dict[str, Any] = {}
@@ -28,15 +28,17 @@ def authors_settings(ref: ModelRef, config: Mapping[str, Any] | None = None) -> 
     return settings
 
 
-def _timms_name(ref: ModelRef, config: Mapping[str, Any]) -> str | None:
+def _timm_name(ref: ModelRef, config: Mapping[str, Any]) -> str | None:
+    """Return timm's name for these weights, or None if they are not timm's."""
     if ref.kind == "timm":
         return ref.location
     if ref.kind == "hub" and ref.location.startswith("timm/"):
         return ref.location.removeprefix("timm/").partition("@")[0]
-    # A copy elsewhere shows by its tag, and by a head as wide as that tag's projection.
+
+    # A copy elsewhere is recognised by its tag, and by a head as wide as that tag's projection.
     tag = config.get("pretrained_cfg", {}).get("tag")
     outputs = config.get("num_classes")
-    if not (tag and outputs and outputs % _ROUND == 0) or config.get("trunkhub"):
+    if not (tag and outputs and outputs % _PROJECTION_MULTIPLE == 0) or config.get("trunkhub"):
         return None
     name = f"{config['architecture']}.{tag}"
     return name if outputs == projection_width(name) else None
@@ -56,7 +58,7 @@ def authors_args(name: str) -> dict[str, Any]:
 def projection_width(name: str) -> int:
     """Return the width of a projection, such as CLIP's, that timm keeps as a classifier, or 0."""
     outputs: int = getattr(_pretrained_cfg(name), "num_classes", 0)
-    return outputs if outputs % _ROUND == 0 else 0
+    return outputs if outputs % _PROJECTION_MULTIPLE == 0 else 0
 
 
 def _pretrained_cfg(name: str) -> Any:

@@ -34,7 +34,7 @@ _DTYPES = {
 }
 # The attributes in which a pickled nn.Module keeps what its state dict would name.
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     pickle.UnpicklingError,
     zipfile.BadZipFile,
     zlib.error,
@@ -66,6 +66,8 @@ def open_checkpoint(path: Path) -> Iterator[dict[str, Saved]]:
         start = stream.read(9)
         stream.seek(0)
         with _reading(path):
+            # A pickle starts with the byte 0x80. safetensors starts with eight bytes of length, the
+            # first of which may be 0x80 too, and then a JSON object.
             if start.startswith(b"PK"):
                 tensors = _from_zip(stream)
             elif start.startswith(b"\x80") and start[8:] != b"{":
@@ -74,14 +76,16 @@ def open_checkpoint(path: Path) -> Iterator[dict[str, Saved]]:
                 tensors = _from_safetensors(path)
             else:
                 raise ValueError("it is neither a PyTorch nor a safetensors file")
-        yield {key: Saved(t.shape, partial(_read, path, t)) for key, t in tensors.items()}
+        yield {
+            key: Saved(saved.shape, partial(_read, path, saved)) for key, saved in tensors.items()
+        }
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except _DAMAGED_FILE_ERRORS as error:
         raise InputError(
             f"cannot read the checkpoint {path}: {first_line(error)}; "
             "check that it is the right file, and that it is whole"
@@ -122,6 +126,8 @@ def _from_old_format(stream: IO[bytes]) -> dict[str, Saved]:
     reader = InertUnpickler(stream)
     root = reader.load()
     keys = InertUnpickler(stream).load()
+
+    # The storages follow in the order of `keys`, each after its length in eight bytes.
     position = stream.tell()
     spans = {}
     for key in keys:

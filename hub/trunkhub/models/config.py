@@ -34,7 +34,7 @@ def timm_config(
     num_classes = timm_model.num_classes
     if label_names and len(label_names) != num_classes:
         raise InputError(f"{len(label_names)} label names do not fit {num_classes} classes")
-    stock = timm_model.pretrained_cfg
+    pretrained_cfg = timm_model.pretrained_cfg
     config = {
         "architecture": architecture.partition(".")[0],
         "num_classes": num_classes,
@@ -42,7 +42,7 @@ def timm_config(
         "model_args": portable_args(model_args),
         "pretrained_cfg": {
             **preprocessing.model_dump(mode="json", exclude={"pixel_range"}),
-            **{key: stock[key] for key in _ARCHITECTURE_KEYS if key in stock},
+            **{key: pretrained_cfg[key] for key in _ARCHITECTURE_KEYS if key in pretrained_cfg},
             "num_classes": num_classes,
         },
     }
@@ -50,7 +50,9 @@ def timm_config(
         config["projection"] = True
     if preprocessing.pixel_range:
         config["pixel_range"] = list(preprocessing.pixel_range)
-    return config | ({"label_names": list(label_names)} if label_names else {})
+    if label_names:
+        config["label_names"] = list(label_names)
+    return config
 
 
 def portable_args(model_args: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,17 +68,20 @@ def config_of(ref: ModelRef) -> dict[str, Any]:
 
 
 def model_identity(ref: ModelRef) -> str:
-    """Hash a model's weights and config, without building it. A timm name stands for its own."""
+    """Hash a model's weights and config, without building it. A timm name is hashed as it is."""
     if ref.kind == "timm":
         settings = authors_settings(ref)
         return hash_of([ref.timm_name, settings] if settings else ref.timm_name)
+
     stored = fetch(ref, weights=True)
     if stored.weights.is_file():
         return hash_of([stored_weights_hash(stored.weights), config_hash(stored.config)])
-    others = sorted(
+    weight_files = sorted(
         path for path in stored.folder.iterdir() if path.suffix in (".bin", ".pth", ".safetensors")
     )
-    return hash_of([stored.hub_id or list(map(sha256_of, others)), config_hash(stored.config)])
+    return hash_of(
+        [stored.hub_id or list(map(sha256_of, weight_files)), config_hash(stored.config)]
+    )
 
 
 def architecture_of(ref: ModelRef) -> tuple[str, dict[str, Any]]:

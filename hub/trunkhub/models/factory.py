@@ -68,9 +68,13 @@ def create_model(
     if isinstance(pretrained_cfg, str) and "." not in str(model_name):
         model_name = f"{model_name}.{pretrained_cfg}"
         pretrained_cfg = None
+
     ref = resolve_model(model_name, needs_weights=pretrained)
     if kwargs.get("num_classes") == 0 and _embeds_in_last_layer(ref, cache_dir):
-        del kwargs["num_classes"]  # which asks for the embedding, and would drop a part of it
+        # In timm, `num_classes=0` asks for the embedding. This model's last layer is an adapter
+        # that computes it, so that layer has to stay.
+        del kwargs["num_classes"]
+
     return _create(
         ref,
         pretrained,
@@ -95,6 +99,7 @@ def _embeds_in_last_layer(ref: ModelRef, cache_dir: PathLike | None) -> bool:
 
 
 def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
+    """Build a resolved model. `kwargs` are timm's arguments."""
     keeps_head = kwargs.get("num_classes") is None and not kwargs.get("features_only")
     if ref.kind in ("timm", "export"):
         is_bare_architecture = not pretrained and "." not in ref.location
@@ -105,21 +110,27 @@ def _create(ref: ModelRef, pretrained: bool, **kwargs: Any) -> nn.Module:
         settings = stored.config
         kwargs = _with_model_args(kwargs, authors_settings(ref, stored.config))
         model = _load(stored, kwargs) if pretrained else _build(stored, False, kwargs)
-        if stored.hub_id and not stored.is_converted:
-            config: Any = model.pretrained_cfg
-            config.pop("file", None)
-            config.update(source="hf-hub", hf_hub_id=stored.hub_id)
-        pixel_range = stored.config.get("pixel_range")
-        if pixel_range:
-            vars(model)["pixel_range"] = pixel_range  # timm's `pretrained_cfg` has no place for it
+        _attach_metadata(model, stored)
 
     if settings.get("projection") and keeps_head:
         mark_projection(model)
     return model
 
 
+def _attach_metadata(model: nn.Module, stored: Stored) -> None:
+    """Add what timm cannot know: the Hub repository behind a cached folder, and the pixel range."""
+    if stored.hub_id and not stored.is_converted:
+        config: Any = model.pretrained_cfg
+        config.pop("file", None)
+        config.update(source="hf-hub", hf_hub_id=stored.hub_id)
+
+    pixel_range = stored.config.get("pixel_range")
+    if pixel_range:
+        vars(model)["pixel_range"] = pixel_range  # timm's `pretrained_cfg` has no place for it.
+
+
 def _with_model_args(kwargs: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The caller's arguments win, and None means that none was given, as in timm."""
+    """Fill in the model's own arguments where the caller gave none. None counts as not given."""
     model_args = settings.get("model_args", {})
     return kwargs | {key: value for key, value in model_args.items() if kwargs.get(key) is None}
 
@@ -127,10 +138,13 @@ def _with_model_args(kwargs: dict[str, Any], settings: Mapping[str, Any]) -> dic
 def _create_by_name(ref: ModelRef, pretrained: bool, kwargs: dict[str, Any]) -> nn.Module:
     build = partial(_build_by_name, ref.timm_name)
     if pretrained and (kwargs.get("pretrained_cfg") or kwargs.get("pretrained_cfg_overlay")):
-        model = build(True, kwargs)  # perhaps not with timm's own weights
+        # The caller's config may point at other weights than timm's, which may be incomplete.
+        model = build(True, kwargs)
         check_complete(model, build, kwargs, ref.timm_name, exact=False)
         return model
-    if pretrained and ref.entry and ref.entry.weights:  # the catalog pins these weights of timm's
+
+    if pretrained and ref.entry and ref.entry.weights:
+        # The catalog pins these weights of timm's to one commit and one hash.
         pinned = replace(ref, kind="hub", location=ref.entry.weights.removeprefix("hf-hub:"))
         stored = fetch(pinned, weights=True, cache_dir=kwargs.get("cache_dir"))
         with _checking_hash(stored):
@@ -148,54 +162,78 @@ def _build_by_name(name: str, pretrained: bool, kwargs: Mapping[str, Any]) -> nn
 
 @contextmanager
 def _checking_hash(stored: Stored) -> Iterator[None]:
-    # hashlib lets go of the interpreter, so hashing runs while timm builds the layers.
+    """Hash the weights file during the block, and then refuse it if it is not the recorded one."""
+    # hashlib releases the GIL, so hashing runs while timm builds the layers.
     with ThreadPoolExecutor(1) as pool:
         hashing = pool.submit(stored_weights_hash, stored.weights) if stored.hashes else None
         try:
             yield
         finally:
-            if hashing:  # a changed file explains a failure better than its symptoms do
+            # Check after a failure too: a changed file explains it better than its symptoms do.
+            if hashing:
                 stored.check_hash(hashing.result())
 
 
 def _load(stored: Stored, kwargs: dict[str, Any]) -> nn.Module:
     with _checking_hash(stored):
-        model = _load_unchanged(stored, kwargs)
+        model = _load_without_init(stored, kwargs)
         if model is not None:
             return model
         model = _build(stored, True, kwargs)
+
+    # trunkhub saves exactly the model's tensors, so in its own folders a spare one is an error.
     exact = stored.provenance is not None
     check_complete(model, partial(_build, stored), kwargs, stored.label, exact=exact)
     return model
 
 
-def _load_unchanged(stored: Stored, kwargs: dict[str, Any]) -> nn.Module | None:
-    """Build on the meta device if the file alone fills the model, and else return None.
+def _load_without_init(stored: Stored, kwargs: dict[str, Any]) -> nn.Module | None:
+    """Load without random initialisation, or return None if the model needs timm's loading.
 
     Random initialisation is most of the time that timm takes to load; saving it pays for the hash.
     """
-    given = {(key, value == 0) for key, value in kwargs.items() if value is not None}
-    if stored.provenance is None or not given <= {("num_classes", True), ("cache_dir", False)}:
+    if stored.provenance is None or not _keeps_stored_backbone(kwargs):
         return None
     try:
         with torch.device("meta"):
             model = _build(stored, False, kwargs)
-    except InputError:  # some constructors compute with their tensors
+    except InputError:  # Some constructors compute with their tensors, and meta ones hold no data.
         return None
+
     state = load_file(stored.weights)
-    wanted = model.state_dict()
-    head = head_prefixes(model) if kwargs.get("num_classes") == 0 else ()
-    shapes = {key: tensor.shape for key, tensor in state.items() if not key.startswith(head)}
-    attributes = (value for module in model.modules() for value in vars(module).values())
-    if (
-        shapes != {key: tensor.shape for key, tensor in wanted.items()}
-        or any(name not in wanted for name, _ in model.named_buffers())
-        or any(isinstance(value, torch.Tensor) for value in attributes)
-        or len([*model.parameters()]) != len([*model.named_parameters(remove_duplicate=False)])
-    ):
+    dropped_head = head_prefixes(model) if kwargs.get("num_classes") == 0 else ()
+    shapes = {key: value.shape for key, value in state.items() if not key.startswith(dropped_head)}
+    if not _is_filled_by(model, shapes):
         return None
-    model.to_empty(device=torch.get_default_device()).load_state_dict(state, strict=False)
+    model.to_empty(device=torch.get_default_device())
+    model.load_state_dict(state, strict=False)
     return model
+
+
+def _keeps_stored_backbone(kwargs: Mapping[str, Any]) -> bool:
+    """Tell whether the arguments at most drop the head or name the cache."""
+    return all(
+        value is None or key == "cache_dir" or (key == "num_classes" and value == 0)
+        for key, value in kwargs.items()
+    )
+
+
+def _is_filled_by(model: nn.Module, shapes: Mapping[str, torch.Size]) -> bool:
+    """Tell whether a state dict of these shapes would leave no tensor of `model` uninitialised."""
+    state = model.state_dict()
+    if shapes != {key: tensor.shape for key, tensor in state.items()}:
+        return False
+
+    # Only the constructor fills non-persistent buffers and plain tensor attributes.
+    if any(name not in state for name, _ in model.named_buffers()):
+        return False
+    attributes = (value for module in model.modules() for value in vars(module).values())
+    if any(isinstance(value, torch.Tensor) for value in attributes):
+        return False
+
+    # `to_empty` would untie parameters that layers share.
+    parameter_uses = list(model.named_parameters(remove_duplicate=False))
+    return len(parameter_uses) == len(list(model.parameters()))
 
 
 def _build(stored: Stored, pretrained: bool, kwargs: Mapping[str, Any]) -> nn.Module:
@@ -206,22 +244,21 @@ def _build(stored: Stored, pretrained: bool, kwargs: Mapping[str, Any]) -> nn.Mo
         )
     try:
         with explained(stored.label, "a weights file"):
-            if stored.is_converted:  # without weights, so there is no folder for timm to read
-                config = stored.config
-                options = {
-                    **config["model_args"],
-                    **{k: v for k, v in kwargs.items() if v is not None},
-                }
-                options["pretrained_cfg"] = {
-                    **config["pretrained_cfg"],
-                    "label_names": config.get("label_names"),
-                }
-                return timm.create_model(config["architecture"], False, **options)
+            if stored.is_converted:
+                return _build_from_config(stored.config, kwargs)
             return timm.create_model(stored.timm_name, pretrained, **kwargs)
     except InputError:
         raise
     except (*_BAD_FILE_ERRORS, *_BAD_CONFIG_ERRORS) as error:
         raise _cannot_load(stored.label, error) from error
+
+
+def _build_from_config(config: Mapping[str, Any], kwargs: Mapping[str, Any]) -> nn.Module:
+    """Build a transformers model without weights, for which timm has no folder to read."""
+    given = {key: value for key, value in kwargs.items() if value is not None}
+    pretrained_cfg = {**config["pretrained_cfg"], "label_names": config.get("label_names")}
+    options = {**config["model_args"], **given, "pretrained_cfg": pretrained_cfg}
+    return timm.create_model(config["architecture"], False, **options)
 
 
 def _cannot_load(name: str, error: Exception) -> InputError:

@@ -24,13 +24,16 @@ class EncoderOutput(NamedTuple):
         return self.embeddings + self.stages
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "EncoderOutput":
-        return EncoderOutput(*(tuple(map(function, group)) for group in self))
+        embeddings = tuple(function(view) for view in self.embeddings)
+        stages = tuple(function(stage) for stage in self.stages)
+        return EncoderOutput(embeddings, stages)
 
     @staticmethod
     def cat(parts: Sequence["EncoderOutput"]) -> "EncoderOutput":
         """Join the outputs of consecutive micro-batches."""
-        groups = zip(*parts, strict=True)
-        return EncoderOutput(*(tuple(map(torch.cat, zip(*g, strict=True))) for g in groups))
+        views = zip(*(part.embeddings for part in parts), strict=True)
+        stages = zip(*(part.stages for part in parts), strict=True)
+        return EncoderOutput(tuple(map(torch.cat, views)), tuple(map(torch.cat, stages)))
 
 
 def encode(model: Any, images: Tensor, stages: int = 0) -> EncoderOutput:
@@ -41,7 +44,8 @@ def encode(model: Any, images: Tensor, stages: int = 0) -> EncoderOutput:
     elif hasattr(model, "forward_intermediates"):
         final, maps = model.forward_intermediates(images, indices=stages, norm=True)
         if final.ndim == 4 and final.shape[2:] == maps[-1].shape[2:]:
-            maps[-1] = final  # after any closing convolution and norm: what the classifier pools
+            # Take the map that the classifier pools, after any closing convolution and norm.
+            maps[-1] = final
     else:
         raise InputError(f"the method needs stage maps, which timm's {type(model).__name__} lacks")
     return EncoderOutput((pool(model, final),), tuple(maps))

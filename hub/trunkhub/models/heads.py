@@ -20,22 +20,25 @@ def read_head(model: Any, input_size: tuple[int, ...], name: str) -> tuple[Tenso
     """
     if has_projection(model):
         return None
-    found = model.get_classifier()
-    pair = found if isinstance(found, tuple) else (found,)
-    if not model.num_classes or all(isinstance(part, nn.Identity | None) for part in pair):
+    classifier = model.get_classifier()
+    heads = classifier if isinstance(classifier, tuple) else (classifier,)
+    if not model.num_classes or all(isinstance(head, nn.Identity | None) for head in heads):
         return None
+
     generator = torch.Generator().manual_seed(0)
     images = torch.randn(2, *input_size, generator=generator)
     images = images.to(next(model.parameters()).device)
     features = PooledFeatures(model)(images)
     logits = model(images)
     try:
-        parts = [_affine(part, features) for part in pair]
-        weight, bias = (torch.stack(terms).mean(0) for terms in zip(*parts, strict=True))
+        weights, biases = zip(*(_affine(head, features) for head in heads), strict=True)
+        weight = torch.stack(weights).mean(0)
+        bias = torch.stack(biases).mean(0)
         # The margin is for TF32; a head that is not linear misses by far more.
         exact = (features @ weight.T + bias - logits).abs().max() <= 5e-3 * logits.abs().max()
     except (RuntimeError, ValueError, TypeError):  # a classifier that wants maps or tokens
         exact = False
+
     if not exact:
         log.warning(
             "the logits of %s are not a linear function of its pooled features, so it has no head "
@@ -50,15 +53,17 @@ def read_head(model: Any, input_size: tuple[int, ...], name: str) -> tuple[Tenso
 @torch.no_grad()
 def write_head(model: Any, weight: Tensor, bias: Tensor | None) -> None:
     """Make the model's output `features @ weight.T + bias`."""
-    for norm in (part for part in _parts(model) if isinstance(part, _BatchNorm)):
+    for norm in (part for part in _classifier_modules(model) if isinstance(part, _BatchNorm)):
         norm.reset_parameters()
         assert norm.running_var is not None
-        norm.running_var -= norm.eps  # now the identity
+        norm.running_var -= norm.eps  # With a variance of 1 - eps the layer is the identity.
+
     auxiliary = getattr(model, "aux_head", None)
     if isinstance(auxiliary, nn.Linear):
         for parameter in auxiliary.parameters():  # VOLO adds this head's output to its own
             parameter.zero_()
-    layers = _layers(model)
+
+    layers = _output_layers(model)
     # A model averages its classifiers, which read the same features or consecutive parts of them.
     widths = [layer.weight.shape[1] for layer in layers]
     if set(widths) == {weight.shape[1]}:
@@ -72,7 +77,7 @@ def write_head(model: Any, weight: Tensor, bias: Tensor | None) -> None:
 
 
 def has_bias(model: Any) -> bool:
-    return all(layer.bias is not None for layer in _layers(model))
+    return all(layer.bias is not None for layer in _output_layers(model))
 
 
 @torch.no_grad()
@@ -93,23 +98,27 @@ def check_head_fits(model: Any, input_size: tuple[int, ...], num_features: int) 
         )
 
 
-def _parts(model: Any) -> list[nn.Module]:
-    found = model.get_classifier()
-    roots = found if isinstance(found, tuple | list) else [found]
+def _classifier_modules(model: Any) -> list[nn.Module]:
+    classifier = model.get_classifier()
+    roots = classifier if isinstance(classifier, tuple | list) else [classifier]
     return [part for root in roots if root is not None for part in root.modules()]
 
 
-def _layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
-    layers = [part for part in _parts(model) if isinstance(part, nn.Linear | nn.Conv2d)]
+def _output_layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
+    layers = [
+        part for part in _classifier_modules(model) if isinstance(part, nn.Linear | nn.Conv2d)
+    ]
     return [layer for layer in layers if len(layer.weight) == model.num_classes]
 
 
 def _affine(classifier: nn.Module, features: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the weight (K, D) and the bias (K,) of a classifier of features (N, D)."""
     if isinstance(classifier, nn.Linear | nn.Conv2d):
         weight = classifier.weight.flatten(1)
-        bias = classifier.bias
-        return weight, weight.new_zeros(len(weight)) if bias is None else bias
-    # Such as BatchNorm before a linear layer: read the map off its response to each unit vector.
+        bias = weight.new_zeros(len(weight)) if classifier.bias is None else classifier.bias
+        return weight, bias
+
+    # For others, such as BatchNorm before a linear layer, b = f(0) and W[:, i] = f(e_i) - b.
     units = torch.eye(features.shape[1], device=features.device)
     offset = classifier(torch.zeros_like(features))[0]
     return (classifier(units) - offset).T, offset

@@ -1,4 +1,4 @@
-"""Reads a pickle as a description: every class and function that it names is a stand-in.
+"""Reads a pickle without running it: every class and function that it names becomes a stub.
 
 An allow-list of real callables would have to grow with every checkpoint, and each addition could
 be misused. Here nothing is imported and nothing is called, so an unknown class costs nothing.
@@ -18,11 +18,11 @@ class Inert:
     items: dict[Any, Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        made = super().__new__(cls)
-        made.args = args
-        made.state = None
-        made.items = {}
-        return made
+        instance = super().__new__(cls)
+        instance.args = args
+        instance.state = None
+        instance.items = {}
+        return instance
 
     def __call__(self, *args: Any) -> "Inert":
         return Inert(*args)
@@ -70,5 +70,5 @@ class InertUnpickler(pickle.Unpickler):
         _, kind, key, _, length, *view = saved
         if any(view):
             raise pickle.UnpicklingError("it holds storage views, from before torch 0.4")
-        found = StorageRef(kind.name.rpartition(".")[2], str(key), int(length))
-        return self.storages.setdefault(found.key, found)
+        storage = StorageRef(kind.name.rpartition(".")[2], str(key), int(length))
+        return self.storages.setdefault(storage.key, storage)

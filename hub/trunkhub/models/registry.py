@@ -42,13 +42,18 @@ def register_catalog() -> None:
     Those names then load through trunkhub, with its checks. timm's own names are unaffected.
     """
     entries = load_catalog(refresh=True)
-    # timm has no public call that adds a tag to an architecture of its own.
+
+    # timm has no public call that adds a tag to an architecture of its own, so its tables are
+    # edited. The names of an earlier call go first, as the catalog may have changed since.
     for name in _registered:
         _registry._model_pretrained_cfgs.pop(name)
         _registry._model_has_pretrained.discard(name)
         _registry._model_with_tags[name.partition(".")[0]].remove(name)
     _registered.clear()
-    for entry in (entry for entry in entries.values() if not entry.is_timms):
+
+    for entry in entries.values():
+        if entry.is_timms:
+            continue
         if not _registry.is_model(entry.architecture):
             log.warning("The catalog's %s has an architecture that timm does not know", entry.name)
         elif entry.name in _registry._model_pretrained_cfgs:
@@ -67,11 +72,13 @@ def _register(entry: Entry) -> None:
         config.hf_hub_id = entry.weights.removeprefix("hf-hub:")
     elif entry.weights:
         config.file = str(Path(entry.weights, WEIGHTS))
+
     _registry._model_pretrained_cfgs[entry.name] = config
     _registry._model_with_tags[architecture].append(entry.name)
     if entry.weights:
         _registry._model_has_pretrained.add(entry.name)
     _registered.add(entry.name)
+
     if architecture not in _wrapped:
         entrypoints = _registry._model_entrypoints
         entrypoints[architecture] = _with_catalog(architecture, entrypoints[architecture])

@@ -43,7 +43,9 @@ def _traits(architecture: str, arguments: str) -> Traits:
             model = timm.create_model(architecture, **model_args | {"num_classes": 2})
     except (TypeError, ValueError, AssertionError, RuntimeError, LookupError) as error:
         raise InputError(f"cannot build {architecture}: {first_line(error)}") from error
-    embedding = getattr(model, "patch_embed", None) or getattr(model, "embeds", None)  # or NaFlex's
+
+    # NaFlex models call their patch embedding `embeds`.
+    embedding = getattr(model, "patch_embed", None) or getattr(model, "embeds", None)
     patch = getattr(embedding, "patch_size", 1)
     return Traits(
         has_batch_norm=any(isinstance(module, _BatchNorm) for module in model.modules()),
@@ -53,7 +55,10 @@ def _traits(architecture: str, arguments: str) -> Traits:
 
 
 def fit_image_size(given: SizeLike, traits: Traits) -> Size:
-    """Round a size to whole patches, aloud. timm would drop the last rows and columns."""
+    """Round to a multiple of the patch size, with a warning.
+
+    At any other size timm would drop the last rows and columns of each image.
+    """
     size = as_size(given)
     patch = traits.patch_size
     fitted = as_size([max(1, round(side / patch)) * patch for side in sides(size)])
@@ -71,24 +76,37 @@ def load_at_size(ref: ModelRef, size: Size | None, **kwargs: Any) -> nn.Module:
         kwargs["img_size"] = size
     model: Any = load_pretrained(ref, **kwargs)
     model.pretrained_cfg["input_size"] = (3, *sides(size))
-    if ref.kind != "timm" and (file := fetch(ref, weights=True).folder / POSITIONS).is_file():
-        vit = getattr(model, "model", model)  # inside timm's wrapper for `features_only`
-        state = vit.state_dict() | {"pos_embed": torch.from_numpy(np.load(file))}
-        vit.pos_embed.data = resample_positions(state, vit.patch_embed.grid_size)
+    if ref.kind != "timm":
+        _resample_original_positions(model, ref)
     if not kwargs.get("features_only"):
-        try:
-            with torch.no_grad():
-                encode(model, torch.zeros(1, 3, *sides(size)))
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(
-                f"cannot run {ref.name} at {size_in_words(size)} px: {first_line(error)}"
-            ) from error
+        _check_runs_at(model, size, ref.name)
     return model
+
+
+def _resample_original_positions(model: Any, ref: ModelRef) -> None:
+    """Resample a converted ViT's position embeddings from their original grid, not twice over."""
+    file = fetch(ref, weights=True).folder / POSITIONS
+    if not file.is_file():
+        return
+    vit = getattr(model, "model", model)  # With `features_only`, timm wraps the model.
+    state = vit.state_dict() | {"pos_embed": torch.from_numpy(np.load(file))}
+    vit.pos_embed.data = resample_positions(state, vit.patch_embed.grid_size)
+
+
+def _check_runs_at(model: nn.Module, size: Size, name: str) -> None:
+    try:
+        with torch.no_grad():
+            encode(model, torch.zeros(1, 3, *sides(size)))
+    except (AssertionError, RuntimeError) as error:
+        raise InputError(
+            f"cannot run {name} at {size_in_words(size)} px: {first_line(error)}"
+        ) from error
 
 
 def args_at_size(
     architecture: str, model_args: dict[str, Any], size: Size | None
 ) -> dict[str, Any]:
     """Return the arguments that a saved config needs to build the architecture at a size."""
-    fixed = size and traits_of(architecture, model_args).fixed_size
-    return model_args | {"img_size": size} if fixed else model_args
+    if size and traits_of(architecture, model_args).fixed_size:
+        return model_args | {"img_size": size}
+    return model_args

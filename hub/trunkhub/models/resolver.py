@@ -1,4 +1,4 @@
-"""The one reading of a MODEL argument. It describes the model and loads nothing."""
+"""Works out what a MODEL argument names, without loading the model."""
 
 import os
 import re
@@ -56,7 +56,11 @@ class ModelRef:
                 f"{self.location} is an exported file, which can only embed and be evaluated; "
                 "name the model that it was exported from"
             )
-        return {"timm": "", "hub": "hf-hub:"}.get(self.kind, "local-dir:") + self.location
+        if self.kind == "timm":
+            return self.location
+        if self.kind == "hub":
+            return f"hf-hub:{self.location}"
+        return f"local-dir:{self.location}"
 
     @property
     def folder(self) -> Path | None:
@@ -81,6 +85,7 @@ def resolve_model(model: PathLike, *, needs_weights: bool = True) -> ModelRef:
     text = os.fspath(model)
     if not text.strip():
         raise InputError(f"the model name is empty; {_FORMS}")
+
     scheme, colon, rest = text.partition(":")
     if colon and isinstance(model, str) and scheme.lower() in ("hf-hub", "hf_hub"):
         if not re.fullmatch(HUB_PATTERN, rest):
@@ -88,6 +93,7 @@ def resolve_model(model: PathLike, *, needs_weights: bool = True) -> ModelRef:
         return ModelRef("hub", rest, rest)
     if colon and isinstance(model, str) and scheme.lower() == "local-dir":
         return _from_disk(expanded(rest))
+
     path = expanded(text)
     is_bare_name = isinstance(model, str) and text == path.name and text != ".."
     if isinstance(model, str) and _names_a_repository(text):
@@ -98,12 +104,12 @@ def resolve_model(model: PathLike, *, needs_weights: bool = True) -> ModelRef:
         return _from_name(text, needs_weights)
     except InputError:
         if path.exists():
-            return _from_disk(path)  # says what is wrong with it
+            return _from_disk(path)  # This raises an error that says what the path lacks.
         raise
 
 
 def _catalog(*, refresh: bool = False) -> Mapping[str, Entry]:
-    """Only names need the catalog. A path does not, and the runtime cannot read it."""
+    """Import the catalog late: a path does not need it, and a serving install cannot read it."""
     from trunkhub.catalog.sources import load_catalog
 
     return load_catalog(refresh=refresh)
@@ -119,18 +125,23 @@ def check_timm_name(name: str) -> None:
     if not timm.is_model(architecture):
         remedy = suggest(architecture, timm.list_models(), "trunkhub.list_models() has the names")
         raise InputError(f"unknown model {name!r}; {remedy}")
+
     configs = timm.models.get_arch_pretrained_cfgs(architecture) if tag else {}
-    stock = [tagged for tagged, config in configs.items() if config.source != SOURCE]
-    if tag and name not in stock:
-        ours = [entry.name for entry in _catalog().values() if entry.architecture == architecture]
+    timm_names = [tagged for tagged, config in configs.items() if config.source != SOURCE]
+    if tag and name not in timm_names:
+        catalog_names = [
+            entry.name for entry in _catalog().values() if entry.architecture == architecture
+        ]
         remedy = suggest(
-            name, [*ours, *stock], f"'trunkhub list --all {architecture}' has its tags"
+            name,
+            [*catalog_names, *timm_names],
+            f"'trunkhub list --all {architecture}' has its tags",
         )
         raise InputError(f"{architecture} has no weights tagged {tag!r}; {remedy}")
 
 
 def _names_a_repository(text: str) -> bool:
-    """`runs/typo` is a wrong path, not a name to send to the Hub, if `runs` is a folder here."""
+    """Tell whether `a/b` is a Hub repository. If `a` is a folder here, it is a mistyped path."""
     is_file = text.lower().endswith((*EXPORT_SUFFIXES, ".json", ".pth", ".safetensors"))
     if is_file or text.startswith(".") or not re.fullmatch(HUB_PATTERN, text):
         return False
@@ -160,8 +171,11 @@ def _from_name(name: str, needs_weights: bool) -> ModelRef:
             check_timm_name(name)
             return ModelRef("timm", name, name)
         except InputError:
-            if "." not in name or (entry := _catalog(refresh=True).get(name)) is None:
+            # The model may have been pushed since the Hub's namespaces were last listed.
+            entry = _catalog(refresh=True).get(name) if "." in name else None
+            if entry is None:
                 raise
+
     if entry.weights is None:
         if needs_weights:
             raise InputError(f"{name} has no weights in the catalog; {entry.remedy}")
@@ -193,6 +207,7 @@ def _from_disk(path: Path) -> ModelRef:
         provenance = provenance_of(read_config(folder), str(folder))
         name = provenance.name if provenance else path.resolve().name
         return ModelRef("folder", name, str(folder))
+
     if not path.exists():
         raise InputError(f"no such model: {path} does not exist; {_FORMS}")
     if path.is_file():
@@ -202,6 +217,7 @@ def _from_disk(path: Path) -> ModelRef:
                 "or convert a checkpoint with 'trunkhub import'"
             )
         return ModelRef("export", path.name, str(path))
+
     for file, command in ((RECIPE, "train"), (FIT, "fit")):
         if (path / file).is_file():
             raise InputError(

@@ -31,6 +31,8 @@ from trunkhub.models.transformers import convert_config, converted_folder
 
 @dataclass(frozen=True)
 class Stored:
+    """A model's config, and where its weights are."""
+
     label: str
     """What messages call the model."""
     folder: Path
@@ -63,16 +65,16 @@ class Stored:
             raise InputError(f"{CLASSES} of {self.label} is lost or has changed; restore it")
         return path
 
-    def check_hash(self, found: str) -> None:
+    def check_hash(self, actual: str) -> None:
         """Refuse weights that are not the recorded ones."""
-        for recorded in self.hashes - {found}:
+        for recorded in self.hashes - {actual}:
             remedy = (
                 f"if the download is damaged, delete {self.weights.resolve()} and try again"
                 if self.hub_id
                 else "restore them, or make a new model of them with 'trunkhub import'"
             )
             raise InputError(
-                f"the weights of {self.label} have the hash {found[:12]}, "
+                f"the weights of {self.label} have the hash {actual[:12]}, "
                 f"not the recorded {recorded[:12]}; {remedy}"
             )
 
@@ -87,6 +89,7 @@ def fetch(ref: ModelRef, *, weights: bool, cache_dir: PathLike | None = None) ->
         folder = path.parent
         label = ref.timm_name
         hub_id = pinned(ref.location, path)
+
     source = read_json(folder / CONFIG)
     if is_transformers_config(source):
 
@@ -103,16 +106,20 @@ def fetch(ref: ModelRef, *, weights: bool, cache_dir: PathLike | None = None) ->
         folder = converted_folder(ref, source, config, find, hub_id)
         # The catalog's hash is that of the source, and was checked in converting.
         return replace(fetch(ModelRef("folder", ref.name, str(folder)), weights=True), label=label)
+
     config = read_config(folder, label)
     config |= authors_settings(ref, config)
     provenance = provenance_of(config, label)
     if provenance and config.get("pretrained_cfg", {}).get("custom_load"):
         raise InputError(f"{CONFIG} of {label} sets custom_load, which bypasses checks; remove it")
-    hashes = frozenset(r.weights_hash for r in (provenance, ref.entry) if r and r.weights_hash)
+
+    records = [record for record in (provenance, ref.entry) if record]
+    hashes = frozenset(record.weights_hash for record in records if record.weights_hash)
     if weights and hub_id:
         try:
             download(hub_id, WEIGHTS, cache_dir)
         except MissingFileError:
+            # Without a hash to check, timm may find the weights under another file name.
             if hashes:
                 raise
     if weights and hashes and not (folder / WEIGHTS).is_file():

@@ -35,6 +35,7 @@ def check_complete(
     head = head_prefixes(model)
     if options.get("global_pool") is not None:
         head += _POOLING
+
     wanted = model.state_dict().keys()
     backbone = [key for key in wanted if not key.startswith(head) and not key.endswith(_COUNTER)]
     dropped = _prefixes(model.pretrained_cfg.get("classifier"))
@@ -45,8 +46,12 @@ def check_complete(
                 f"the weights of {label} lack {some_of(missing)}, which would stay random; "
                 "check the architecture, or convert the file with 'trunkhub import'"
             )
+
+    if not exact:
+        return
     head = tuple(f"{prefix.partition('.')[0]}." for prefix in head)
-    if exact and (spare := sorted(k for k in stored.keys() - wanted if not k.startswith(head))):
+    spare = sorted(key for key in stored.keys() - wanted if not key.startswith(head))
+    if spare:
         raise InputError(
             f"the weights of {label} hold {some_of(spare)}, which {architecture} has no place for; "
             "check the architecture and its arguments"
@@ -55,20 +60,25 @@ def check_complete(
 
 def _checkpoint_of(model: nn.Module, cache_dir: Any) -> dict[str, Any]:
     """Return the checkpoint as timm finds it. It is empty if the model reads its own format."""
-    found: dict[str, Any] = {}
+    checkpoint: dict[str, Any] = {}
 
-    def keep(state: dict[str, Any], _: nn.Module) -> dict[str, Any]:
-        found.update(state)
+    def capture(state: dict[str, Any], _: nn.Module) -> dict[str, Any]:
+        checkpoint.update(state)
         return {}
 
+    # The filter returns nothing, so the model stays as it is.
     timm.models.load_pretrained(
-        model, num_classes=-1, filter_fn=keep, strict=False, cache_dir=cache_dir
+        model, num_classes=-1, filter_fn=capture, strict=False, cache_dir=cache_dir
     )
-    return found
+    return checkpoint
 
 
 def _unloaded(build: Build, options: Mapping[str, Any], stored: dict[str, Any]) -> list[str]:
-    """Names that differ may be ones that timm converts. Load NaN to see which tensors it fills."""
+    """Return the tensors that timm leaves random.
+
+    Comparing names does not tell, as timm converts some. So a checkpoint of NaN is loaded, and a
+    tensor without NaN was not filled.
+    """
     overlay = {**(options.get("pretrained_cfg_overlay") or {}), "source": ""}
     overlay["state_dict"] = _as_nan(stored)
     with torch.random.fork_rng([]):
@@ -85,7 +95,8 @@ def _as_nan(item: Any) -> Any:
 
 def some_of(names: Sequence[str]) -> str:
     """Name the first few tensors of a list."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    listed = ", ".join(names[:3])
+    return f"{listed} and {len(names) - 3} more" if len(names) > 3 else listed
 
 
 def head_prefixes(model: Any) -> tuple[str, ...]:
@@ -98,4 +109,6 @@ def head_prefixes(model: Any) -> tuple[str, ...]:
 
 
 def _prefixes(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    return tuple(f"{name}." for name in ([names] if isinstance(names, str) else names or ()))
+    if isinstance(names, str):
+        return (f"{names}.",)
+    return tuple(f"{name}." for name in names or ())

@@ -89,9 +89,11 @@ def _weight_files(find: Find, label: str) -> list[Path]:
             return [file]
         index = find(f"{name}.index.json")
         if index:
-            names = sorted({Path(n).name for n in read_json(index).get("weight_map", {}).values()})
-            if names and len(files := list(filter(None, map(find, names)))) == len(names):
-                return files
+            weight_map = read_json(index).get("weight_map", {})
+            shard_names = sorted({Path(shard).name for shard in weight_map.values()})
+            shards = [shard for shard in map(find, shard_names) if shard]
+            if shard_names and len(shards) == len(shard_names):
+                return shards
     raise InputError(f"cannot get the weights of {label}: no whole {WEIGHTS} or pytorch_model.bin")
 
 
@@ -121,11 +123,13 @@ def _convert(
             state["pos_embed"] = resample_positions(state, grid)
     except (KeyError, RuntimeError, TypeError) as error:
         raise InputError(f"the weights of {ref.name} do not fit its config: {error}") from error
+
     if not config["num_classes"] and "head.weight" in state:
         log.warning(
             "The classifier of %s has no place in timm's model, so it is left out", ref.name
         )
         state = {key: tensor for key, tensor in state.items() if not key.startswith("head.")}
+
     provenance = Provenance(
         name=ref.name,
         weights_hash=weights_hash(state),

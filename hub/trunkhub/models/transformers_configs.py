@@ -100,7 +100,10 @@ def _require(config: Config, **expected: Any) -> None:
 
 
 def _labels(config: Config) -> list[str]:
-    """The other families' classifiers read the patch tokens, so timm has no place for them."""
+    """Return the class names of a ViT, ResNet or ConvNeXt classifier, or none.
+
+    The other families' classifiers read the patch tokens, so timm has no place for them.
+    """
     classifies = any("ForImageClassification" in name for name in config.get("architectures") or ())
     if not classifies or config["model_type"] not in ("vit", "resnet", "convnext"):
         return []
@@ -109,9 +112,8 @@ def _labels(config: Config) -> list[str]:
 
 
 def _projection_width(config: Config) -> int:
-    projects = {"CLIPModel", "CLIPVisionModelWithProjection"} & {
-        *(config.get("architectures") or ())
-    }
+    architectures = set(config.get("architectures") or ())
+    projects = architectures & {"CLIPModel", "CLIPVisionModelWithProjection"}
     return config["projection_dim"] if config["model_type"] == "clip" and projects else 0
 
 
@@ -119,9 +121,10 @@ def _resnet(config: Config) -> _Network:
     _require(config, embedding_size=64, hidden_act="relu")
     _require(config, downsample_in_first_stage=False, downsample_in_bottleneck=False)
     block = config.get("layer_type", "bottleneck")
-    usual, expansion = ("resnet50", 4) if block == "bottleneck" else ("resnet18", 1)
+    default = "resnet50" if block == "bottleneck" else "resnet18"
+    expansion = 4 if block == "bottleneck" else 1
     channels = [width // expansion for width in config["hidden_sizes"]]
-    architecture = _RESNETS.get((block, tuple(config["depths"])), usual)
+    architecture = _RESNETS.get((block, tuple(config["depths"])), default)
     model_args = {"layers": config["depths"], "channels": channels}
     return _Network(architecture, model_args, {"first_conv": "conv1", "classifier": "fc"})
 
@@ -141,12 +144,14 @@ def _convnext(config: Config) -> _Network:
 
 def _transformer_args(config: Config, mlp_width: int) -> dict[str, Any]:
     width = config["hidden_size"]
+    # timm rounds `width * mlp_ratio` down, so half a unit keeps an inexact ratio from losing one.
+    margin = 0.5 if mlp_width % width else 0.0
     return {
         "embed_dim": width,
         "depth": config["num_hidden_layers"],
         "num_heads": config["num_attention_heads"],
         "patch_size": config["patch_size"],
-        "mlp_ratio": (mlp_width + 0.5 * bool(mlp_width % width)) / width,  # timm rounds down
+        "mlp_ratio": (mlp_width + margin) / width,
     }
 
 

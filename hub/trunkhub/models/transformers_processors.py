@@ -10,7 +10,7 @@ RESAMPLING = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 """The filters, in the order of Pillow's numbers."""
 
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
-_HALVES = {"image_mean": (0.5, 0.5, 0.5), "image_std": (0.5, 0.5, 0.5)}
+_INCEPTION = {"image_mean": (0.5, 0.5, 0.5), "image_std": (0.5, 0.5, 0.5)}
 _OPENAI = {
     "image_mean": (0.48145466, 0.4578275, 0.40821073),
     "image_std": (0.26862954, 0.26130258, 0.27577711),
@@ -19,24 +19,25 @@ _OPENAI = {
 
 def to_preprocessing(config: Mapping[str, Any], processor: Mapping[str, Any]) -> Preprocessing:
     """Lay the processor's settings over its family's defaults."""
-    usual = _usual_settings(config["model_type"], config.get("image_size", 224))
+    defaults = _default_settings(config["model_type"], config.get("image_size", 224))
     kind = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
     if kind.startswith("ViT"):
-        usual = _usual_settings("vit", 224)
-    settings = usual | {key: value for key, value in processor.items() if value is not None}
-    if "max_num_patches" in settings:  # NaFlex's budget, which a batch of one shape spends squarely
+        defaults = _default_settings("vit", 224)
+    settings = defaults | {key: value for key, value in processor.items() if value is not None}
+    if "max_num_patches" in settings:
+        # NaFlex limits the number of patches. A batch has one shape, so take the largest square.
         settings["size"] = math.isqrt(settings["max_num_patches"]) * config["patch_size"]
     return _from_settings(settings)
 
 
-def _usual_settings(family: str, size: Any) -> dict[str, Any]:
+def _default_settings(family: str, size: Any) -> dict[str, Any]:
     match family:
         case "vit":
-            return {"size": size, "resample": 2, **_HALVES}
+            return {"size": size, "resample": 2, **_INCEPTION}
         case "siglip":
-            return {"size": size, "resample": 3, **_HALVES}
+            return {"size": size, "resample": 3, **_INCEPTION}
         case "siglip2":
-            return {"max_num_patches": 256, "resample": 2, **_HALVES}
+            return {"max_num_patches": 256, "resample": 2, **_INCEPTION}
         case "dinov3_vit" | "dinov3_convnext":
             return {"size": 224, "resample": 2, **_IMAGENET}
         case "resnet" | "convnext":
@@ -66,15 +67,18 @@ def _from_settings(settings: Mapping[str, Any]) -> Preprocessing:
         sides = _sides(settings["crop_size"])
         resized = shortest or _sides(size)[0]
         crop_pct = sides[0] / resized
+        # timm resizes to floor(side / crop_pct), which a rounding error can leave a pixel short.
         if math.floor(sides[0] / crop_pct) < resized:
             crop_pct = math.nextafter(crop_pct, 0)
         crop_mode = "center" if shortest or isinstance(size, int) else "squash"
     else:
         sides = _sides(shortest or size)
         crop_mode = "center" if shortest else "squash"
-    scale = (
-        255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
-    )
+
+    # Our pixels run from 0 to 1, so any other rescaling is folded into the mean and the deviation.
+    scale = 255
+    if settings.get("do_rescale", True):
+        scale = 255 * settings.get("rescale_factor", 1 / 255)
     mean = settings["image_mean"]
     std = settings["image_std"]
     if not settings.get("do_normalize", True):

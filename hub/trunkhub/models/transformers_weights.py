@@ -15,9 +15,9 @@ from torch.nn.functional import interpolate
 _RESNET = (
     (r"^embedder\.embedder\.convolution", "conv1"),
     (r"^embedder\.embedder\.normalization", "bn1"),
-    (r"^encoder\.stages\.(\d)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
-    (r"layer\.(\d)\.convolution", lambda found: f"conv{int(found[1]) + 1}"),
-    (r"layer\.(\d)\.normalization", lambda found: f"bn{int(found[1]) + 1}"),
+    (r"^encoder\.stages\.(\d)\.layers", lambda match: f"layer{int(match[1]) + 1}"),
+    (r"layer\.(\d)\.convolution", lambda match: f"conv{int(match[1]) + 1}"),
+    (r"layer\.(\d)\.normalization", lambda match: f"bn{int(match[1]) + 1}"),
     (r"shortcut\.convolution", "downsample.0"),
     (r"shortcut\.normalization", "downsample.1"),
     (r"^classifier\.1", "fc"),
@@ -167,8 +167,12 @@ def resample_positions(state: Mapping[str, Tensor], grid: Sequence[int]) -> Tens
     has_class_position = "cls_token" in state and not has_registers
     prefix, patches = positions.tensor_split([int(has_class_position)], dim=1)
     side = math.isqrt(patches.shape[1])
-    if patches.shape[1] == math.prod(grid) and (side**2 != math.prod(grid) or side == grid[0]):
+    # As many patches mean the same grid, unless they form a square and `grid` is not one.
+    is_square = side**2 == patches.shape[1]
+    if patches.shape[1] == math.prod(grid) and (not is_square or side == grid[0]):
         return positions
+
+    # Interpolate as an image: (1, side * side, D) to (1, D, side, side), and back.
     square = patches.unflatten(1, (side, side)).permute(0, 3, 1, 2).double()
     resampled = interpolate(square, tuple(grid), mode="bicubic", antialias=has_registers)
     return torch.cat([prefix, resampled.flatten(2).mT.to(positions.dtype)], dim=1)
