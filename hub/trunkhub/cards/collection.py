@@ -17,6 +17,7 @@ _BUNDLED_FROM_CARDS = "../hub/trunkhub/catalog/bundled"
 
 def stale_cards(folder: Path) -> dict[Path, str | None]:
     """Map each outdated card in `folder` to its right text, or None if it should go."""
+    # A generated card is removed, unless an entry below claims it.
     wanted: dict[Path, str | None] = {p: None for p in folder.glob("*.md") if read_card(p).block}
     entries = [entry for entry in built_in_entries() if entry.weights]
     wanted[folder / "README.md"] = render_leaderboard(entries)
@@ -45,5 +46,5 @@ def _card(entry: Entry, old: Card) -> Card:
     folder = Path(str(entry.weights))
     place = Place("catalog", entry.name, f"{_BUNDLED_FROM_CARDS}/{folder.name}/")
     evidence = gather(folder, entry.name, cached=False)
-    own = replace(read_card(folder / CARD), before=old.before, after=old.after)
-    return model_card(evidence, place, own, {})
+    bundled_card = replace(read_card(folder / CARD), before=old.before, after=old.after)
+    return model_card(evidence, place, bundled_card, {})

@@ -1,4 +1,4 @@
-"""What a model folder can prove: its results and exports that belong to the weights it holds."""
+"""The results and exports in a model folder that belong to the weights that it holds now."""
 
 import math
 from dataclasses import dataclass
@@ -63,8 +63,10 @@ class Evidence:
 
     def data_name(self, result: Result) -> str:
         """Name a result's data, with its fingerprint if another row would otherwise look alike."""
-        twins = [other for other in self.measurements if other.question == result.question]
-        return result.data.name + f" ({result.data.fingerprint[:8]})" * (len(twins) > 1)
+        alike = [other for other in self.measurements if other.question == result.question]
+        if len(alike) > 1:
+            return f"{result.data.name} ({result.data.fingerprint[:8]})"
+        return result.data.name
 
     @property
     def notes(self) -> dict[str, list[str]]:
@@ -86,23 +88,33 @@ def gather(folder: Path, name: str, *, cached: bool = True) -> Evidence:
     config = read_config(folder)
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"{name} has no {WEIGHTS}; make a model folder with 'trunkhub import'")
-    found = stored_weights_hash(folder / WEIGHTS)
-    provenance = provenance_of(config, name) or Provenance(name=name, weights_hash=found)
-    identity = ModelIdentity(found, config_hash(config))
-    # As when they are adopted, a cached result replaces the folder's of the same name.
-    paths = [*_files(folder / RESULTS, (".json",)), *(waiting_results(found) if cached else ())]
-    paths = sorted({path.name: path for path in paths}.values(), key=lambda path: path.name)
-    results = {path: result for path in paths if (result := _result(path, folder, identity))}
-    files = _files(folder / EXPORTS, EXPORT_SUFFIXES)
-    exports = {path: record for path in files if (record := _export(path, identity))}
-    return Evidence(folder, config, provenance, found, results, exports)
+    weights_hash = stored_weights_hash(folder / WEIGHTS)
+    provenance = provenance_of(config, name) or Provenance(name=name, weights_hash=weights_hash)
+    identity = ModelIdentity(weights_hash, config_hash(config))
+
+    result_files = {path.name: path for path in _files(folder / RESULTS, (".json",))}
+    if cached:
+        # As when they are adopted, a cached result replaces the folder's of the same name.
+        result_files |= {path.name: path for path in waiting_results(weights_hash)}
+    results = {}
+    for _, path in sorted(result_files.items()):
+        result = _matching_result(path, folder, identity)
+        if result:
+            results[path] = result
+
+    exports = {}
+    for path in _files(folder / EXPORTS, EXPORT_SUFFIXES):
+        record = _matching_export(path, identity)
+        if record:
+            exports[path] = record
+    return Evidence(folder, config, provenance, weights_hash, results, exports)
 
 
 def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in suffixes and p.is_file())
 
 
-def _result(path: Path, folder: Path, model: ModelIdentity) -> Result | None:
+def _matching_result(path: Path, folder: Path, model: ModelIdentity) -> Result | None:
     try:
         result = read_result(path)
     except InputError as error:
@@ -115,7 +127,7 @@ def _result(path: Path, folder: Path, model: ModelIdentity) -> Result | None:
     return result
 
 
-def _export(path: Path, model: ModelIdentity) -> ExportRecord | None:
+def _matching_export(path: Path, model: ModelIdentity) -> ExportRecord | None:
     try:
         record = read_export(path)
     except InputError as error:

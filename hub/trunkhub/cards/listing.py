@@ -66,7 +66,9 @@ def model_info(model: PathLike) -> dict[str, Any]:
     if ref.kind == "export":
         info |= _export_info(ref)
     elif ref.kind == "timm":
-        info |= {} if ref.entry and not ref.entry.weights else _timm_info(ref.location)
+        # An entry without weights resolves to its architecture, whose weights are not its own.
+        if ref.entry is None or ref.entry.weights:
+            info |= _timm_info(ref.location)
     else:
         info |= _stored_info(ref)
     if ref.entry:
@@ -87,9 +89,13 @@ def _row(entry: Entry) -> dict[str, Any]:
 def _timm_info(name: str) -> dict[str, Any]:
     import timm
 
-    found = timm.get_pretrained_cfg(name)
-    config = found.to_dict(remove_source=True) if found else {}
-    weights = found and (f"hf-hub:{found.hf_hub_id}" if found.hf_hub_id else found.url)
+    pretrained_cfg = timm.get_pretrained_cfg(name)
+    config = {}
+    weights = None
+    if pretrained_cfg:
+        config = pretrained_cfg.to_dict(remove_source=True)
+        hub_id = pretrained_cfg.hf_hub_id
+        weights = f"hf-hub:{hub_id}" if hub_id else pretrained_cfg.url
     return {
         "architecture": name.partition(".")[0],
         "status": "ready" if weights else "architecture",
@@ -116,7 +122,9 @@ def _stored_info(ref: ModelRef) -> dict[str, Any]:
             "weights_hash": evidence.weights_hash,
             "license": read_card(stored.folder / CARD).license or info["license"],
             "parameters": evidence.parameters,
-            "results": [score_of(one).model_dump(mode="json") for one in evidence.measurements],
+            "results": [
+                score_of(result).model_dump(mode="json") for result in evidence.measurements
+            ],
             "exports": [path.name for path in evidence.exports],
         }
     return info
@@ -131,17 +139,20 @@ def _export_info(ref: ModelRef) -> dict[str, Any]:
         "weights_hash": record.weights_hash,
         "pretrained_cfg": record.preprocessing.model_dump(mode="json"),
         "export_options": record.options,
-        "results": [score_of(one).model_dump(mode="json") for one in results],
+        "results": [score_of(result).model_dump(mode="json") for result in results],
     }
 
 
 def _provenance_info(provenance: Provenance | None) -> dict[str, Any]:
     if provenance is None:
         return {}
-    return {
+    info: dict[str, Any] = {
         "method": provenance.methods,
         "data": provenance.data and provenance.data.name,
         "recipe": provenance.recipe,
         "weights_hash": provenance.weights_hash,
         "command": provenance.command,
-    } | ({"license": provenance.license} if provenance.license else {})
+    }
+    if provenance.license:
+        info["license"] = provenance.license
+    return info

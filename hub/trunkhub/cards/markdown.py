@@ -23,8 +23,13 @@ def text(value: object) -> str:
 def shell(command: str) -> str:
     """Fence a command, and indent it if it could pass for one of a card's markers."""
     line = "".join(c if c.isprintable() else " " for c in command)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", line)), default=0))
-    return f"{fence}sh\n{' ' * line.startswith('<')}{line}\n{fence}"
+    if line.startswith("<"):
+        line = f" {line}"
+
+    # The fence must be longer than any run of backticks inside it.
+    longest_run = max(map(len, re.findall("`+", line)), default=0)
+    fence = "`" * max(3, longest_run + 1)
+    return f"{fence}sh\n{line}\n{fence}"
 
 
 def python(value: object) -> str:

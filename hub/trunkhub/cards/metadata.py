@@ -32,18 +32,18 @@ def generate_metadata(evidence: Evidence, name: str) -> dict[str, Any]:
     config = evidence.config
     classifies = config.get("num_classes") and not config.get("projection")
     task = _CLASSIFY if classifies and not provenance.adapter else _EMBED
-    has = {
+    tag_applies = {
         "onnx": any(path.suffix.lower() == ".onnx" for path in evidence.exports),
         "supdcl": provenance.method == "supdcl",
         "cdl": bool(provenance.cdl),
         _CLASSIFY: task == _CLASSIFY,
     }
-    stated = provenance.license or config.get("pretrained_cfg", {}).get("license")
+    stated_license = provenance.license or config.get("pretrained_cfg", {}).get("license")
     metadata = {
         "library_name": "timm",
         "pipeline_tag": task,
-        "license": one_line(stated or UNKNOWN_LICENSE),
-        "tags": [tag for tag in _GENERATED_TAGS if has.get(tag, True)],
+        "license": one_line(stated_license or UNKNOWN_LICENSE),
+        "tags": [tag for tag in _GENERATED_TAGS if tag_applies.get(tag, True)],
         "datasets": hub_datasets(training_data(evidence), provenance.command),
         "base_model": provenance.init and _base_model(provenance.init),
         "model-index": _model_index(one_line(name), evidence.measurements),
@@ -58,11 +58,17 @@ def personal(card: Card) -> dict[str, Any]:
         for key, value in card.metadata.items()
         if key not in _GENERATED_KEYS and card.stamps.get(key) != digest(value)
     }
+
     tags = kept.pop("tags", None) or []
-    tags = [t for t in (tags if isinstance(tags, list) else [tags]) if t not in _GENERATED_TAGS]
+    if not isinstance(tags, list):
+        tags = [tags]
+    tags = [tag for tag in tags if tag not in _GENERATED_TAGS]
+    if tags:
+        kept["tags"] = tags
+
     if kept.get("license") in (None, UNKNOWN_LICENSE):
         kept.pop("license", None)
-    return kept | ({"tags": tags} if tags else {})
+    return kept
 
 
 def with_header(card: Card, generated: Mapping[str, Any], chosen: Mapping[str, Any]) -> Card:
@@ -71,6 +77,9 @@ def with_header(card: Card, generated: Mapping[str, Any], chosen: Mapping[str, A
     metadata = {**generated, **kept, "tags": [*generated["tags"], *kept.get("tags", ())]}
     if "model-index" in metadata:
         metadata["model-index"] = metadata.pop("model-index")  # last, since it is long
+
+    # A stamp is the digest of a generated value. If the value differs from it later, a person has
+    # changed it.
     stamps = {key: digest(generated[key]) for key in _OVERRIDABLE if key in generated.keys() - kept}
     return replace(card, metadata=metadata, stamps=stamps)
 
@@ -87,7 +96,8 @@ def check_license(license: str | None) -> dict[str, str]:
 def hub_datasets(facts: Mapping[str, str], command: str | None = None) -> list[str]:
     """Return the data's id on the Hub, if its facts give one or the command took it from there."""
     fetched = re.search(rf"\bhf:{_HUB_ID}", command or "")
-    return list(filter(None, [fetched[1] if fetched else facts.get("hub")]))
+    hub_id = fetched[1] if fetched else facts.get("hub")
+    return [hub_id] if hub_id else []
 
 
 def _valid_id(name: str) -> str:
@@ -99,7 +109,8 @@ def _valid_id(name: str) -> str:
 
 def _base_model(init: str) -> str | None:
     entry = load_catalog().get(init)
-    match = re.fullmatch(_HUB_ID, (entry.weights or "") if entry else init)
+    address = entry.weights if entry else init
+    match = re.fullmatch(_HUB_ID, address or "")
     if match:
         return match[1]
     import timm

@@ -43,8 +43,10 @@ def render_model(evidence: Evidence, place: Place, license: str) -> str:
     config = evidence.config
     linkable = place.files is not None
     # The results that `fit` measured, and not later ones on other data.
-    own_data = provenance.data.name if provenance.data else None
-    fitted_results = [each for each in evidence.measurements if each.data.name == own_data]
+    training_data_name = provenance.data.name if provenance.data else None
+    fitted_results = [
+        each for each in evidence.measurements if each.data.name == training_data_name
+    ]
     return _render(
         "model.md.j2",
         evidence=evidence,
@@ -135,7 +137,7 @@ def _snippet_export(evidence: Evidence) -> tuple[str, ExportRecord] | None:
 
 
 def _is_check_of(settings: dict[str, Any], options: dict[str, Any]) -> bool:
-    """A check leaves out an option that is switched off."""
+    """Tell whether a parity check had these export options. It omits those that are off."""
     return all((settings.get(key) or None) == (value or None) for key, value in options.items())
 
 
@@ -144,15 +146,20 @@ def _export_rows(evidence: Evidence) -> list[dict[str, Any]]:
     checks = [result for result in evidence.results.values() if result.protocol == "parity"]
     rows: list[dict[str, Any]] = []
     for path, record in evidence.exports.items():
-        own = [
+        runtime = _RUNTIMES[path.suffix.lower()]
+        matching = [
             check
             for check in checks
-            if check.runtime == _RUNTIMES[path.suffix.lower()]
-            and _is_check_of(check.settings, record.options)
+            if check.runtime == runtime and _is_check_of(check.settings, record.options)
         ]
-        own = [check for check in own if check.settings.get("file") == path.name] or own
+        # A check that names this very file beats those that only share its options.
+        named = [check for check in matching if check.settings.get("file") == path.name]
         row = {"file": path.name, "options": record.options, "check": None}
-        rows += [row | {"check": check} for check in own] or [row]
+        if matching:
+            rows += [row | {"check": check} for check in named or matching]
+        else:
+            rows.append(row)
+
     paired = [row["check"] for row in rows]
     return rows + [
         {"file": None, "options": check.settings, "check": check}

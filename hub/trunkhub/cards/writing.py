@@ -46,7 +46,8 @@ def write_card(model: PathLike, *, out: PathLike | None = None, license: str | N
     ref = resolve_model(model, needs_weights=False)
     if ref.kind == "export" and ref.folder:
         ref = resolve_model(ref.folder)
-    path = output_file(out, ".md") if out is not None else _usual_place(ref)
+    path = output_file(out, ".md") if out is not None else _default_path(ref)
+
     old = read_card(path)
     if ref.entry and not ref.entry.weights:
         card = entry_card(ref.entry, old, chosen)
@@ -57,15 +58,12 @@ def write_card(model: PathLike, *, out: PathLike | None = None, license: str | N
             log.warning("The weights of %s have changed since they were recorded", ref.name)
         elif ref.folder:
             adopt_results(folder, evidence.results)
-        beside = path.resolve().parent == folder.resolve()
-        place = (
-            Place("hub", repo, None) if repo else Place("folder", ref.name, "" if beside else None)
-        )
-        card = model_card(
-            evidence, place, old if path.exists() else read_card(folder / CARD), chosen
-        )
+        place = _place_of(ref, folder, repo, path)
+        template = old if path.exists() else read_card(folder / CARD)
+        card = model_card(evidence, place, template, chosen)
+
     if old.block_was_edited:
-        backup = _free_name(path)
+        backup = _backup_path(path)
         shutil.copyfile(path, backup)
         log.warning("The generated part of the card was edited; that version is now %s", backup)
     write_text(path, card.text())
@@ -94,16 +92,27 @@ def entry_card(entry: Entry, old: Card, chosen: Mapping[str, Any]) -> Card:
         "pipeline_tag": "image-feature-extraction",
         "license": entry.license or UNKNOWN_LICENSE,
         "tags": ["trunkhub", "timm"],
-    } | ({"datasets": ids} if (ids := hub_datasets(data_facts(entry.data))) else {})
+    }
+    datasets = hub_datasets(data_facts(entry.data))
+    if datasets:
+        generated["datasets"] = datasets
     return replace(with_header(old, generated, chosen), block=render_entry(entry))
 
 
-def _usual_place(ref: ModelRef) -> Path:
+def _place_of(ref: ModelRef, folder: Path, repo: str | None, card_path: Path) -> Place:
+    if repo:
+        return Place("hub", repo, files=None)
+    # Only a card that lies beside the model's files can link to them.
+    is_beside = card_path.resolve().parent == folder.resolve()
+    return Place("folder", ref.name, files="" if is_beside else None)
+
+
+def _default_path(ref: ModelRef) -> Path:
     if ref.folder:
         return ref.folder / CARD
     return cache_location("cards", f"{ref.name.replace('/', '--')}.md")
 
 
-def _free_name(path: Path) -> Path:
+def _backup_path(path: Path) -> Path:
     names = (path.with_name(f"{path.stem}.edited-{number}.md") for number in count(1))
     return next(name for name in names if not name.exists())

@@ -46,12 +46,13 @@ def _with_entry(path: Path, entry: Entry) -> str:
     root: Any = yaml.compose(text)
     models = next(node for key, node in root.value if key.value == "models")
     item = yaml.safe_dump([plain(entry)], sort_keys=False, allow_unicode=True, width=100)
+
     if not entries:  # `models:` or `models: []`
         before = text[: models.start_mark.index]
         after = text[models.end_mark.index :]
         comment, _, rest = after.partition("\n")
         spliced = f"{before.rstrip(' ')}{comment}\n{textwrap.indent(item, '  ')}{rest}"
-        if _holds(spliced, wanted):
+        if _parses_to(spliced, wanted):
             return spliced
     elif not models.flow_style:
         lines = text.splitlines(keepends=True)
@@ -59,8 +60,10 @@ def _with_entry(path: Path, entry: Entry) -> str:
         end = _end_line(items.get(entry.name, models.value[-1]))
         start = items[entry.name].start_mark.line if entry.name in items else end
         lines[start:end] = [textwrap.indent(item, " " * models.start_mark.column)]
-        if _holds("".join(lines), wanted):
+        if _parses_to("".join(lines), wanted):
             return "".join(lines)
+
+    # The splice would change what the file means, so it is written anew, without comments.
     return dump_entries(wanted)
 
 
@@ -69,10 +72,12 @@ def _end_line(node: yaml.Node) -> int:
     if isinstance(node, yaml.CollectionNode) and not node.flow_style:
         last = node.value[-1]
         return _end_line(last[1] if isinstance(node, yaml.MappingNode) else last)
-    return node.end_mark.line + (node.end_mark.column > 0)
+    if node.end_mark.column == 0:
+        return node.end_mark.line
+    return node.end_mark.line + 1
 
 
-def _holds(text: str, entries: list[Entry]) -> bool:
+def _parses_to(text: str, entries: list[Entry]) -> bool:
     try:
         return [Entry.model_validate(item) for item in yaml.safe_load(text)["models"]] == entries
     except (yaml.YAMLError, ValueError):  # such as an anchor that lay in the replaced item

@@ -136,7 +136,7 @@ class Entry(Options):
 
 def read_entries(path: Path) -> list[Entry]:
     """Read a catalog file. Folders stay as they were written."""
-    import yaml  # which the runtime does without
+    import yaml  # Imported late, as a serving install does not have it.
 
     try:
         content = yaml.safe_load(path.read_bytes())
@@ -147,14 +147,16 @@ def read_entries(path: Path) -> list[Entry]:
     if not (isinstance(content, dict) and isinstance(content.get("models", 0), list | None)):
         raise InputError(f"the catalog {path} needs 'format: {FORMAT}' and a list of 'models'")
     check_format(content.get("format"), FORMAT, f"the catalog {path}")
+
     entries: dict[str, Entry] = {}
     for number, fields in enumerate(content["models"] or (), 1):
         try:
             entry = Entry.model_validate(fields)
         except ValidationError as error:
             raise InputError(f"the catalog {path}, model {number}: {describe(error)}") from error
-        if entries.setdefault(entry.name, entry) is not entry:
+        if entry.name in entries:
             raise InputError(f"the catalog {path} lists {entry.name} twice; remove one")
+        entries[entry.name] = entry
     return list(entries.values())
 
 
@@ -174,4 +176,5 @@ def dump_entries(entries: list[Entry]) -> str:
 def published_name(architecture: str, repo: str) -> str:
     """Name a Hub repository in a catalog: `acme/birds` with a ResNet-50 is `resnet50.birds`."""
     architecture = architecture.partition(".")[0]
-    return f"{architecture}.{repo.partition('/')[2].removeprefix(f'{architecture}.')}"
+    tag = repo.partition("/")[2].removeprefix(f"{architecture}.")
+    return f"{architecture}.{tag}"

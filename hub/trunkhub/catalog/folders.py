@@ -41,14 +41,18 @@ def describe_folder(folder: Path) -> Entry:
     """Return the entry of a model folder that is named `architecture.tag`."""
     config = read_config(folder)
     provenance = provenance_of(config, str(folder))
-    own_hash = provenance and provenance.weights_hash
+    weights_hash = provenance and provenance.weights_hash
     results = (read_result(path) for path in sorted((folder / RESULTS).glob("[!.]*.json")))
     return describe_model(
         folder.name,
         str(folder),
         config,
         license=read_card(folder / CARD).license,
-        results=[r for r in results if r.weights_hash == own_hash and r.protocol != "parity"],
+        results=[
+            result
+            for result in results
+            if result.weights_hash == weights_hash and result.protocol != "parity"
+        ],
     )
 
 
@@ -64,4 +68,5 @@ def score_of(result: Result) -> Score:
 
 def runtime_of(result: Result) -> str:
     """Name what computed a result's features, with any loss of precision."""
-    return f"{result.runtime} {'' if result.variant == 'float32' else result.variant}".strip()
+    variant = "" if result.variant == "float32" else result.variant
+    return f"{result.runtime} {variant}".strip()

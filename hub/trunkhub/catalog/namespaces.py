@@ -27,7 +27,8 @@ def namespace_entries(owner: str, *, refresh: bool) -> list[Entry]:
     if not re.fullmatch(r"\w[\w.-]*", owner):
         raise InputError(f"hf-hub:{owner} is not a namespace; write hf-hub:OWNER")
     listing = cache_location("catalogs", f"{owner}.yaml")
-    if refresh and (entries := _fetch(owner)) is not None:
+    entries = _fetch(owner) if refresh else None
+    if entries is not None:
         with optional_write():
             write_text(listing, dump_entries(entries))
         return entries
@@ -45,12 +46,19 @@ def _fetch(owner: str) -> list[Entry] | None:
             raise
         log.warning("Cannot list hf-hub:%s (%s); using its last listing", owner, first_line(error))
         return None
-    found = {model.id: entry for model in models if (entry := _entry_of(model))}
-    uses = Counter(entry.name for entry in found.values())
-    for repo, entry in found.items():
-        if uses[entry.name] > 1:  # the order of a listing must not decide which weights load
+
+    by_repo = {}
+    for model in models:
+        entry = _entry_of(model)
+        if entry:
+            by_repo[model.id] = entry
+
+    # Namesakes are all left out: the order of a listing must not decide which weights load.
+    name_counts = Counter(entry.name for entry in by_repo.values())
+    for repo, entry in by_repo.items():
+        if name_counts[entry.name] > 1:
             log.warning("Left hf-hub:%s out of the catalog: another is %s too", repo, entry.name)
-    return [entry for entry in found.values() if uses[entry.name] == 1]
+    return [entry for entry in by_repo.values() if name_counts[entry.name] == 1]
 
 
 def _entry_of(model: "ModelInfo") -> Entry | None:

@@ -23,7 +23,8 @@ def load_catalog(*, refresh: bool = False) -> dict[str, Entry]:
     Hub namespaces are read from the cache unless `refresh` is set.
     """
     entries = list(built_in_entries())
-    for source in filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(","))):
+    sources = [source.strip() for source in os.environ.get(VARIABLE, "").split(",")]
+    for source in filter(None, sources):
         scheme, _, owner = source.partition(":")
         if scheme == "hf-hub":
             entries += namespace_entries(owner, refresh=refresh)
@@ -37,12 +38,10 @@ def built_in_entries() -> tuple[Entry, ...]:
     """Return the entries that ship with trunkhub."""
     folders = sorted(config.parent for config in BUNDLED.glob(f"[!.]*/{CONFIG}"))
     measured = read_json(RESULTS)["models"]
-    listed = [
-        entry.model_copy(
-            update={"results": tuple(Score(**s) for s in measured.get(entry.name, ()))}
-        )
-        for entry in _file_entries(_BUILT_IN)
-    ]
+    listed = []
+    for entry in _file_entries(_BUILT_IN):
+        results = tuple(Score(**fields) for fields in measured.get(entry.name, ()))
+        listed.append(entry.model_copy(update={"results": results}))
     return (*listed, *map(describe_folder, folders))
 
 
