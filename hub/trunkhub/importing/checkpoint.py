@@ -86,29 +86,36 @@ def import_checkpoint(
     check_timm_name(arch)
     method = method or (download.method if download else None)
     method = method_name(method) if method else None
-    tagged = arch
+
+    tagged_arch = arch
     arch = arch.partition(".")[0]
     arguments = portable_args(model_args or {})
-    if tagged != arch or "_clip_" not in arch:  # CLIP's activation goes with the tag alone
-        arguments = authors_args(tagged) | arguments
-    model = _blank(tagged, arguments, None)
+    # Only a tag tells which activation a CLIP model has, so a bare architecture gets none.
+    if tagged_arch != arch or "_clip_" not in arch:
+        arguments = authors_args(tagged_arch) | arguments
+    model = _build_headless(tagged_arch, arguments, None)
     size = None if image_size is None else fit_image_size(image_size, traits_of(arch, arguments))
     if size is not None:
-        model = _blank(tagged, arguments, size)
-    stock = preprocessing_of(model)
-    stock = stock.model_copy(update={"input_size": (3, *sides(size))} if size else {})
-    preprocessing = choose_preprocessing(stock, tagged, method, mean, std)
-    if size is None and tagged != arch and traits_of(arch, arguments).fixed_size:
-        size = as_size(preprocessing.input_size[1:])  # which may not be the default tag's
+        model = _build_headless(tagged_arch, arguments, size)
+
+    timm_preprocessing = preprocessing_of(model)
+    if size:
+        timm_preprocessing = timm_preprocessing.model_copy(update={"input_size": (3, *sides(size))})
+    preprocessing = choose_preprocessing(timm_preprocessing, tagged_arch, method, mean, std)
+    if size is None and tagged_arch != arch and traits_of(arch, arguments).fixed_size:
+        size = as_size(preprocessing.input_size[1:])  # It may differ from the default tag's.
+
     path = download_checkpoint(download) if download else expanded(checkpoint)
-    found_at, classes = _load(
+    backbone_prefix, classes = _load(
         path, model, method, prefix, options["head"], resample=image_size is not None
     )
-    if has_projection(model) and tagged == arch and "act_layer" not in arguments:
+    if has_projection(model) and tagged_arch == arch and "act_layer" not in arguments:
         _check_activation_is_named(arch)
-    given: dict[str, Any] = {"method": method, "prefix": prefix, "head": options["head"]}
-    given |= {"model_args": arguments, "mean": mean, "std": std}
-    given |= {"image_size": size_in_words(size) if size and image_size else None}
+
+    # The provenance records a command that repeats this import.
+    command_options: dict[str, Any] = {"method": method, "prefix": prefix, "head": options["head"]}
+    command_options |= {"model_args": arguments, "mean": mean, "std": std}
+    command_options |= {"image_size": size_in_words(size) if size and image_size else None}
     url = download.url.partition("?")[0] if download else None  # a query may hold a signature
     config = timm_config(
         model,
@@ -128,22 +135,22 @@ def import_checkpoint(
             origin=Origin(
                 file=path.name,
                 sha256=sha256_of(path),
-                prefix=found_at,
+                prefix=backbone_prefix,
                 url=url,
                 num_classes=classes,
             ),
-            command=_command(entry.name if entry else path.name, tagged, given),
+            command=_command(entry.name if entry else path.name, tagged_arch, command_options),
         )
     return folder
 
 
 def _check_activation_is_named(arch: str) -> None:
     """CLIP's ViTs were trained with GELU or QuickGELU, and their tensors do not show which."""
-    twin = arch.replace("_clip_", "_clip_quickgelu_")
-    if twin != arch and timm.is_model(twin):
+    quickgelu_arch = arch.replace("_clip_", "_clip_quickgelu_")
+    if quickgelu_arch != arch and timm.is_model(quickgelu_arch):
         raise InputError(
             "a CLIP checkpoint does not show its activation; for OpenAI's QuickGELU give "
-            f"{as_option('arch', twin)}, and for GELU give a tag, or "
+            f"{as_option('arch', quickgelu_arch)}, and for GELU give a tag, or "
             f'{{"act_layer": "gelu"}} as {as_option("model_args")}'
         )
 
@@ -175,7 +182,7 @@ def _catalog_entry(checkpoint: PathLike) -> Entry | None:
     return entry
 
 
-def _blank(arch: str, arguments: dict[str, Any], image_size: Size | None) -> Any:
+def _build_headless(arch: str, arguments: dict[str, Any], image_size: Size | None) -> Any:
     """Build the architecture without a head."""
     is_fixed = getattr(timm.get_pretrained_cfg(arch), "fixed_input_size", False)
     size = {"img_size": image_size} if image_size and is_fixed else {}
@@ -194,22 +201,27 @@ def _load(
     """Load the backbone, with `head` its classifier too. Return its prefix and count of classes."""
     named = model.pretrained_cfg.get("classifier") or ()
     classifiers = [named] if isinstance(named, str) else list(named)
-    stock = model.pretrained_cfg
-    tags_projection = projection_width(f"{stock['architecture']}.{stock.get('tag')}")
+    pretrained_cfg = model.pretrained_cfg
+    tag_projection_width = projection_width(
+        f"{pretrained_cfg['architecture']}.{pretrained_cfg.get('tag')}"
+    )
 
-    def load(saved: Mapping[str, Saved], names_projection: bool) -> tuple[str, int | None]:
+    def load(saved: Mapping[str, Saved], has_projection_key: bool) -> tuple[str, int | None]:
         backbone = find_backbone(saved, model, method=method, prefix=prefix, where=str(path))
         key = f"{next(iter(classifiers), 'head')}.weight"
         weight = backbone.get(key)
         classes = weight.shape[0] if weight is not None and len(weight.shape) > 1 else None
+
         if head and classes is None:
             raise InputError(
                 f"{path} has no classifier at {backbone.name(key)}; drop {as_option('head')}"
             )
-        projects = classes and (names_projection or classes == tags_projection)
-        if head or projects:
+
+        # A projection takes the classifier's place, and is kept because it gives the embedding.
+        is_projection = classes and (has_projection_key or classes == tag_projection_width)
+        if head or is_projection:
             model.reset_classifier(classes)
-        if projects:
+        if is_projection:
             mark_projection(model)
             classes = None
         model.load_state_dict(
@@ -221,15 +233,15 @@ def _load(
         return backbone.prefix, classes
 
     with open_checkpoint(path) as saved, torch.no_grad():
-        names_projection = any(key.endswith(_PROJECTIONS) for key in saved)
+        has_projection_key = any(key.endswith(_PROJECTIONS) for key in saved)
         try:
-            return load(saved, names_projection)
+            return load(saved, has_projection_key)
         except InputError:
             renamed = converted(saved, model)
             if not renamed:
                 raise
         log.info("Converting the checkpoint's layout to timm's")
-        return load(renamed, names_projection)
+        return load(renamed, has_projection_key)
 
 
 def _tag(path: Path) -> str:

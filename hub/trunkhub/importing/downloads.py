@@ -1,6 +1,7 @@
 """Fetching the checkpoint of a catalog entry."""
 
 import hashlib
+import math
 from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -43,7 +44,7 @@ def _fetch(url: str, path: Path) -> None:
         if answer.headers.get_content_type() == "text/html":
             raise OSError("the answer is a web page")
         size = answer.length or 0
-        with progress("Downloading, in MB", -(-size // _CHUNK)) as advance:
+        with progress("Downloading, in MB", math.ceil(size / _CHUNK)) as advance:
             while chunk := answer.read(_CHUNK):
                 file.write(chunk)
                 advance()

@@ -79,32 +79,35 @@ def find_backbone(
 ) -> BackboneCopy:
     """Choose the copy of `model`, which has no head, that the user or the method means."""
     tensors = {_WRAPPERS.sub("", key): tensor for key, tensor in saved.items()}
-    found = _candidates(tensors, model)
+    copies = _candidates(tensors, model)
     architecture = model.pretrained_cfg["architecture"]
-    if not found:
-        held = f"its tensors are {some_of(list(tensors))}" if tensors else "it holds no tensors"
+    if not copies:
+        contents = f"its tensors are {some_of(list(tensors))}" if tensors else "it holds no tensors"
         raise InputError(
-            f"found no {architecture} in {where}, in any layout that timm knows: {held}"
+            f"found no {architecture} in {where}, in any layout that timm knows: {contents}"
         )
-    choices = ", ".join(repr(backbone.prefix) for backbone in found)
+
+    choices = ", ".join(repr(backbone.prefix) for backbone in copies)
     if prefix is not None:
         ending = "." + _WRAPPERS.sub("", prefix.strip(".") + ".")
-        exact = [one for one in found if f".{one.prefix or '.'}" == ending]
-        found = exact or [one for one in found if f".{one.prefix}".endswith(ending)]
-        if not found:
+        exact = [copy for copy in copies if f".{copy.prefix or '.'}" == ending]
+        copies = exact or [copy for copy in copies if f".{copy.prefix}".endswith(ending)]
+        if not copies:
             raise InputError(
                 f"no {architecture} at {as_option('prefix', prefix)}; choose from {choices}"
             )
+
     # The copy is chosen before it is checked, or damage to it would silently select the other.
-    patterns = [METHODS[method].backbone] if method else [m.backbone for m in METHODS.values()]
-    known = [one for one in found if any(p and re.search(p, one.prefix) for p in patterns)]
-    found = known or found
-    if not all(_are_equal(found[0], other, model) for other in found[1:]):
+    layouts = [METHODS[method]] if method else list(METHODS.values())
+    patterns = [layout.backbone for layout in layouts if layout.backbone]
+    preferred = [copy for copy in copies if any(re.search(p, copy.prefix) for p in patterns)]
+    copies = preferred or copies
+    if not all(_are_equal(copies[0], other, model) for other in copies[1:]):
         raise InputError(
             f"{where} holds {architecture} more than once; "
             f"choose with {as_option('prefix')}: {choices}"
         )
-    return found[0]
+    return copies[0]
 
 
 def read_backbone(
@@ -117,33 +120,35 @@ def read_backbone(
     missing = []
     for key, blank in wanted.items():
         saved = backbone.get(key)
-        if saved is None and not key.endswith(_COUNTER):
-            missing.append(backbone.name(key))
-        elif (
-            saved
-            and resample
-            and key == "pos_embed"
-            and (fitted := _resampled(saved, model)) is not None
-        ):
-            state[key] = fitted
-        elif saved and saved.shape != blank.shape:
+        if saved is None:
+            if key.endswith(_COUNTER):
+                state[key] = blank
+            else:
+                missing.append(backbone.name(key))
+            continue
+
+        resampled = _resampled(saved, model) if resample and key == "pos_embed" else None
+        if resampled is not None:
+            state[key] = resampled
+        elif saved.shape == blank.shape:
+            state[key] = saved.read().to(blank.dtype)
+        else:
             raise InputError(
                 f"{backbone.name(key)} in {where} has the shape {list(saved.shape)}, but "
                 f"{architecture} needs {list(blank.shape)}; "
                 f"check {as_option('arch')} and {as_option('model_args')}"
             )
-        else:
-            state[key] = saved.read().to(blank.dtype) if saved else blank
+
     if missing:
-        raise InputError(f"{where} lacks {some_of(missing)}; {_layout(backbone)}")
+        raise InputError(f"{where} lacks {some_of(missing)}; {_describe_contents(backbone)}")
     broken = [backbone.name(key) for key in state if not state[key].isfinite().all()]
     if broken:
         raise InputError(f"{some_of(broken)} in {where} holds NaN or infinity; use an earlier one")
-    _check_rest(backbone, model, head, where)
+    _check_unused_tensors(backbone, model, head, where)
     return state
 
 
-def _layout(backbone: BackboneCopy) -> str:
+def _describe_contents(backbone: BackboneCopy) -> str:
     names = [
         key.removeprefix(backbone.prefix)
         for key in backbone.tensors
@@ -155,9 +160,10 @@ def _layout(backbone: BackboneCopy) -> str:
 
 def _resampled(positions: Saved, model: Any) -> Tensor | None:
     """Fit a transformer's position embeddings to the model's grid, if they hold a square one."""
-    prefix = (
-        0 if getattr(model, "no_embed_class", False) else getattr(model, "num_prefix_tokens", 0)
-    )
+    # The shape is (1, prefix + patches, D), where class and register tokens make the prefix.
+    prefix = getattr(model, "num_prefix_tokens", 0)
+    if getattr(model, "no_embed_class", False):
+        prefix = 0
     if len(positions.shape) != 3 or positions.shape[::2] != model.pos_embed.shape[::2]:
         return None
     patches = positions.shape[1] - prefix
@@ -168,21 +174,25 @@ def _resampled(positions: Saved, model: Any) -> Tensor | None:
     )
 
 
-def _check_rest(backbone: BackboneCopy, model: Any, head: set[str], where: str) -> None:
+def _check_unused_tensors(backbone: BackboneCopy, model: Any, head: set[str], where: str) -> None:
     """Refuse a larger network: a ResNet-34 holds every tensor of a ResNet-18, and more."""
     keys = [*model.state_dict(), *(name for name, _ in model.named_buffers())]
     used = {backbone.name(key) for key in keys}
-    inside = {backbone.name(key.partition(".")[0] + ".") for key in keys if "." in key}
-    inside |= {backbone.prefix + token for token in _TOKENS}
+    backbone_prefixes = {backbone.name(key.partition(".")[0] + ".") for key in keys if "." in key}
+    backbone_prefixes |= {backbone.prefix + token for token in _TOKENS}
     heads = tuple(backbone.name(f"{name}.") for name in head)
-    rest = [key for key in backbone.tensors if key.startswith(backbone.prefix) and key not in used]
-    spare = [k for k in rest if k.startswith(tuple(inside)) and not k.startswith(heads)]
+    unused = [
+        key for key in backbone.tensors if key.startswith(backbone.prefix) and key not in used
+    ]
+    spare = [
+        k for k in unused if k.startswith(tuple(backbone_prefixes)) and not k.startswith(heads)
+    ]
     if spare:
         raise InputError(
             f"{where} also holds {some_of(spare)}, which {model.pretrained_cfg['architecture']} "
-            f"has no place for; {_layout(backbone)}"
+            f"has no place for; {_describe_contents(backbone)}"
         )
-    groups = sorted({key.removeprefix(backbone.prefix).partition(".")[0] for key in rest})
+    groups = sorted({key.removeprefix(backbone.prefix).partition(".")[0] for key in unused})
     if groups:
         log.info("Left out beside the backbone: %s", some_of(groups))
 
@@ -191,21 +201,26 @@ def _candidates(tensors: Mapping[str, Saved], model: Any) -> list[BackboneCopy]:
     """Return each prefix under which over half of the names occur, in its best spelling."""
     shapes = {k: t.shape for k, t in model.state_dict().items() if not k.endswith(_COUNTER)}
     best: dict[str, tuple[int, BackboneCopy]] = {}
-    fitting: Counter[str] = Counter()
+    shape_matches: Counter[str] = Counter()
     for spelling in _spellings(model):
         wanted = {spelling(key): shape for key, shape in shapes.items()}
-        votes: Counter[str] = Counter()
+        name_matches: Counter[str] = Counter()
+
+        # Cut each key at each dot. If the end is a wanted name, the start may be the prefix.
         for key, tensor in tensors.items():
             for start in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
                 if key[start:] in wanted:
-                    votes[key[:start]] += 1
-                    fitting[key[:start]] += tensor.shape == wanted[key[start:]]
-        for prefix, count in votes.items():
-            if count > best.get(prefix, (len(wanted) // 2,))[0]:
+                    name_matches[key[:start]] += 1
+                    if tensor.shape == wanted[key[start:]]:
+                        shape_matches[key[:start]] += 1
+        for prefix, count in name_matches.items():
+            to_beat = best[prefix][0] if prefix in best else len(wanted) // 2
+            if count > to_beat:
                 best[prefix] = count, BackboneCopy(prefix, spelling, tensors)
+
     # A teacher and a student may share names but not shapes.
-    most = max((fitting[prefix] for prefix in best), default=0)
-    return [backbone for prefix, (_, backbone) in best.items() if 2 * fitting[prefix] >= most]
+    most = max((shape_matches[prefix] for prefix in best), default=0)
+    return [backbone for prefix, (_, backbone) in best.items() if 2 * shape_matches[prefix] >= most]
 
 
 def _spellings(model: Any) -> list[Spelling]:

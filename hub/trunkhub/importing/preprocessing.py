@@ -29,21 +29,21 @@ def choose_preprocessing(
     """Follow the user's numbers, then the method, the tag of `arch`, and at last its family."""
     family = next((_FAMILIES[word] for word in arch.split("_") if word in _FAMILIES), {})
     if method:
-        usual = _shared(stock, METHODS[method])
+        default = _baseline_preprocessing(stock, METHODS[method])
     elif "." in arch:
-        usual = stock
+        default = stock
     else:
-        usual = _shared(stock, CheckpointLayout()).model_copy(update=family)
+        default = _baseline_preprocessing(stock, CheckpointLayout()).model_copy(update=family)
         if mean is None and not family:
             log.info(
                 "Assumed ImageNet's normalisation. For SimCLR, which has none, add %s",
                 as_option("method", "simclr"),
             )
-    return with_normalisation(usual, mean, std)
+    return with_normalisation(default, mean, std)
 
 
-def _shared(stock: Preprocessing, method: CheckpointLayout) -> Preprocessing:
-    """Return the baselines' shared evaluation: the stock weights' settings would not be theirs."""
+def _baseline_preprocessing(stock: Preprocessing, method: CheckpointLayout) -> Preprocessing:
+    """Return the usual ImageNet evaluation. timm's settings are those of its own weights."""
     return Preprocessing(
         input_size=stock.input_size,
         interpolation=method.interpolation,
@@ -55,13 +55,13 @@ def _shared(stock: Preprocessing, method: CheckpointLayout) -> Preprocessing:
 
 
 def with_normalisation(
-    usual: Preprocessing, mean: Sequence[float] | None, std: Sequence[float] | None
+    default: Preprocessing, mean: Sequence[float] | None, std: Sequence[float] | None
 ) -> Preprocessing:
-    mean = usual.mean if mean is None else mean
-    std = usual.std if std is None else std
+    mean = default.mean if mean is None else mean
+    std = default.std if std is None else std
     if len(mean) != 3 or len(std) != 3 or 0 in std or not all(0 <= v <= 1 for v in (*mean, *std)):
         raise InputError(
             f"{as_option('mean')} and {as_option('std')} each take three numbers "
             "on a scale from 0 to 1"
         )
-    return Preprocessing(**usual.model_dump() | {"mean": mean, "std": std})
+    return Preprocessing(**default.model_dump() | {"mean": mean, "std": std})

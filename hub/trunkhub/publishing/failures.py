@@ -8,35 +8,39 @@ from huggingface_hub import constants, errors
 from trunkhub.catalog.downloads import is_network_error
 from trunkhub.core.errors import InputError, TrunkhubError, first_line
 
-_PASSING = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _LONGEST_WAIT = 60.0
 
 
 def status_of(error: BaseException) -> int | None:
     """Return the HTTP status behind an error. The client wraps those of uploads and downloads."""
-    return next((answer.response.status_code for answer in _answers(error)), None)
+    return next((answer.response.status_code for answer in _http_errors(error)), None)
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Tell whether the same request may succeed later."""
     status = status_of(error)
     if status is not None:
-        return status in _PASSING
+        return status in _TRANSIENT_STATUSES
     # A gateway's HTML page fails as JSON before the client looks at its status.
     return any(is_network_error(e) or isinstance(e, json.JSONDecodeError) for e in _causes(error))
 
 
 def requested_wait(error: BaseException) -> float:
     """Return the seconds in the server's Retry-After header, within reason."""
-    text = next((answer.response.headers.get("Retry-After", "") for answer in _answers(error)), "")
+    text = next(
+        (answer.response.headers.get("Retry-After", "") for answer in _http_errors(error)), ""
+    )
     return min(float(text), _LONGEST_WAIT) if text.isascii() and text.isdigit() else 0.0
 
 
 def reworded(error: Exception, repo: str, token: str) -> TrunkhubError:
     """Return the error to show. It never holds the token, even if the server sent that back."""
     status = status_of(error)
-    said = next((answer.server_message for answer in _answers(error)), None)
-    cause = " ".join((said or str(error)).replace(token, "***").split())[:300] or first_line(error)
+    server_message = next((answer.server_message for answer in _http_errors(error)), None)
+    cause = " ".join((server_message or str(error)).replace(token, "***").split())[
+        :300
+    ] or first_line(error)
     if any(isinstance(e, errors.OfflineModeIsEnabled) for e in _causes(error)):
         return InputError("cannot push while HF_HUB_OFFLINE is set; unset it")
     if status == 401:
@@ -70,5 +74,5 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _answers(error: BaseException) -> Iterator[errors.HfHubHTTPError]:
+def _http_errors(error: BaseException) -> Iterator[errors.HfHubHTTPError]:
     return (cause for cause in _causes(error) if isinstance(cause, errors.HfHubHTTPError))

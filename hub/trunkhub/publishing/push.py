@@ -86,6 +86,7 @@ def push(model: PathLike, repo: str, **options: Unpack[PushOptions]) -> PushResu
     catalog_file = None if catalog is None else output_file(catalog, ".yaml", ".yml")
     if catalog_file:
         check_name_is_free(catalog_file, name, repo)
+
     pending = _PendingPush(
         repo, evidence, bundle(evidence), read_card(evidence.folder / CARD), chosen
     )
@@ -94,23 +95,26 @@ def push(model: PathLike, repo: str, **options: Unpack[PushOptions]) -> PushResu
         repo=repo, url=url, public=options["public"], tag=tag, catalog_name=name, files={}
     )
     if options["dry_run"]:
-        return replace(plan, files=_listed(pending.files(pending.card(Card()))))
+        card = pending.card(remote=Card())
+        return replace(plan, files=_listed(pending.files(card)))
+
     with open_repository(repo) as repository:
-        done, card = _publish(
+        result, card = _publish(
             repository, pending, plan, options["message"] or f"Publish {ref.name}"
         )
+
     if options["public"] and card.license is None:
         log.warning(
             "The card of this public model names no licence; set one with %s", as_option("license")
         )
     if catalog_file:
-        weights = f"hf-hub:{repo}@{done.commit}"
+        weights = f"hf-hub:{repo}@{result.commit}"
         config = published_config(evidence)
         results = evidence.measurements
         entry = describe_model(name, weights, config, license=card.license, results=results)
         register_entry(catalog_file, entry, repo)
         log.info("Registered %s in %s", name, catalog_file)
-    return done
+    return result
 
 
 @dataclass(frozen=True)
@@ -142,11 +146,16 @@ def _publish(
             f"{plan.repo} is public already; "
             f"add {as_option('public', True)}, or choose another name"
         )
+
     old_card = repository.download(CARD, head.commit) if head else None
     card = pending.card(read_card(old_card, f"hf-hub:{plan.repo}") if old_card else Card())
     files = pending.files(card)
-    if plan.tag and (tagged := repository.revision(plan.tag)):
-        _check_tag(repository, plan.tag, tagged, pending.uploads)
+    if plan.tag:
+        # Refuse a tag that names another model before anything is sent.
+        tagged = repository.revision(plan.tag)
+        if tagged:
+            _check_tag(repository, plan.tag, tagged, pending.uploads)
+
     removed = _obsolete(repository, head, pending) if head else ()
     parent = head.commit if head else None
     commit = repository.commit(files, removed, parent, message)
@@ -156,6 +165,8 @@ def _publish(
             f"{different} in commit {commit[:8]} of {plan.repo} does not have the hash of the file "
             "that was sent; do not use that commit, and repeat the push"
         )
+
+    # The tag and the visibility change only once the commit has been verified.
     if plan.tag:
         repository.tag(plan.tag, commit)
         tagged = repository.revision(plan.tag)
@@ -164,8 +175,10 @@ def _publish(
             log.info("The tag %s stays at %s, which holds the same model", plan.tag, tagged.commit)
     if plan.public and head and head.private:
         repository.make_public()
-    done = replace(plan, files=_listed(files), removed=removed, commit=commit)
-    return replace(done, changed=commit != parent), card
+    result = replace(
+        plan, files=_listed(files), removed=removed, commit=commit, changed=commit != parent
+    )
+    return result, card
 
 
 def _check_names(repo: str, tag: str | None) -> None:
@@ -197,7 +210,10 @@ def _check_tag(
 def _obsolete(repository: Repository, head: Revision, pending: _PendingPush) -> tuple[str, ...]:
     """Return what an earlier push published about other weights."""
     stale = tuple(n for n in head.files if describes_weights(n) and n not in pending.uploads)
-    if not stale or (path := repository.download(CONFIG, head.commit)) is None:
+    if not stale:
+        return ()
+    path = repository.download(CONFIG, head.commit)
+    if path is None:
         return ()
     try:
         earlier = provenance_of(read_config(path.parent), repository.name)

@@ -22,7 +22,7 @@ from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, TrunkhubError
 from trunkhub.core.files import make_folder
 from trunkhub.publishing.bundle import Upload, upload_of
-from trunkhub.publishing.failures import is_passing, requested_wait, reworded, status_of
+from trunkhub.publishing.failures import is_transient, requested_wait, reworded, status_of
 
 WAITS = (0.5, 1.0, 2.0, 4.0)
 """Seconds before each further try."""
@@ -56,7 +56,7 @@ class Repository:
     def revision(self, name: str = "main") -> Revision | None:
         """Describe a branch or a tag, if it exists."""
 
-        def ask() -> Revision | None:
+        def request() -> Revision | None:
             try:
                 info = self._api.model_info(self.name, revision=name, timeout=TIMEOUT)
             except errors.RevisionNotFoundError:
@@ -64,12 +64,12 @@ class Repository:
             files = tuple(file.rfilename for file in info.siblings or ())
             return Revision(info.sha, info.private, files) if info.sha else None
 
-        return self._call(ask)
+        return self._call(request)
 
     def download(self, filename: str, commit: str) -> Path | None:
-        """Fetch a file, if it exists. The user's cache, which could vouch for it, is not used."""
+        """Fetch a file, if it exists. It bypasses the user's cache, to see what the Hub holds."""
 
-        def ask() -> Path | None:
+        def request() -> Path | None:
             try:
                 path = self._api.hf_hub_download(
                     self.name, filename, revision=commit, cache_dir=self._downloads
@@ -78,7 +78,7 @@ class Repository:
                 return None
             return Path(path)
 
-        return self._call(ask)
+        return self._call(request)
 
     def first_difference(self, files: Mapping[str, Upload], commit: str) -> str | None:
         """Name a file that is missing from a commit or has another hash there."""
@@ -93,7 +93,7 @@ class Repository:
     ) -> str:
         """Make one commit on top of `parent`, unless nothing changes, and return the new head."""
 
-        def ask() -> str | None:
+        def request() -> str | None:
             additions = [CommitOperationAdd(name, file.content) for name, file in files.items()]
             operations = additions + [CommitOperationDelete(name) for name in removed]
             try:
@@ -101,11 +101,12 @@ class Repository:
                     self.name, operations, commit_message=message, parent_commit=parent
                 ).oid
             except errors.HfHubHTTPError as error:
+                # These two statuses say that `parent` is no longer the head of the branch.
                 if status_of(error) not in (409, 412):
                     raise
                 return None
 
-        commit = self._call(ask)
+        commit = self._call(request)
         if commit:
             return commit
         # An earlier try may have been applied although its answer was lost.
@@ -122,13 +123,15 @@ class Repository:
         self._call(lambda: self._api.create_tag(self.name, tag=tag, revision=commit, exist_ok=True))
 
     def _call(self, request: Callable[[], T]) -> T:
+        """Make a request, and repeat it after each of `WAITS` while it fails transiently."""
         waits = iter(WAITS)
         while True:
             try:
                 with _timeout():
                     return request()
             except Exception as error:
-                if not is_passing(error) or (wait := next(waits, None)) is None:
+                wait = next(waits, None) if is_transient(error) else None
+                if wait is None:
                     # No chained cause: the client's errors hold the request, and so the token.
                     raise reworded(error, self.name, self._token) from None
                 wait = max(wait, requested_wait(error))
@@ -156,10 +159,10 @@ def open_repository(name: str) -> Iterator[Repository]:
 @contextmanager
 def _timeout() -> Iterator[None]:
     session = get_session()
-    usual = session.timeout
-    if usual.read is None:
+    previous = session.timeout
+    if previous.read is None:
         session.timeout = TIMEOUT
     try:
         yield
     finally:
-        session.timeout = usual
+        session.timeout = previous

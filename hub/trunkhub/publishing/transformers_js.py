@@ -19,7 +19,7 @@ _LANCZOS = 1
 
 
 def transformers_js_files(evidence: Evidence) -> dict[str, bytes]:
-    """Return them by their paths in the repository, or nothing if no export suits."""
+    """Return the files by their paths in the repository, or nothing if no export suits."""
     exports = {
         path: record
         for path, record in evidence.exports.items()
@@ -48,7 +48,8 @@ def transformers_js_files(evidence: Evidence) -> dict[str, bytes]:
 
 def _preprocessor(steps: Preprocessing) -> dict[str, Any] | None:
     _, height, width = steps.input_size
-    resized_height, resized_width = (math.floor(side / steps.crop_pct) for side in (height, width))
+    resized_height = math.floor(height / steps.crop_pct)
+    resized_width = math.floor(width / steps.crop_pct)
     if steps.pixel_range:
         return None
     if steps.crop_mode == "squash":
