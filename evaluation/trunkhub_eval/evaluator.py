@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Unpack, get_args
 
 import numpy as np
@@ -14,7 +15,7 @@ from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import concatenate
 from trunkhub.data.digests import Digests
 from trunkhub.data.grouping.groups import MOST_COMPARED, repeats_of, with_groups
-from trunkhub.data.looks import warn_of_losses
+from trunkhub.data.looks import warn_about_cropping
 from trunkhub.data.splits import HELD_OUT_FRACTION
 from trunkhub.formats.results import result_guard, store_result, stored_results
 from trunkhub.formats.rows import SUFFIXES, rows_guard
@@ -68,45 +69,55 @@ class Evaluator:
             keeps_crop: Whether it is a published protocol, whose crop holds even for wide images.
             **options: The protocol's `EvalOptions`.
         """
-        self.options = options = with_defaults(EvalOptions, options)
+        options = with_defaults(EvalOptions, options)
+        self.options = options
         self.split: Split = options["split"] or "test"
         check_choice("split", self.split, Split)
         check_at_least(1, batch_size=options["batch_size"])
-        self._out = (
-            None
-            if options["out"] is None
-            else output_file(options["out"], ".json", guard=result_guard)
-        )
-        table = options["predictions"]
-        self._table = None if table is None else output_file(table, *SUFFIXES, guard=rows_guard)
+        self._out: Path | None = None
+        if options["out"] is not None:
+            self._out = output_file(options["out"], ".json", guard=result_guard)
+        self._table: Path | None = None
+        if options["predictions"] is not None:
+            self._table = output_file(options["predictions"], *SUFFIXES, guard=rows_guard)
         self._notes: list[str] = []
-        self.dataset = open_data(data)
         self._splits: dict[str, tuple[ImageSet, str]] = {}
-        asked = images_of(self.dataset, self.split)
-        load = partial(
-            load_extractor, model, device=options["device"], image_size=options["image_size"]
-        )
-        self.extractor = load(crop_mode=options["crop_mode"])
-        if not (keeps_crop or options["crop_mode"] or isinstance(model, Extractor)):
-            whole = uncropped_mode(self.extractor, asked)
-            self.extractor = load(crop_mode=whole) if whole else self.extractor
+        self._leaks: dict[str, int] = {}
+
+        self.dataset = open_data(data)
+        self.extractor = self._load_model(model, images_of(self.dataset, self.split), keeps_crop)
+
+        # A model from `fit` brings its own split of the data, which replaces the default one.
         private = private_folder(self.extractor.folder, self.extractor.identity)
         self.dataset = with_stored_split(self.dataset, read_split(private))
         self.scored = images_of(self.dataset, self.split)
-        warn_of_losses(self.scored, self.extractor.preprocessing)
+        warn_about_cropping(self.scored, self.extractor.preprocessing)
         for file in filter(None, (self._out, self._table)):
             make_folder(file.parent)
+
         if self.split == "val":
             self.scored = self.validation[1]
-        self._leaks: dict[str, int] = {}
         self._leave_out_trained(trained_on(private))
         self._leave_out_repeats(uses_train)
+
         self.extractor = accelerate(
             self.extractor,
             precision=options["precision"],
             runtime=options["runtime"],
             images=self.scored,
         )
+
+    def _load_model(self, model: Model, images: ImageSet, keeps_crop: bool) -> Extractor:
+        """Load the model, without its crop if that would cut off too much of `images`."""
+        options = self.options
+        load = partial(
+            load_extractor, model, device=options["device"], image_size=options["image_size"]
+        )
+        extractor = load(crop_mode=options["crop_mode"])
+        if keeps_crop or options["crop_mode"] or isinstance(model, Extractor):
+            return extractor
+        crop_mode = uncropped_mode(extractor, images)
+        return load(crop_mode=crop_mode) if crop_mode else extractor
 
     def _leave_out_repeats(self, uses_train: bool) -> None:
         """Group the scored images, and drop those that show an object of the training split."""
@@ -118,6 +129,7 @@ class Evaluator:
         if not is_held_out or train is None or (len(train) > MOST_COMPARED and not uses_train):
             self.scored = with_groups(self.scored)
             return
+
         both = with_groups(concatenate(train, self.scored))
         in_train = np.arange(len(both)) < len(train)
         self.scored = both.subset(~in_train)
@@ -188,10 +200,10 @@ class Evaluator:
 
     def watch(self, dataset: Dataset, images: ImageSet) -> None:
         """Fingerprint the splits that hold these images, to notice when they change."""
-        for split, whole in dataset.splits.items():
+        for split, split_images in dataset.splits.items():
             name = f"{dataset.spec} {split}"
-            if name not in self._splits and np.isin(images.rows, whole.rows).any():
-                self._splits[name] = whole, whole.fingerprint
+            if name not in self._splits and np.isin(images.rows, split_images.rows).any():
+                self._splits[name] = split_images, split_images.fingerprint
 
     def features(self, images: ImageSet, source: Dataset | None = None) -> Features:
         self.watch(source or self.dataset, images)
@@ -207,7 +219,7 @@ class Evaluator:
         return features
 
     def note(self, text: str) -> None:
-        """Tell the user, and whoever reads the result, how the protocol had to bend."""
+        """Tell the user, and whoever reads the result, where the protocol had to deviate."""
         log.warning("%s", text)
         self._notes.append(text)
 
@@ -215,19 +227,23 @@ class Evaluator:
         self, protocol: str, settings: Mapping[str, Any], scores: Scores, **used: ImageSet
     ) -> Result:
         """Store and return the result. `used` holds every set of images that it rests on."""
-        if any(whole.fingerprint != before for whole, before in self._splits.values()):
+        if any(images.fingerprint != before for images, before in self._splits.values()):
             raise InputError(f"images of {self.dataset.name} changed meanwhile; evaluate again")
-        answers = {
+
+        measured = {
             "metrics": scores.values,
             "intervals": scores.intervals,
             "details": dict(scores.details) | self._leaks,
             "outcomes": scores.outcomes,
         }
-        result = self._result_stub(protocol, settings, used).model_copy(update=answers)
-        result = Result.model_validate_json(result.to_json())  # just as a reader will see it
+        result = self._result_stub(protocol, settings, used).model_copy(update=measured)
+
+        # Going through JSON makes the returned result equal to the one that is read back.
+        result = Result.model_validate_json(result.to_json())
         store_result(result, self.extractor.folder, self._out)
         if self._table and scores.answers:
             scores.answers.write(self._table)
+
         location = locations.DataLocation(
             data=self.dataset.spec,
             extractor_key=extractor_key(self.extractor),

@@ -30,17 +30,23 @@ def remember(result: Result, location: DataLocation) -> None:
         write_text(_path(result), location.model_dump_json())
 
 
-def supersede_earlier(result: Result, now: DataLocation, model_folder: Path | None) -> None:
+def supersede_earlier(result: Result, current: DataLocation, model_folder: Path | None) -> None:
     """Set aside the model's results on images or labels that have since changed.
 
     Results of the suite and of release 0.1 list no splits, so they go when they are measured again.
     """
     for earlier in stored_results(model_folder, result.identity):
-        if earlier.key == result.key or not (then := recall(earlier)):
+        if earlier.key == result.key:
             continue
-        has_changed = any(now.splits.get(name, old) != old for name, old in then.splits.items())
-        is_repeated = then.data == now.data and earlier.question == result.question
-        if has_changed or (is_repeated and not then.splits):
+        previous = recall(earlier)
+        if previous is None:
+            continue
+
+        has_changed = any(
+            current.splits.get(name, old) != old for name, old in previous.splits.items()
+        )
+        is_repeated = previous.data == current.data and earlier.question == result.question
+        if has_changed or (is_repeated and not previous.splits):
             supersede_result(earlier, model_folder)
 
 

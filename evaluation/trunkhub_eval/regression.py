@@ -17,7 +17,8 @@ from trunkhub_eval.options import EvalOptions
 from trunkhub_export.arrays import Ints, Mask
 from trunkhub_export.running.classes import UNKNOWN, require_head
 
-_RISK = 0.025  # of a false alarm from all classes together, as from the overall interval
+# The chance of a false alarm from all classes together. The overall interval has the same.
+_FALSE_ALARM_RATE = 0.025
 _LISTED = 20
 
 
@@ -60,8 +61,12 @@ class Comparison(BaseModel):
 
     def __str__(self) -> str:
         gain, low, high = self.gain
-        verdict = "is better" if low > 0 else "is not shown to be better or worse"
-        verdict = "is worse beyond noise" if self.regression else verdict
+        if self.regression:
+            verdict = "is worse beyond noise"
+        elif low > 0:
+            verdict = "is better"
+        else:
+            verdict = "is not shown to be better or worse"
         lines = [
             f"The new model {verdict}.",
             f"Top-1 on {self.images} images: {self.top1[0]:.1f} before, {self.top1[1]:.1f} now, "
@@ -74,7 +79,8 @@ class Comparison(BaseModel):
         ]
         answers = [f"{a.path} ({a.label}): {a.old}, now {a.new}" for a in self.changed]
         for title, items in (("Classes that got worse", classes), ("Changed answers", answers)):
-            lines += ["", f"{title}: {len(items) or 'none'}", *(f"  {x}" for x in items[:_LISTED])]
+            lines += ["", f"{title}: {len(items) or 'none'}"]
+            lines += [f"  {item}" for item in items[:_LISTED]]
             if len(items) > _LISTED:
                 lines.append(f"  and {len(items) - _LISTED} more, which --json lists")
         return "\n".join(map(printable, lines))
@@ -115,6 +121,7 @@ def compare(old: Model, new: Model, data: Data, **options: Unpack[EvalOptions]) 
     gain = paired_difference(old_right.astype(int), new_right.astype(int), objects=objects)
     worse = _worse_classes(old_right, new_right, images, objects)
     changed = np.flatnonzero(old_names != new_names)
+    changed = changed[np.argsort(~old_right[changed], kind="stable")]
     return Comparison(
         regression=gain.high < 0 or any(each.beyond_noise for each in worse),
         images=len(images),
@@ -128,7 +135,7 @@ def compare(old: Model, new: Model, data: Data, **options: Unpack[EvalOptions]) 
                 old=old_names[row],
                 new=new_names[row],
             )
-            for row in changed[np.argsort(~old_right[changed], kind="stable")].tolist()
+            for row in changed.tolist()
         ),
     )
 
@@ -147,19 +154,22 @@ def _answers(evaluator: Evaluator, images: ImageSet) -> tuple[np.ndarray, Mask]:
 def _worse_classes(
     old_right: Mask, new_right: Mask, images: ImageSet, objects: Ints
 ) -> list[ClassChange]:
+    """Return the classes with fewer right answers, each with a sign test over its objects."""
     labels = np.unique(images.labels)
     changes = []
     for label in labels:
         rows = images.labels == label
         gains = np.bincount(objects[rows], new_right[rows].astype(int) - old_right[rows])
         if gains.sum() < 0:
-            chance = binom.cdf(np.sum(gains > 0), np.count_nonzero(gains), 0.5)
+            # If the models were equal, each object that changed would gain or lose like a coin.
+            # The risk is shared among the classes, as in Bonferroni's correction.
+            p_value = binom.cdf(np.sum(gains > 0), np.count_nonzero(gains), 0.5)
             change = ClassChange(
                 name=images.classes[label],
                 images=int(rows.sum()),
                 old=100 * float(old_right[rows].mean()),
                 new=100 * float(new_right[rows].mean()),
-                beyond_noise=bool(chance <= _RISK / len(labels)),
+                beyond_noise=bool(p_value <= _FALSE_ALARM_RATE / len(labels)),
             )
             changes.append(change)
     return sorted(changes, key=lambda each: each.new - each.old)

@@ -105,6 +105,7 @@ def classification(
     metrics["mean_per_class"] = mean_per_class(correct, images.labels, objects)
     if ranked:
         metrics["ece"] = calibration_error(predictions.confidence, correct)
+
     wrong = np.flatnonzero(~correct)
     worst = wrong[np.argsort(-predictions.confidence[wrong], kind="stable")[:_MISTAKES_KEPT]]
     details = {
@@ -113,22 +114,23 @@ def classification(
         "mistakes": [_mistake(predictions, answers, index) for index in worst.tolist()],
         **_confusion(predictions, answers),
     }
+
     outcomes = outcomes_of(correct, "top1", images)
     confidence = predictions.confidence  # which is also the score of a probe, and of a vote
-    said = Answers(images, answers, predictions.predicted, confidence, confidence)
-    return Scores(metrics, details, outcomes, said)
+    per_image = Answers(images, answers, predictions.predicted, confidence, confidence)
+    return Scores(metrics, details, outcomes, per_image)
 
 
 def majority_baseline(correct: Mask, images: ImageSet, train: ImageSet) -> dict[str, Any]:
     """Compare with always answering the class that is commonest in `train`."""
     commonest = int(np.bincount(train.labels[train.labels >= 0], minlength=1).argmax())
-    trivial = images.labels == commonest
+    baseline_correct = images.labels == commonest
     lead = paired_difference(
-        trivial.astype(np.int64), correct.astype(np.int64), objects=object_numbers(images)
+        baseline_correct.astype(np.int64), correct.astype(np.int64), objects=object_numbers(images)
     )
     return {
         "class": images.classes[commonest],
-        "top1": round(100 * float(trivial.mean()), 2),
+        "top1": round(100 * float(baseline_correct.mean()), 2),
         "lead": [round(value, 2) for value in lead],
     }
 
@@ -143,19 +145,19 @@ def _class_details(predictions: RankedAnswers, images: ImageSet) -> dict[str, An
     """Return each class's recall with its interval, and a table that adds precision and F1."""
     # A model's outputs need not be numbered as the data's classes are.
     output_of = dict(zip(images.labels.tolist(), predictions.truth.tolist(), strict=True))
-    times_named = Counter(predictions.predicted.tolist())
+    times_predicted = Counter(predictions.predicted.tolist())
     details: dict[str, Any] = {"per_class": {}, "per_class_intervals": {}, "classes": {}}
     for recall in per_class(predictions.correct, images.labels, object_numbers(images)):
         name = images.classes[recall.label]
         value, low, high = (round(x, 2) for x in wilson(recall.fraction, recall.effective_count))
         hits = recall.fraction * recall.images
-        named = times_named[output_of[recall.label]]
+        predicted = times_predicted[output_of[recall.label]]
         details["per_class"][name] = value
         details["per_class_intervals"][name] = [low, high]
         details["classes"][name] = {
-            "precision": round(100 * hits / named, 2) if named else None,
+            "precision": round(100 * hits / predicted, 2) if predicted else None,
             "recall": value,
-            "f1": round(200 * hits / (named + recall.images), 2),
+            "f1": round(200 * hits / (predicted + recall.images), 2),
             "images": recall.images,
             "objects": recall.objects,
         }
@@ -169,18 +171,23 @@ def _confusion(predictions: RankedAnswers, names: Sequence[str]) -> dict[str, An
     """The pairs of classes that are confused most, and the confusion matrix of their classes."""
     truth = predictions.truth
     predicted = predictions.predicted
+    # Sorting each (truth, prediction) row counts both directions of a confusion as one pair.
     mistakes = np.sort(np.column_stack([truth, predicted])[truth != predicted], axis=1)
-    pairs = [pair for pair, _ in Counter(map(tuple, mistakes.tolist())).most_common()]
-    shown = list(dict.fromkeys([*chain(*pairs), *np.unique(truth).tolist()]))[:_MATRIX_CLASSES]
+    pair_counts = Counter(map(tuple, mistakes.tolist()))
+    pairs = [pair for pair, _ in pair_counts.most_common()]
+
+    # The matrix shows the most confused classes first, and then others while there is room.
+    candidates = [*chain(*pairs), *np.unique(truth).tolist()]
+    shown = list(dict.fromkeys(candidates))[:_MATRIX_CLASSES]
     rows = [np.bincount(predicted[truth == label], minlength=len(names)) for label in shown]
 
     def side(label: int, other: int) -> dict[str, Any]:
         images = np.flatnonzero(truth == label)
         mistaken = predicted[images] == other
         # An image that was taken for a third class is an example of neither.
-        first = np.concatenate([images[mistaken], images[predicted[images] == label]])
-        first = first[:_IMAGES_A_SIDE]
-        return {"class": names[label], "mistaken": int(mistaken.sum()), "images": first.tolist()}
+        examples = np.concatenate([images[mistaken], images[predicted[images] == label]])
+        examples = examples[:_IMAGES_A_SIDE]
+        return {"class": names[label], "mistaken": int(mistaken.sum()), "images": examples.tolist()}
 
     return {
         "confused_pairs": [[side(a, b), side(b, a)] for a, b in pairs[:_PAIRS]],

@@ -45,7 +45,7 @@ def images_of(dataset: Dataset, split: Split, fraction: float = HELD_OUT_FRACTIO
             )
         return dataset.labelled(split)
     if len(dataset.classes) < 2:
-        dataset.labelled("train")  # words the error
+        dataset.labelled("train")  # This raises the error that explains the missing labels.
     return dataset.images.subset(dataset.images.labels != UNLABELLED)
 
 

@@ -11,11 +11,15 @@ from trunkhub.formats.split import FAULTY, REPEAT, StoredSplit
 
 
 def with_stored_split(dataset: Dataset, stored: StoredSplit | None) -> Dataset:
-    """Give the data the sides and groups that `fit` stored, if it is the data that `fit` had."""
+    """Give the data the split and groups that `fit` stored, if it is the data that `fit` had.
+
+    An image's side is the name of its split, or the reason why `fit` left it out. It is empty for
+    an image that `fit` did not have.
+    """
     if stored is None or not dataset.splits:
         return dataset
     images = concatenate(*dataset.splits.values())
-    own_sides = np.repeat(list(dataset.splits), [len(part) for part in dataset.splits.values()])
+    source_sides = np.repeat(list(dataset.splits), [len(part) for part in dataset.splits.values()])
     sides, groups = stored.look_up(images.digests())
     is_new = sides == ""
     if not _is_the_same_data(sides, stored):
@@ -23,14 +27,15 @@ def with_stored_split(dataset: Dataset, stored: StoredSplit | None) -> Dataset:
 
     notes = list(dataset.notes)
     if is_sampled(dataset, "test"):
-        # Added photos would change the test split. A whole new class has its own.
+        # Photos added to a known class go to training, so that the test split stays the same.
+        # A whole new class keeps the split that was sampled for it.
         is_added = is_new & np.isin(images.labels, images.labels[~is_new])
-        sides = np.select([is_added, is_new], ["train", own_sides], sides)
+        sides = np.select([is_added, is_new], ["train", source_sides], sides)
         if is_added.any():
             notes.append(f"Not scored, as they were added after the fit: {is_added.sum()} images.")
     else:
-        is_training_copy = (sides == "train") & (own_sides != "train")
-        sides = np.where(is_training_copy | np.isin(sides, (FAULTY, REPEAT)), REPEAT, own_sides)
+        is_training_copy = (sides == "train") & (source_sides != "train")
+        sides = np.where(is_training_copy | np.isin(sides, (FAULTY, REPEAT)), REPEAT, source_sides)
     left_out = np.count_nonzero(np.isin(sides, (FAULTY, REPEAT)))
     if left_out:
         notes.append(f"Left out by the fit as faulty, or as repeats: {left_out} images.")

@@ -30,14 +30,21 @@ class RankedAnswers:
 
 def predict(batches: Iterable[tuple[slice, Floats]], truth: Ints) -> RankedAnswers:
     """Reduce blocks of rows and their logits, so that all logits never have to be held at once."""
-    parts = []
+    predicted = []
+    confidence = []
+    rank = []
     for rows, logits in batches:
         labels = truth[rows]
-        true = np.take_along_axis(logits, labels[:, None], axis=1)
-        earlier = np.arange(logits.shape[1]) < labels[:, None]
-        rank = ((logits > true) | ((logits == true) & earlier)).sum(axis=1)
-        parts.append((logits.argmax(axis=1), softmax(logits.astype(np.float64)).max(axis=1), rank))
-    return RankedAnswers(truth, *(np.concatenate(column) for column in zip(*parts, strict=True)))
+        true_logit = np.take_along_axis(logits, labels[:, None], axis=1)  # (N, 1)
+        is_earlier = np.arange(logits.shape[1]) < labels[:, None]  # (N, K)
+        is_ahead = (logits > true_logit) | ((logits == true_logit) & is_earlier)
+
+        predicted.append(logits.argmax(axis=1))
+        confidence.append(softmax(logits.astype(np.float64)).max(axis=1))
+        rank.append(is_ahead.sum(axis=1))
+    return RankedAnswers(
+        truth, np.concatenate(predicted), np.concatenate(confidence), np.concatenate(rank)
+    )
 
 
 class ClassRecall(NamedTuple):
@@ -54,6 +61,7 @@ def per_class(correct: Mask, labels: Ints, objects: Ints | None = None) -> list[
     if objects is None:
         objects = np.arange(len(labels))
     order = np.argsort(labels, kind="stable")
+    class_starts = np.flatnonzero(np.diff(labels[order])) + 1
     return [
         ClassRecall(
             label=int(labels[rows[0]]),
@@ -62,7 +70,7 @@ def per_class(correct: Mask, labels: Ints, objects: Ints | None = None) -> list[
             objects=len(np.unique(objects[rows])),
             effective_count=effective_count(correct[rows], objects[rows]),
         )
-        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+        for rows in np.split(order, class_starts)
     ]
 
 
@@ -75,5 +83,8 @@ def mean_per_class(correct: Mask, labels: Ints, objects: Ints | None = None) -> 
 
 def calibration_error(confidence: Floats, correct: Mask) -> float:
     """Expected calibration error in percent, over equally wide bins of confidence."""
-    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence)
-    return float(100 * np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(bins))
+    inner_edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
+    bins = np.searchsorted(inner_edges, confidence)
+    # ECE = sum over the bins of |summed confidence - right answers| / N.
+    gaps = np.bincount(bins, weights=confidence - correct)
+    return float(100 * np.abs(gaps).sum() / len(bins))

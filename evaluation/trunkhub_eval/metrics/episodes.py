@@ -30,16 +30,20 @@ def sample_episodes(
     """Sample from the classes with enough images. An episode depends on its number and `seed`."""
     order = np.argsort(labels, kind="stable")
     _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-    starts, sizes = (column[sizes >= shots + queries] for column in (starts, sizes))
+    is_large_enough = sizes >= shots + queries
+    starts = starts[is_large_enough]
+    sizes = sizes[is_large_enough]
+
+    # `classes` is (count, ways), and `rows` is (count, ways, shots + queries).
     numbers = np.arange(count)
-    classes = _distinct(np.full(count, len(sizes)), ways, random_bits("ways", seed, numbers))
+    classes = _sample_distinct(np.full(count, len(sizes)), ways, random_bits("ways", seed, numbers))
     keys = random_bits("images", seed, numbers[:, None], np.arange(ways))
-    places = _distinct(sizes[classes].ravel(), shots + queries, keys.ravel())
+    places = _sample_distinct(sizes[classes].ravel(), shots + queries, keys.ravel())
     rows = order[starts[classes][..., None] + places.reshape(count, ways, -1)]
     return Episodes(rows[..., :shots], rows[..., shots:])
 
 
-def _distinct(sizes: Ints, count: int, keys: Ints) -> Ints:
+def _sample_distinct(sizes: Ints, count: int, keys: Ints) -> Ints:
     """For each size, sample `count` different numbers below it, in random order."""
     sampled = np.empty((len(sizes), count), np.int64)
     for step in range(count):
@@ -55,22 +59,28 @@ def solve_episodes(
 ) -> Ints:
     """Return how many queries each episode gets right. Of equal scores the first class wins."""
     if method == "protonet":
-        features = features - features.mean(axis=0)  # keeps the digits that distances rest on
+        # Centring changes no distance, and keeps float32 from losing them in a large offset.
+        features = features - features.mean(axis=0)
     else:
         features = l2_normalize(features if base_mean is None else features - base_mean)
     features = np.asarray(features, np.float32)
+
     count, ways, queries = episodes.query.shape
     truth = np.repeat(np.arange(ways), queries)
     correct = np.empty(count, np.int64)
-    size = ways * (episodes.support.shape[2] + queries) * features.shape[1]
-    for part in blocks(count, _FLOATS_AT_ONCE // size):
-        asked = features[episodes.query[part].reshape(-1, ways * queries)]
-        scores = _METHODS[method](features[episodes.support[part]], asked)
+    floats_per_episode = ways * (episodes.support.shape[2] + queries) * features.shape[1]
+    for part in blocks(count, _FLOATS_AT_ONCE // floats_per_episode):
+        query = features[episodes.query[part].reshape(-1, ways * queries)]
+        scores = _METHODS[method](features[episodes.support[part]], query)
         correct[part] = (scores.argmax(axis=2) == truth).sum(axis=1)
     return correct
 
 
 def _nearest_mean(support: Floats, query: Floats) -> Floats:
+    """Score (E, Q, D) queries against (E, ways, shots, D) examples, giving (E, Q, ways).
+
+    q . m - |m|^2 / 2 ranks the class means m as the squared distance does.
+    """
     means = support.mean(axis=2)
     return query @ means.mT - np.square(means).sum(axis=2)[:, None] / 2
 
@@ -91,13 +101,16 @@ def _tuned_head(support: Floats, query: Floats) -> Floats:
     start = l2_normalize(support.mean(axis=2))
     support = support.reshape(count, -1, width)
     targets = np.repeat(np.eye(ways, dtype=np.float32), shots, axis=1)
-    initial, products = start @ support.mT, support @ support.mT + 1  # 1 is the bias's input
-    amounts = np.zeros_like(initial)
+
+    # With S = ways * shots, the weights are start + amounts @ support, and the bias is the sum of
+    # the amounts. Logits and amounts are (count, ways, S), and the Gram matrix is (count, S, S).
+    initial_logits = start @ support.mT
+    gram = support @ support.mT + 1  # The 1 is the bias's input.
+    amounts = np.zeros_like(initial_logits)
     for _ in range(_HEAD_STEPS):
-        probabilities = np.exp(initial + amounts @ products)
-        probabilities /= (
-            np.ones((1, ways), np.float32) @ probabilities
-        )  # far quicker than sum() on a short axis
+        probabilities = np.exp(initial_logits + amounts @ gram)
+        # A product with ones is far quicker than sum() on a short axis.
+        probabilities /= np.ones((1, ways), np.float32) @ probabilities
         amounts += (targets - probabilities) / (ways * shots)
     return query @ (start + amounts @ support).mT + amounts.sum(axis=2)[:, None]
 

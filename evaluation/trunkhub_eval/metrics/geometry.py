@@ -37,20 +37,26 @@ def nc1(features: Floats, labels: Ints) -> float:
     """
     _, members, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     _, means = class_means(features, members)
-    if not np.isfinite(means).all() or not (spread := np.count_nonzero(sizes > 1)):
+    classes_with_spread = np.count_nonzero(sizes > 1)
+    if not np.isfinite(means).all() or not classes_with_spread:
         return math.nan
-    _, lengths, axes = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
-    floor = _LEAST_EIGENVALUE * max(lengths[0] ** 2, _LEAST_EIGENVALUE * np.square(means).sum())
-    rank = min(np.count_nonzero(lengths**2 > floor), len(means) - 1)
+
+    # The K centred means span at most K - 1 directions, of which those below the floor are noise.
+    _, singular_values, axes = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
+    floor = _LEAST_EIGENVALUE * max(
+        singular_values[0] ** 2, _LEAST_EIGENVALUE * np.square(means).sum()
+    )
+    rank = min(np.count_nonzero(singular_values**2 > floor), len(means) - 1)
     if not rank:
         return math.nan
-    # Sigma_B has the eigenvalues lengths^2 / K, so whitening by it needs no D x D matrix.
-    whiten = axes[:rank].T / lengths[:rank]
+
+    # Sigma_B has the eigenvalues singular_values^2 / K, so whitening needs no D x D matrix.
+    whiten = axes[:rank].T / singular_values[:rank]
     total = 0.0
     for part, block in _float64_blocks(features):
         deviations = (block - means[members[part]]) @ whiten
         total += float(np.square(deviations).sum(axis=1) @ (1 / sizes[members[part]]))
-    return total / int(spread)
+    return total / int(classes_with_spread)
 
 
 def nc2(weight: Floats) -> float:
@@ -92,6 +98,7 @@ def spectrum(features: Floats) -> Floats:
         for _, block in _float64_blocks(features):
             centred = block - mean
             scatter += centred.T @ centred
+
     fractions = np.zeros(width)
     values = np.linalg.eigvalsh(scatter)[::-1][: count - 1]
     kept = values[values > _LEAST_EIGENVALUE * values.max(initial=0)]
@@ -108,7 +115,8 @@ def pc_id(features: Floats) -> float:
 def pc_id_of_spectrum(fractions: Floats) -> float:
     if not fractions.sum() > 0:
         return float(fractions.sum())  # constant features need no component; NaN stays NaN
-    return (int(np.searchsorted(fractions.cumsum(), VARIANCE_KEPT - 1e-12)) + 1) / len(fractions)
+    components = int(np.searchsorted(fractions.cumsum(), VARIANCE_KEPT - 1e-12)) + 1
+    return components / len(fractions)
 
 
 def spectral_entropy(fractions: Floats) -> float:
@@ -131,17 +139,22 @@ def twonn(features: Floats) -> float:
     half_squares = np.square(points).sum(axis=1) / 2
     distances = np.empty((len(points), 2))
     for part in blocks(len(points), 1024):
-        remoteness = half_squares - points[part] @ points.T
-        np.fill_diagonal(remoteness[:, part], np.inf)
-        closest = np.argpartition(remoteness, 1, axis=1)[:, :2]
+        # |b|^2 / 2 - a . b orders the points b as their distance from a does.
+        distance_order = half_squares - points[part] @ points.T
+        np.fill_diagonal(distance_order[:, part], np.inf)
+        closest = np.argpartition(distance_order, 1, axis=1)[:, :2]
         # Measured again by subtraction, which gives exactly 0 for a duplicate.
         distances[part] = np.linalg.norm(points[closest] - points[part, None], axis=2)
+
     first, second = np.sort(distances, axis=1).T
     usable = (first > 0) & (second > first * (1 + 1e-12))
     ratios = np.sort(second[usable] / first[usable])
     kept = int(0.9 * len(ratios))
     if kept < 2:
         return math.nan
+
+    # Facco et al. (2017): the ratios r follow F(r) = 1 - r^-d, so d is the slope of -log(1 - F)
+    # against log r. The largest tenth is left out, as it would dominate the fit.
     x = np.log(ratios[:kept])
     y = -np.log1p(-np.arange(1, kept + 1) / len(ratios))
     return float(x @ y / (x @ x))
@@ -154,12 +167,13 @@ def icda(source: Floats, source_labels: Ints, target: Floats, target_labels: Int
     """
     source_classes, source_means = class_means(source, source_labels)
     target_classes, target_means = class_means(target, target_labels)
-    shared, here, there = np.intersect1d(source_classes, target_classes, return_indices=True)
+    shared, in_source, in_target = np.intersect1d(
+        source_classes, target_classes, return_indices=True
+    )
     if not len(shared):
         return math.nan
-    return float(
-        (l2_normalize(source_means[here]) * l2_normalize(target_means[there])).sum(1).mean()
-    )
+    cosines = (l2_normalize(source_means[in_source]) * l2_normalize(target_means[in_target])).sum(1)
+    return float(cosines.mean())
 
 
 def _float64_blocks(features: Floats) -> Iterator[tuple[slice, Floats]]:

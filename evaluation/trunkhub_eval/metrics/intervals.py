@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from trunkhub_export.arrays import Floats, Ints, Mask
 
 Z = 1.959963984540054
+"""The 97.5% quantile of the standard normal distribution."""
 
 
 class MeanInterval(NamedTuple):
@@ -46,6 +47,7 @@ def effective_count(values: Floats | Mask, objects: Ints | None) -> float:
     _, members, sizes = np.unique(objects, return_inverse=True, return_counts=True)
     if len(sizes) == len(values):
         return len(values)
+
     sums = np.bincount(members, weights=values)
     if len(sizes) > 1:
         means_without = (sums.sum() - sums) / (len(values) - sizes)
@@ -58,7 +60,7 @@ def effective_count(values: Floats | Mask, objects: Ints | None) -> float:
 
 
 def normal(fraction: float, standard_error: float, count: float) -> MeanInterval:
-    """Cases that all agree show no spread, so their `count` sets the interval."""
+    """The normal interval, or Wilson's for `count` cases if they all agree and show no spread."""
     if standard_error == 0:
         return wilson(fraction, count)
     radius = Z * standard_error
@@ -77,7 +79,8 @@ def mean_fraction(fractions: Floats, objects: Ints | None = None) -> MeanInterva
 def mean_of_estimates(estimates: list[MeanInterval]) -> MeanInterval:
     """The plain mean of independent estimates, whose distances to their bounds add in squares."""
     values, lows, highs = np.array(estimates).T
-    below, above = (np.linalg.norm(values - bound) / len(values) for bound in (lows, highs))
+    below = np.linalg.norm(values - lows) / len(values)
+    above = np.linalg.norm(values - highs) / len(values)
     return MeanInterval(
         float(values.mean()), float(values.mean() - below), float(values.mean() + above)
     )
@@ -98,6 +101,8 @@ def paired_difference(
     else:
         centre = gaps.mean()
         error = gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else math.inf
+
+    # Grouped images say less than independent ones, which widens the interval.
     error *= math.sqrt(len(gaps) / effective_count(gaps, objects))
     low = max(-1.0, centre - Z * error)
     high = min(1.0, centre + Z * error)

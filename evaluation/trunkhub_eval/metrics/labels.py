@@ -20,14 +20,18 @@ def suspect_labels(features: Floats, labels: Ints) -> tuple[Ints, Ints]:
     sums = class_sums(features, labels, len(sizes))
     means = l2_normalize(sums)
     margins = np.empty(len(labels))
-    others = np.empty(len(labels), np.int64)
+    other_classes = np.empty(len(labels), np.int64)
     for part in blocks(len(labels), 4096):
         units = l2_normalize(features[part])
-        own = (units * l2_normalize(sums[labels[part]] - units)).sum(axis=1)
+        # The image is taken out of its own class's mean, which it would otherwise pull closer.
+        class_cosine = (units * l2_normalize(sums[labels[part]] - units)).sum(axis=1)
         cosines = np.where(np.arange(len(sizes)) == labels[part, None], -1, units @ means.T)
-        others[part], margins[part] = cosines.argmax(axis=1), cosines.max(axis=1) - own
+        other_classes[part] = cosines.argmax(axis=1)
+        margins[part] = cosines.max(axis=1) - class_cosine
     margins[sizes[labels] < 3] = 0  # one other image does not say what a class looks like
-    rows = np.argsort(-margins, kind="stable")[: min(_EXAMINED, np.count_nonzero(margins > 0))]
-    _, found = nearest(features, features[rows], _NEIGHBOURS + 1)
-    agreeing = (labels[found] == others[rows, None]).sum(axis=1) > _NEIGHBOURS / 2
-    return rows[agreeing], others[rows[agreeing]]
+
+    count = min(_EXAMINED, np.count_nonzero(margins > 0))
+    rows = np.argsort(-margins, kind="stable")[:count]
+    _, neighbours = nearest(features, features[rows], _NEIGHBOURS + 1)
+    agreeing = (labels[neighbours] == other_classes[rows, None]).sum(axis=1) > _NEIGHBOURS / 2
+    return rows[agreeing], other_classes[rows[agreeing]]

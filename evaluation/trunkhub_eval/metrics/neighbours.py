@@ -54,25 +54,29 @@ def rank_gallery(
         [np.linalg.norm(gallery[part], axis=1) for part in blocks(len(gallery), _GALLERY_BLOCK)]
     )
     lengths[lengths == 0] = 1
-    found = []
-    for asked in blocks(len(queries), _SIMILARITIES_HELD // len(gallery)):
-        block = l2_normalize(np.asarray(queries[asked], np.float32)) @ gallery.T
+
+    rankings = []
+    for query_rows in blocks(len(queries), _SIMILARITIES_HELD // len(gallery)):
+        block = l2_normalize(np.asarray(queries[query_rows], np.float32)) @ gallery.T
         block /= lengths
-        for query, similarities in enumerate(block, asked.start):
+        for query, similarities in enumerate(block, query_rows.start):
             matches = members[query_labels[query]]
             if leave_one_out:
                 matches = matches[matches != query]
                 similarities[query] = -np.inf
             if len(matches):
-                found.append((query, *_rank_matches(similarities, matches)))
-    table = np.array(found).reshape(-1, 3)
+                rankings.append((query, *_rank_matches(similarities, matches)))
+    table = np.array(rankings).reshape(-1, 3)
     return Rankings(table[:, 0].astype(np.int64), table[:, 1].astype(np.int64), table[:, 2])
 
 
 def _rank_matches(similarities: Floats, matches: Ints) -> tuple[int, float]:
     """Equally similar images are retrieved together, so the gallery's order cannot flatter."""
-    wanted = np.sort(similarities[matches])
+    of_matches = np.sort(similarities[matches])
     similarities.sort()
-    retrieved = len(similarities) - np.searchsorted(similarities, wanted)
-    relevant = len(wanted) - np.searchsorted(wanted, wanted)
+
+    # For each match, count the images and the matches that are at least as similar. Their ratio is
+    # the precision at that match, and the last one is the best match.
+    retrieved = len(similarities) - np.searchsorted(similarities, of_matches)
+    relevant = len(of_matches) - np.searchsorted(of_matches, of_matches)
     return int(retrieved[-1] - relevant[-1]), float((relevant / retrieved).mean())

@@ -19,6 +19,8 @@ def oscr(known: Floats, correct: Mask, unknown: Floats) -> MeanInterval:
     That is the chance that a known image is classified correctly and outscores an unknown one,
     so DeLong's variance of the AUROC carries over.
     """
+    # These are DeLong's placement values: for each image, the fraction of its pairs with the other
+    # kind that count as right.
     of_known = correct * _count_below(unknown, known) / len(unknown)
     of_unknown = (correct.sum() - _count_below(known[correct], unknown)) / len(known)
     variance = sum(

@@ -32,10 +32,10 @@ def finetune_episodes(
         return torch.from_numpy(batch).to(extractor.provider)
 
     with progress("Episodes", count) as advance:
-        for number, (support, query) in enumerate(
-            zip(episodes.support, episodes.query, strict=True)
-        ):
-            logits = adapt(network, load(support), load(query), ways, inductive=inductive)
+        for number in range(count):
+            support = load(episodes.support[number])
+            query = load(episodes.query[number])
+            logits = adapt(network, support, query, ways, inductive=inductive)
             correct[number] = (logits.argmax(dim=1).cpu().numpy() == truth).sum()
             advance()
     return correct
@@ -70,6 +70,7 @@ def adapt(
         descend(F.cross_entropy(F.linear(embed(support), *head), labels))
         if not inductive:
             log_probabilities = F.linear(embed(query), *head).log_softmax(dim=1)
-            descend(-(log_probabilities.exp() * log_probabilities).sum(dim=1).mean())
+            entropy = -(log_probabilities.exp() * log_probabilities).sum(dim=1).mean()
+            descend(entropy)
     with torch.no_grad():
         return F.linear(embed(query), *head)

@@ -32,6 +32,7 @@ Array = Any
 """A NumPy array or a PyTorch tensor, according to the backend."""
 Preconditioner = Callable[[Array], Array]
 History = deque[tuple[Array, Array, float]]
+"""For each recent step: the change of the weights s, that of the gradient y, and s . y."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ NUMPY = Backend()
 
 def make_problem(coordinates: Array, labels: Ints, backend: Backend) -> LogisticRegression:
     is_large = len(labels) * (int(labels.max()) + 1) > LOGITS_KEPT
-    return (BlockwiseRegression if is_large else LogisticRegression)(coordinates, labels, backend)
+    regression = BlockwiseRegression if is_large else LogisticRegression
+    return regression(coordinates, labels, backend)
 
 
 @dataclass(frozen=True)
@@ -93,30 +95,36 @@ class LogisticRegression:
         self._value_at_origin = float(sizes @ np.log(count / sizes))
 
     def solve(self, start: Array, penalty: float, tolerance: float) -> Array:
-        """Descend until a step promises less than `tolerance` of what is at stake."""
+        """Descend until a step's predicted gain is a fraction `tolerance` of the objective.
+
+        If the gain over `origin` is smaller than the objective, the fraction is of that gain.
+        """
         point = self._evaluate(start, self._logits(start), penalty)
         gradient = self._gradient(point, penalty)
         history: History = deque(maxlen=_HISTORY)
         for iteration in range(_MAX_ITERATIONS):
             if iteration % _PRECONDITIONER_LIFE == 0:
                 precondition = self._preconditioner(point, penalty)
-            direction = _two_loops(gradient, history, precondition)
+            direction = _two_loop_direction(gradient, history, precondition)
             slope = _dot(gradient, direction)
+
             # Under a strong penalty the whole gain is a sliver of the objective.
-            at_stake = min(point.value, self._value_at_origin - point.value)
-            if not -slope > max(tolerance * at_stake, 1e-10 * point.value):
+            scale = min(point.value, self._value_at_origin - point.value)
+            if not -slope > max(tolerance * scale, 1e-10 * point.value):
                 break
-            better = self._search(point, direction, slope, penalty)
+
+            better = self._line_search(point, direction, slope, penalty)
             if better is None:
                 break  # float32 can tell no further progress
+
             previous = gradient
             gradient = self._gradient(better, penalty)
-            change = better.weights - point.weights
-            turn = gradient - previous
+            weight_change = better.weights - point.weights
+            gradient_change = gradient - previous
             point = better
-            curvature = _dot(change, turn)
+            curvature = _dot(weight_change, gradient_change)
             if curvature > 0:
-                history.append((change, turn, curvature))
+                history.append((weight_change, gradient_change, curvature))
         else:
             raise TrunkhubError(
                 f"the linear probe has not converged in {_MAX_ITERATIONS:,} steps at the penalty "
@@ -138,12 +146,12 @@ class LogisticRegression:
         """Return the summed cross-entropy of (K, N) logits, and its gradient."""
         xp = self._xp
         at_truth = (labels, self._columns[: len(labels)])
+        # One (K, N) array is reused in place: shifted logits, their exponentials, and p - one_hot.
         probabilities = logits - xp.amax(logits, axis=0)
         margins = probabilities[at_truth]
-        xp.exp(
-            xp.clip(probabilities, _LEAST_LOG_PROBABILITY, None, out=probabilities),
-            out=probabilities,
-        )
+        xp.clip(probabilities, _LEAST_LOG_PROBABILITY, None, out=probabilities)
+        xp.exp(probabilities, out=probabilities)
+
         # The wrong classes are summed alone, because float32 loses 1 - p when p is near 1.
         true = probabilities[at_truth]
         probabilities[at_truth] = 0
@@ -189,7 +197,7 @@ class LogisticRegression:
 
         return precondition
 
-    def _search(
+    def _line_search(
         self, point: _Point, direction: Array, slope: float, penalty: float
     ) -> _Point | None:
         """Back off from a whole step, along a fitted parabola, until the objective falls enough."""
@@ -197,6 +205,7 @@ class LogisticRegression:
         shift = self._logits(direction)
         for _ in range(30):
             trial = self._evaluate(point.weights + step * direction, point.logits + shift, penalty)
+            # This is Armijo's condition, with room for float32's rounding.
             if trial.value < point.value * (1 + _ROUNDING) + 1e-4 * step * slope:
                 return trial
             excess = trial.value - point.value - step * slope
@@ -219,7 +228,9 @@ class BlockwiseRegression(LogisticRegression):
 
     def _blocks(self, weights: Array) -> Iterator[tuple[Array, float, Array]]:
         for part in blocks(len(self._x), max(1, LOGITS_KEPT // 8 // len(weights))):
-            yield self._x[part], *self._loss(weights @ self._x[part].T, self._labels[part])
+            x = self._x[part]
+            loss, residuals = self._loss(weights @ x.T, self._labels[part])
+            yield x, loss, residuals
 
     def _evaluate(self, weights: Array, logits: Array, penalty: float) -> _Point:
         value = self._penalty(weights, penalty)
@@ -235,27 +246,30 @@ class BlockwiseRegression(LogisticRegression):
     def _moments(self, point: _Point) -> list[Array]:
         totals: list[Array] = [0, 0, 0]
         for x, _, residuals in self._blocks(point.weights):
-            totals = [
-                a + b for a, b in zip(totals, self._weighted_moments(residuals, x), strict=True)
-            ]
+            moments = self._weighted_moments(residuals, x)
+            totals = [total + moment for total, moment in zip(totals, moments, strict=True)]
         return totals
 
 
-def _two_loops(gradient: Array, history: History, precondition: Preconditioner) -> Array:
+def _two_loop_direction(gradient: Array, history: History, precondition: Preconditioner) -> Array:
     """The L-BFGS direction, with `precondition` as the first guess of the inverse Hessian."""
     direction = -gradient
     alphas = []
-    for change, turn, curvature in reversed(history):
-        alphas.append(_dot(change, direction) / curvature)
-        direction -= alphas[-1] * turn
+    for weight_change, gradient_change, curvature in reversed(history):
+        alphas.append(_dot(weight_change, direction) / curvature)
+        direction -= alphas[-1] * gradient_change
+
     direction = precondition(direction)
     if history:
-        _, turn, curvature = history[-1]
-        assumed = _dot(turn, precondition(turn))
-        if assumed > 0:
-            direction *= curvature / assumed
-    for (change, turn, curvature), alpha in zip(history, reversed(alphas), strict=True):
-        direction += (alpha - _dot(turn, direction) / curvature) * change
+        _, gradient_change, curvature = history[-1]
+        assumed_curvature = _dot(gradient_change, precondition(gradient_change))
+        if assumed_curvature > 0:
+            direction *= curvature / assumed_curvature
+
+    for (weight_change, gradient_change, curvature), alpha in zip(
+        history, reversed(alphas), strict=True
+    ):
+        direction += (alpha - _dot(gradient_change, direction) / curvature) * weight_change
     return direction
 
 

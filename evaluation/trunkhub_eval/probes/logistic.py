@@ -23,10 +23,10 @@ from trunkhub_export.arrays import Floats, Ints, blocks
 
 PAPER_PENALTIES = tuple(np.logspace(5, -6, 45).tolist())
 # A looser path saves nothing: the extrapolation passes its errors on, and they grow.
-_LOOSE = 1e-5
-_TIGHT = 1e-6
+_LOOSE_TOLERANCE = 1e-5
+_TIGHT_TOLERANCE = 1e-6
 _CONTENDERS = 5
-_NEVER = -1e30
+_ABSENT_CLASS_BIAS = -1e30
 _ROWS_AT_ONCE = 8192
 
 
@@ -71,6 +71,8 @@ def fit(
 
     fits, accuracies = _fit_all(make_problem(fitted, labels, backend), penalties, accuracy, ranked)
     best = ranked(accuracies)[0]
+
+    # Refit on the training and the validation features together, from the best solution.
     start = fits[best]
     if not axes.complete:  # the validation features widen the span
         features = np.concatenate([train[0], val[0]])
@@ -80,8 +82,12 @@ def fit(
         start = axes.weights(chosen)
     present, labels = np.unique(np.concatenate([train[1], val[1]]), return_inverse=True)
     problem = make_problem(coordinates, labels, backend)
-    weights = problem.solve(start if len(present) == len(classes) else problem.origin, best, _TIGHT)
-    return Sweep(_widen(axes.classifier(weights), present, num_classes), best, accuracies)
+    if len(present) != len(classes):  # A class that only `val` has gives the weights a new shape.
+        start = problem.origin
+    weights = problem.solve(start, best, _TIGHT_TOLERANCE)
+    return Sweep(
+        _with_all_classes(axes.classifier(weights), present, num_classes), best, accuracies
+    )
 
 
 def _fit_all(
@@ -93,28 +99,38 @@ def _fit_all(
     """Solve every penalty loosely, and go on until the most accurate few are solved tightly."""
     fits: dict[float, Array] = {}
     accuracies = {}
-    before = last = problem.origin
+    before = problem.origin
+    last = problem.origin
     with progress("Penalties", len(penalties)) as advance:
         for penalty in penalties:
             # Solutions move smoothly with the penalty's logarithm: go on in a straight line.
-            before, last = last, problem.solve(2 * last - before, penalty, _LOOSE)
+            start = 2 * last - before
+            before = last
+            last = problem.solve(start, penalty, _LOOSE_TOLERANCE)
             fits[penalty] = last
             accuracies[penalty] = accuracy(last)
+            # Only the best solutions so far are kept, to bound the memory.
             fits = {kept: fits[kept] for kept in ranked(accuracies)[: 3 * _CONTENDERS]}
             advance()
+
+    # A tight solution may change the ranking, and bring another loose one among the best.
     tight: set[float] = set()
-    while loose := set(ranked(accuracies)[:_CONTENDERS]) - tight:
+    while True:
+        loose = set(ranked(accuracies)[:_CONTENDERS]) - tight
+        if not loose:
+            return fits, accuracies
         for penalty in loose:
-            fits[penalty] = problem.solve(fits.get(penalty, last), penalty, _TIGHT)
+            fits[penalty] = problem.solve(fits.get(penalty, last), penalty, _TIGHT_TOLERANCE)
             accuracies[penalty] = accuracy(fits[penalty])
         tight |= loose
-    return fits, accuracies
 
 
-def _widen(fitted: Head, classes: Ints, num_classes: int) -> Head:
+def _with_all_classes(fitted: Head, classes: Ints, num_classes: int) -> Head:
+    """Give the head an output for every class. Those that were not fitted never win."""
     weight = np.zeros((num_classes, fitted.weight.shape[1]), np.float32)
-    bias = np.full(num_classes, _NEVER, np.float32)
-    weight[classes], bias[classes] = fitted.weight, fitted.bias
+    bias = np.full(num_classes, _ABSENT_CLASS_BIAS, np.float32)
+    weight[classes] = fitted.weight
+    bias[classes] = fitted.bias
     return Head(weight=weight, bias=bias)
 
 
@@ -135,6 +151,7 @@ class PCA:
             scatter = sum(block.T @ block for block in self._centred(features))
             self._axes = backend.eigenvectors(scatter)
         else:
+            # The N x N Gram matrix is smaller. Its eigenvector u gives the axis X'u / |X'u|.
             centred = backend.put((features - self._mean).astype(np.float64))
             values, vectors = xp.linalg.eigh(centred @ centred.T)
             kept = values > 1e-10 * values[-1]

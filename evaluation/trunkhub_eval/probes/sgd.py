@@ -54,6 +54,7 @@ def fit_by_sgd(evaluator: Evaluator, model: Model, sgd: SgdOptions, *, nproc: in
     identity = f"{extractor_key(evaluator.extractor)} {evaluator.train.fingerprint} {sgd}"
     name = hashlib.sha256(identity.encode()).hexdigest()[:32]
     checkpoint = cache_path("probes", f"v{FORMAT}", f"{name}.pt")
+
     device = "cpu" if evaluator.extractor.on_cpu else evaluator.options["device"]
     if nproc == 1:
         _train(evaluator, sgd, checkpoint, DistributedContext(torch.device(evaluator.device)))
@@ -67,6 +68,7 @@ def fit_by_sgd(evaluator: Evaluator, model: Model, sgd: SgdOptions, *, nproc: in
         options |= backend_options(evaluator.extractor)
         job = {"model": os.fspath(model), "data": evaluator.dataset.spec, "sgd": sgd.model_dump()}
         launch(_work, nproc, **job, options=options, checkpoint=str(checkpoint))
+
     state = torch.load(checkpoint, "cpu", weights_only=True)
     skipped = state["skipped"]
     if skipped:
@@ -104,18 +106,23 @@ def _train(
     images = evaluator.train
     encode = _encoder(evaluator.extractor)
     steps = math.ceil(len(images) / sgd.batch_size)
-    shape = evaluator.extractor.num_features, len(images.classes)
-    head = nn.utils.skip_init(nn.Linear, *shape, device=dist.device)
+
+    width = evaluator.extractor.num_features
+    head = nn.utils.skip_init(nn.Linear, width, len(images.classes), device=dist.device)
     for parameter in head.parameters():
-        parameter.grad = nn.init.zeros_(parameter).detach().clone()  # a rank may get no image
+        nn.init.zeros_(parameter)
+        # A rank that gets no image still needs a gradient to add to the others'.
+        parameter.grad = torch.zeros_like(parameter)
     optimizer = torch.optim.SGD(head.parameters(), sgd.lr, sgd.momentum)
     scheduler = CosineLRScheduler(optimizer, sgd.epochs * steps, t_in_epochs=False)
+
     state: dict[str, Any] = {"epochs": 0}
     if checkpoint.is_file():
         state = torch.load(checkpoint, dist.device, weights_only=True)
         head.load_state_dict(state["head"])
         optimizer.load_state_dict(state["optimizer"])
         log.info("Resuming from epoch %d of an earlier probe", state["epochs"])
+
     for epoch in range(state["epochs"], sgd.epochs):
         totals = torch.zeros(2, device=dist.device)  # the summed loss, and the images it covers
         label = f"Epoch {epoch + 1}/{sgd.epochs}"
@@ -129,11 +136,15 @@ def _train(
                     loss = cross_entropy(logits, labels.to(dist.device), reduction="sum")
                     torch.autograd.backward(loss)
                     sums[0] = loss.detach()
+
+                # Dividing the summed gradients by all ranks' images gives that of the mean loss,
+                # however unevenly the batch was shared.
                 totals += dist.sum_(sums)
                 for parameter in head.parameters():
                     dist.sum_(parameter.grad).div_(sums[1].clamp(min=1))
                 optimizer.step()
                 advance()
+
         total, seen = totals.tolist()
         if not math.isfinite(total):
             raise TrunkhubError(f"the probe's loss is not finite in epoch {epoch + 1}; lower lr")
@@ -142,8 +153,9 @@ def _train(
             state = {
                 "head": head.state_dict(),
                 "optimizer": optimizer.state_dict(),
+                "epochs": epoch + 1,
+                "skipped": len(images) - round(seen),
             }
-            state |= {"epochs": epoch + 1, "skipped": len(images) - round(seen)}
             with atomic_write(checkpoint) as tmp, tmp.open("wb") as stream:
                 torch.save(state, stream)
 
@@ -176,7 +188,8 @@ class _Shards(Dataset[tuple[Ints, ViewBatch | None]]):
 
     def __getitem__(self, step: int) -> tuple[Ints, ViewBatch | None]:
         shard = self._shards[step].astype(np.int64)
-        return shard, self._views(shard, self._epoch) if len(shard) else None
+        batch = self._views(shard, self._epoch) if len(shard) else None
+        return shard, batch
 
 
 def _epoch(
@@ -189,6 +202,7 @@ def _epoch(
     shards: list[Ints] = [
         order[b][dist.rank :: dist.world_size] for b in blocks(len(order), sgd.batch_size)
     ]
+
     views = Views(
         images, size=like.input_size[1:], augment=Augment(), count=1, seed=sgd.seed, like=like
     )
@@ -203,8 +217,11 @@ def _epoch(
             raise UnreadableImageError(
                 f"{cause}; remove it, or use {as_option('skip_unreadable', True)}"
             )
-        own = batch.indices == shard  # Views fills an unreadable image's place with another
-        yield torch.from_numpy(batch.pixels[0][own]), torch.from_numpy(images.labels[shard[own]])
+        # Views fills an unreadable image's place with another image, which must not count twice.
+        is_readable = batch.indices == shard
+        pixels = batch.pixels[0][is_readable]
+        labels = images.labels[shard[is_readable]]
+        yield torch.from_numpy(pixels), torch.from_numpy(labels)
 
 
 def _as_is(item: Any) -> Any:

@@ -45,18 +45,22 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
             model, device=options.get("device", "auto"), image_size=size, crop_mode=mode
         )
         options["split"] = "all" if _is_imagenet_model(model) and _lacks_splits(data) else "test"
+
     evaluator = Evaluator(model, data, uses_train=False, keeps_crop=True, **options)
     classes = evaluator.dataset.classes
     matched = require_head(
         evaluator.extractor, classes, "classify", evaluator.dataset.listed_classes
     )
-    strangers = [c for c in np.unique(evaluator.scored.labels) if matched.outputs[c] == UNKNOWN]
-    if strangers:
+    unknown = [
+        label for label in np.unique(evaluator.scored.labels) if matched.outputs[label] == UNKNOWN
+    ]
+    if unknown:
         raise InputError(
-            f"{evaluator.extractor.name} has no output for {len(strangers)} of the classes of "
-            f"{evaluator.dataset.name}, such as {classes[strangers[0]]!r} (its own are named like "
+            f"{evaluator.extractor.name} has no output for {len(unknown)} of the classes of "
+            f"{evaluator.dataset.name}, such as {classes[unknown[0]]!r} (its own are named like "
             f"{matched.names[0]!r}); leave them out with ::classes=, or use the linear protocol"
         )
+
     scored = evaluator.features(evaluator.scored)
     targets = matched.outputs[scored.labels]
     predictions = predict(logits_in_blocks(matched.head, scored.values), targets)
@@ -64,13 +68,15 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
     scores.answers = answers_of(matched, scored)
     train = evaluator.dataset.splits.get("train", scored.images)
     scores.details["majority"] = majority_baseline(predictions.correct, scored.images, train)
-    among = np.setdiff1d(matched.outputs, UNKNOWN)
-    if len(among) < len(matched.names):
+
+    # If the model has more classes than the data, also score it among the data's alone.
+    data_outputs = np.setdiff1d(matched.outputs, UNKNOWN)
+    if len(data_outputs) < len(matched.names):
         choices = [
-            logits[:, among].argmax(axis=1)
+            logits[:, data_outputs].argmax(axis=1)
             for _, logits in logits_in_blocks(matched.head, scored.values)
         ]
-        hits = among[np.concatenate(choices)] == targets
+        hits = data_outputs[np.concatenate(choices)] == targets
         scores.metrics["top1_restricted"] = proportion(hits, object_numbers(scored.images))
     return evaluator.finish("classify", {}, scores, **{evaluator.split: scored.images})
 

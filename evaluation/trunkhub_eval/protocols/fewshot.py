@@ -50,30 +50,39 @@ def fewshot(model: Model, data: Data, **options: Unpack[FewShotOptions]) -> Resu
     check_at_least(1, shots=shots, queries=queries, episodes=episodes)
     check_seed(options["seed"])
     refuse_predictions(shared, "fewshot")
-    way = {shared.get("precision"), shared.get("runtime")}
-    if method == "finetune" and not way <= {None, "fp32", "eager"}:
+    backend_choices = {shared.get("precision"), shared.get("runtime")}
+    if method == "finetune" and not backend_choices <= {None, "fp32", "eager"}:
         raise InputError(
             f"finetune trains eagerly in float32; drop {as_option('precision')} and "
             f"{as_option('runtime')}"
         )
+
     evaluator = Evaluator(model, data, uses_train=False, keeps_crop=True, **shared)
     if method == "finetune" and evaluator.extractor.runtime != "eager":
         raise InputError(
             f"finetune trains the whole network, which the exported {evaluator.extractor.name} "
             "cannot; name the model itself, or use finetune-frozen"
         )
-    _count_small_classes(evaluator, evaluator.scored, ways, shots + queries)  # before the long part
+
+    # Refuse too few classes before the slow extraction, and again after it, as unreadable images
+    # may have been left out.
+    _count_small_classes(evaluator, evaluator.scored, ways, shots + queries)
     scored = evaluator.features(evaluator.scored)
-    small = _count_small_classes(evaluator, scored.images, ways, shots + queries)
-    if small:
-        evaluator.note(f"Classes left out, with fewer than {shots + queries} images: {small}.")
-    learnt = evaluator.extractor.head.classes if evaluator.extractor.head else None
-    if set(learnt or ()) & {evaluator.dataset.classes[label] for label in np.unique(scored.labels)}:
+    small_classes = _count_small_classes(evaluator, scored.images, ways, shots + queries)
+    if small_classes:
+        evaluator.note(
+            f"Classes left out, with fewer than {shots + queries} images: {small_classes}."
+        )
+    trained_classes = evaluator.extractor.head.classes if evaluator.extractor.head else None
+    scored_classes = {evaluator.dataset.classes[label] for label in np.unique(scored.labels)}
+    if scored_classes.intersection(trained_classes or ()):
         evaluator.note("The model trained on some of these classes, so they are not new to it.")
-    shape = {"ways": ways, "shots": shots, "queries": queries, "seed": options["seed"]}
-    sampled = sample_episodes(scored.labels, count=episodes, **shape)
-    settings: dict[str, Any] = {"method": method, **shape, "episodes": episodes}
+
+    sampling = {"ways": ways, "shots": shots, "queries": queries, "seed": options["seed"]}
+    sampled = sample_episodes(scored.labels, count=episodes, **sampling)
+    settings: dict[str, Any] = {"method": method, **sampling, "episodes": episodes}
     used: dict[str, ImageSet] = {evaluator.split: scored.images}
+
     if method == "simpleshot" and base is None and "base" in evaluator.dataset.class_sets:
         base = evaluator.dataset
     if method == "finetune":
@@ -122,6 +131,8 @@ def _count_small_classes(evaluator: Evaluator, images: ImageSet, ways: int, need
 def _scores(scored: Features, sampled: Episodes, correct: Ints) -> Scores:
     rows = np.concatenate([sampled.support, sampled.query], axis=2).astype("<i8")
     cases = hashlib.sha256(scored.images.fingerprint.encode() + rows.tobytes()).hexdigest()
-    answers = sampled.query[0].size
-    outcomes = Outcomes.pack(correct.tolist(), metric="top1", cases=cases, out_of=answers)
-    return Scores({"top1": mean_fraction(correct / answers)}, outcomes=outcomes)
+    queries_per_episode = sampled.query[0].size
+    outcomes = Outcomes.pack(
+        correct.tolist(), metric="top1", cases=cases, out_of=queries_per_episode
+    )
+    return Scores({"top1": mean_fraction(correct / queries_per_episode)}, outcomes=outcomes)

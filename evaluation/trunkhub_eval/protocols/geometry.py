@@ -39,9 +39,10 @@ def geometry(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
             f"{count} images cannot span {width} dimensions, so the spectral measures read low; "
             "compare them only between models on the same images."
         )
-    lone = np.count_nonzero(np.bincount(scored.labels) == 1)
-    if lone:
-        evaluator.note(f"Classes of one image, whose spread NC1 cannot count: {lone}.")
+    singletons = np.count_nonzero(np.bincount(scored.labels) == 1)
+    if singletons:
+        evaluator.note(f"Classes of one image, whose spread NC1 cannot count: {singletons}.")
+
     scores = Scores(
         {
             "nc1": measure.nc1(scored.values, scored.labels),
@@ -58,35 +59,42 @@ def geometry(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
             "spectrum": [float(f"{fraction:.4g}") for fraction in fractions[:rank]],
         },
     )
+
     used: dict[str, ImageSet] = {evaluator.split: scored.images}
     if evaluator.dataset.domains:
         source = _source_images(evaluator, scored)
         alignments = _alignments(source, scored)
-        scores.metrics["icda"] = float(np.mean([*alignments.values()] or math.nan))
+        scores.metrics["icda"] = (
+            float(np.mean(list(alignments.values()))) if alignments else math.nan
+        )
         scores.details["icda"] = alignments
-        used |= {} if source is scored else {"train": source.images}
+        if source is not scored:
+            used["train"] = source.images
     return evaluator.finish("geometry", {}, scores, **used)
 
 
 def _head_collapse(evaluator: Evaluator, scored: Features) -> dict[str, float]:
     head = evaluator.extractor.head
-    if head and head.scoring != "cosine":  # class means are no classifier layer
-        classes, means = measure.class_means(scored.values, scored.labels)
-        outputs = match_head(
-            head, evaluator.dataset.classes, evaluator.dataset.listed_classes
-        ).outputs[classes]
-        if (outputs != UNKNOWN).all():
-            if len(set(outputs)) < len(head.weight):
-                evaluator.note("NC3 and NC4 need images of all the head's classes.")
-                return {"nc2": measure.nc2(head.weight), "nc3": math.nan, "nc4": math.nan}
-            weight = head.weight[outputs]
-            bias = head.bias[outputs]
-            return {
-                "nc2": measure.nc2(weight),
-                "nc3": measure.nc3(weight, means),
-                "nc4": measure.nc4(weight, bias, means),
-            }
-    return dict.fromkeys(("nc2", "nc3", "nc4"), math.nan)
+    undefined = dict.fromkeys(("nc2", "nc3", "nc4"), math.nan)
+    if not head or head.scoring == "cosine":  # Class means are no classifier layer.
+        return undefined
+
+    classes, means = measure.class_means(scored.values, scored.labels)
+    matched = match_head(head, evaluator.dataset.classes, evaluator.dataset.listed_classes)
+    outputs = matched.outputs[classes]
+    if (outputs == UNKNOWN).any():
+        return undefined
+    if len(set(outputs)) < len(head.weight):
+        evaluator.note("NC3 and NC4 need images of all the head's classes.")
+        return undefined | {"nc2": measure.nc2(head.weight)}
+
+    weight = head.weight[outputs]
+    bias = head.bias[outputs]
+    return {
+        "nc2": measure.nc2(weight),
+        "nc3": measure.nc3(weight, means),
+        "nc4": measure.nc4(weight, bias, means),
+    }
 
 
 def _source_images(evaluator: Evaluator, scored: Features) -> Features:

@@ -55,6 +55,7 @@ def linear(model: Model, data: Data, **options: Unpack[LinearOptions]) -> Result
     check_seed(seed)
     if not 0 < lr < np.inf:
         raise InputError(f"lr must be a positive number, not {lr}")
+
     evaluator = Evaluator(model, data, keeps_crop=solver == "sgd", **shared)
     if solver == "lbfgs":
         scores, used = probe(evaluator, _penalties)
@@ -63,10 +64,9 @@ def linear(model: Model, data: Data, **options: Unpack[LinearOptions]) -> Result
     from trunkhub_eval.probes.sgd import SgdOptions, fit_by_sgd
 
     sgd = SgdOptions(epochs=epochs, lr=lr, seed=seed)
-    train, scored = (
-        evaluator.train,
-        evaluator.features(evaluator.scored),
-    )  # a fault here must cost no epochs
+    train = evaluator.train
+    # The scored images are read first, so that an unreadable one costs no epochs.
+    scored = evaluator.features(evaluator.scored)
     classifier = fit_by_sgd(evaluator, model, sgd, nproc=nproc)
     note_unseen_classes(evaluator, scored.images, train)
     settings = {"solver": solver, **sgd.model_dump()}
@@ -79,10 +79,8 @@ def _finish(
 ) -> Result:
     head = evaluator.extractor.head
     if head:
-        outputs = match_head(
-            head, evaluator.dataset.classes, evaluator.dataset.listed_classes
-        ).outputs
-        scores.details["in_domain"] = bool((outputs != UNKNOWN).all())
+        matched = match_head(head, evaluator.dataset.classes, evaluator.dataset.listed_classes)
+        scores.details["in_domain"] = bool((matched.outputs != UNKNOWN).all())
     return evaluator.finish("linear", settings, scores, **used)
 
 

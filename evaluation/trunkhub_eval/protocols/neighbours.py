@@ -50,6 +50,7 @@ def knn(model: Model, data: Data, **options: Unpack[KnnOptions]) -> Result:
     if k > len(train):
         evaluator.note(f"There are only {len(train)} training images, so all of them vote.")
     note_unseen_classes(evaluator, scored.images, train.images)
+
     classes = evaluator.dataset.classes
     arguments = train.values, train.labels, scored.values, scored.labels, k, len(classes)
     name = f"knn {VERSIONS['knn']} {TEMPERATURE}"
@@ -89,24 +90,26 @@ def retrieval(model: Model, data: Data, **options: Unpack[RetrievalOptions]) -> 
     train = evaluator.features(evaluator.train) if gallery == "train" else None
     queries = evaluator.features(evaluator.scored)
     pool = train or queries
-    found = rank_gallery(
+    rankings = rank_gallery(
         pool.values, pool.labels, queries.values, queries.labels, leave_one_out=train is None
     )
-    if not len(found.queries):
+    if not len(rankings.queries):
         raise InputError(
             f"no scored image of {evaluator.dataset.name} has another of its class in the gallery; "
             "add images, or choose another gallery or split"
         )
-    alone = len(queries) - len(found.queries)
-    if alone:
-        evaluator.note(f"Queries left out, with none of their class in the gallery: {alone}.")
+    unmatched = len(queries) - len(rankings.queries)
+    if unmatched:
+        evaluator.note(f"Queries left out, with none of their class in the gallery: {unmatched}.")
+
     cutoffs = sorted(set(options["k"]))
-    scored = queries.images.subset(found.queries)
+    scored = queries.images.subset(rankings.queries)
     objects = object_numbers(scored)
-    hits = {f"recall_at_{n}": np.less(found.first_match, n) for n in cutoffs}
+    hits = {f"recall_at_{n}": np.less(rankings.first_match, n) for n in cutoffs}
     scores = Scores({metric: proportion(hit, objects) for metric, hit in hits.items()})
-    scores.metrics["map"] = mean_fraction(found.average_precision, objects)
-    first = f"recall_at_{cutoffs[0]}"
-    scores.outcomes = outcomes_of(hits[first], first, scored)
-    used = ({"train": train.images} if train else {}) | {evaluator.split: queries.images}
+    scores.metrics["map"] = mean_fraction(rankings.average_precision, objects)
+    first_metric = f"recall_at_{cutoffs[0]}"
+    scores.outcomes = outcomes_of(hits[first_metric], first_metric, scored)
+    used = {"train": train.images} if train else {}
+    used[evaluator.split] = queries.images
     return evaluator.finish("retrieval", {"k": cutoffs, "gallery": gallery}, scores, **used)

@@ -47,6 +47,7 @@ def openset(model: Model, data: Data, **options: Unpack[OpenSetOptions]) -> Resu
         check_choice("scoring", scoring, Scoring)
     if tpr is not None and not 0 < tpr <= 1:
         raise InputError(f"tpr is a fraction above 0 and up to 1, such as 0.95, not {tpr}")
+
     evaluator = Evaluator(model, data, **shared)
     head = evaluator.extractor.head
     used = {}
@@ -55,47 +56,58 @@ def openset(model: Model, data: Data, **options: Unpack[OpenSetOptions]) -> Resu
             raise InputError(
                 f"class means are scored by cosine, not {scoring}; drop {as_option('scoring')}"
             )
-        examples = evaluator.features(_examples(evaluator, known))
+        examples = evaluator.features(_known_training_images(evaluator, known))
         head = nearest_mean_head(examples.values, examples.labels, evaluator.dataset.classes)
         used["train"] = examples.images
     matched = match_head(head, evaluator.dataset.classes, evaluator.dataset.listed_classes)
     rule = scoring or head.scoring
+
+    # Check before the slow extraction, and again after it, as unreadable images may have been left
+    # out.
     _check_both_kinds(evaluator, matched.outputs[evaluator.scored.labels])
     scored = evaluator.features(evaluator.scored)
     targets = matched.outputs[scored.labels]
     _check_both_kinds(evaluator, targets)
-    confidence, predicted = _apply(head, rule, scored)
+
+    confidence, predicted = _score_and_predict(head, rule, scored)
     is_known = targets != UNKNOWN
-    inside = confidence[is_known]
-    outside = confidence[~is_known]
+    known_scores = confidence[is_known]
+    unknown_scores = confidence[~is_known]
     correct = (predicted == targets)[is_known]
+
     # Which classes are known is part of the question, though the model may decide it.
     settings: dict[str, object] = {
         "scoring": rule,
         "known_classes": len(np.unique(targets[is_known])),
     }
-    details = {"known_images": len(inside), "unknown_images": len(outside)}
+    details = {"known_images": len(known_scores), "unknown_images": len(unknown_scores)}
+
+    # The model's own threshold holds only for its own scoring rule.
     is_set_on_scored = False
     if tpr is None and head.threshold is not None and rule == head.scoring:
         threshold = head.threshold
     else:
         val = _known_validation_images(evaluator, matched)
-        threshold = threshold_at(_apply(head, rule, val)[0] if val else inside, tpr or _TPR)
+        calibration_scores = _score_and_predict(head, rule, val)[0] if val else known_scores
+        threshold = threshold_at(calibration_scores, tpr or _TPR)
         is_set_on_scored = not val
         settings["tpr"] = tpr or _TPR
-        details["threshold_images"] = len(val or inside)
+        details["threshold_images"] = len(calibration_scores)
+
     objects = object_numbers(scored.images)
     known_objects = objects[is_known]
     unknown_objects = objects[~is_known]
     scores = Scores(
         {
-            "auroc": auroc(inside, outside),
-            "oscr": oscr(inside, correct, outside),
-            "fpr_at_95_tpr": proportion(outside >= threshold_at(inside, 0.95), unknown_objects),
+            "auroc": auroc(known_scores, unknown_scores),
+            "oscr": oscr(known_scores, correct, unknown_scores),
+            "fpr_at_95_tpr": proportion(
+                unknown_scores >= threshold_at(known_scores, 0.95), unknown_objects
+            ),
             "top1": proportion(correct, known_objects),
             "threshold": threshold,
-            "tpr_at_threshold": proportion(inside >= threshold, known_objects),
-            "fpr_at_threshold": proportion(outside >= threshold, unknown_objects),
+            "tpr_at_threshold": proportion(known_scores >= threshold, known_objects),
+            "fpr_at_threshold": proportion(unknown_scores >= threshold, unknown_objects),
         },
         details,
         outcomes_of(correct, "top1", scored.images.subset(is_known)),
@@ -106,7 +118,7 @@ def openset(model: Model, data: Data, **options: Unpack[OpenSetOptions]) -> Resu
     return evaluator.finish("openset", settings, scores, **used, **{evaluator.split: scored.images})
 
 
-def _examples(evaluator: Evaluator, known: Choice | None) -> ImageSet:
+def _known_training_images(evaluator: Evaluator, known: Choice | None) -> ImageSet:
     """Return the training images of the known classes, less those that set the threshold."""
     train = evaluator.train
     if known is None and np.isin(evaluator.scored.labels, train.labels).all():
@@ -116,9 +128,8 @@ def _examples(evaluator: Evaluator, known: Choice | None) -> ImageSet:
     if parts:
         train = parts[0]
     if known is not None:
-        train = train.subset(
-            train.labels_in(open_data(evaluator.dataset, classes=known).classes) >= 0
-        )
+        known_classes = open_data(evaluator.dataset, classes=known).classes
+        train = train.subset(train.labels_in(known_classes) >= 0)
     if not len(train):
         raise InputError(f"the known classes of {evaluator.dataset.name} have no training images")
     return train
@@ -133,7 +144,7 @@ def _check_both_kinds(evaluator: Evaluator, targets: Ints) -> None:
         )
 
 
-def _apply(head: Head, rule: Scoring, features: Features) -> tuple[Floats, Ints]:
+def _score_and_predict(head: Head, rule: Scoring, features: Features) -> tuple[Floats, Ints]:
     """Return each image's score and predicted output."""
     parts = [features.values[part] for part in blocks(len(features), 4096)]
     return (
@@ -151,7 +162,10 @@ def _validation(evaluator: Evaluator) -> tuple[ImageSet, ImageSet] | None:
 
 def _known_validation_images(evaluator: Evaluator, matched: MatchedHead) -> Features | None:
     parts = _validation(evaluator)
-    if parts and (known := matched.outputs[parts[1].labels] != UNKNOWN).any():
-        return evaluator.features(parts[1].subset(known))
+    if parts:
+        _, val = parts
+        is_known = matched.outputs[val.labels] != UNKNOWN
+        if is_known.any():
+            return evaluator.features(val.subset(is_known))
     evaluator.note("The threshold was set on the scored images, so no rates are measured at it.")
     return None

@@ -24,32 +24,32 @@ def probe(
     fit, tune = map(evaluator.features, evaluator.tuning_split())
     scored = evaluator.features(evaluator.scored)
     device = "cpu" if is_mps(evaluator.device) else evaluator.device  # the solver needs float64
-    found = logistic.fit(
+
+    # Images that the model has learnt are right under any penalty, however harmful. For such a
+    # model a tie on the validation images is no reason to choose the stronger penalty.
+    knows_classes = hold_out_of(evaluator.extractor, evaluator.dataset) is not None
+    sweep = logistic.fit(
         (fit.values, fit.labels),
         (tune.values, tune.labels),
         num_classes=len(evaluator.dataset.classes),
         penalties=penalties(fit),
         backend=Backend("numpy" if device == "cpu" else "torch", device),
-        # Images that the model has learnt are right under any penalty, however harmful.
-        ties="strongest"
-        if hold_out_of(evaluator.extractor, evaluator.dataset) is None
-        else "weakest",
+        ties="weakest" if knows_classes else "strongest",
     )
+
     note_unseen_classes(evaluator, scored.images, fit.images, tune.images)
-    scores = score(found.classifier, scored)
-    scores.details["penalty"] = found.penalty
-    scores.details["validation"] = [list(pair) for pair in found.accuracies.items()]
+    scores = score(sweep.classifier, scored)
+    scores.details["penalty"] = sweep.penalty
+    scores.details["validation"] = [list(pair) for pair in sweep.accuracies.items()]
     return scores, name_parts(evaluator, fit.images, tune.images, scored.images)
 
 
 def name_parts(
     evaluator: Evaluator, fit: ImageSet, tune: ImageSet, scored: ImageSet
 ) -> dict[str, ImageSet]:
-    return {
-        "train": fit,
-        "val" if evaluator.split == "test" else "tune": tune,
-        evaluator.split: scored,
-    }
+    """Name the three sets as a result records them."""
+    tune_name = "val" if evaluator.split == "test" else "tune"
+    return {"train": fit, tune_name: tune, evaluator.split: scored}
 
 
 def score(classifier: Head, scored: Features) -> Scores:

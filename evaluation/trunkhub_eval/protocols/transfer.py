@@ -22,6 +22,7 @@ from trunkhub_eval import locations
 from trunkhub_eval.evaluator import VERSIONS, Data, Evaluator, Model
 from trunkhub_eval.metrics.intervals import MeanInterval, mean_of_estimates
 from trunkhub_eval.options import (
+    EvalOptions,
     HeldOutSplit,
     TransferOptions,
     check_at_least,
@@ -48,6 +49,7 @@ SUITE = {
 """The ten sets, with the images that their standard splits fit and test."""
 
 _SCORED_PER_CLASS = ("pets", "flowers102", "caltech101", "aircraft")
+_FULL_CROP = {"crop_pct": 1.0, "crop_mode": "center", "interpolation": "bicubic"}
 
 
 def transfer(model: Model, data: Data | None = None, **options: Unpack[TransferOptions]) -> Result:
@@ -69,6 +71,7 @@ def transfer(model: Model, data: Data | None = None, **options: Unpack[TransferO
     check_choice("split", split, HeldOutSplit)
     check_at_least(1, batch_size=shared["batch_size"])
     settings = {"split": split, "full_crop": full_crop}
+
     if not options["suite"]:
         if data is None:
             raise InputError(
@@ -76,14 +79,23 @@ def transfer(model: Model, data: Data | None = None, **options: Unpack[TransferO
                 "paper's ten sets"
             )
         evaluator = Evaluator(model, data, keeps_crop=True, **shared)
-        evaluator.extractor = _cropping(evaluator.extractor, full_crop)
+        evaluator.extractor = _with_crop(evaluator.extractor, full_crop)
         return _measure(evaluator, settings)
+    return _transfer_suite(model, data, shared, settings)
+
+
+def _transfer_suite(
+    model: Model, data: Data | None, shared: EvalOptions, settings: dict[str, Any]
+) -> Result:
+    """Measure the paper's ten sets with one loaded model, and store their summary."""
     refuse_predictions(shared, "the suite")
     if isinstance(data, Dataset) or (data is not None and not Path(data).expanduser().is_dir()):
         name = data.name if isinstance(data, Dataset) else os.fspath(data)
         raise InputError(f"the suite's data is a folder that holds {', '.join(SUITE)}, not {name}")
     out = shared.pop("out")
     target = None if out is None else output_file(out, ".json", guard=result_guard)
+
+    # The options that concern the model are used up here, as all ten evaluators share it.
     extractor = load_extractor(
         model,
         device=shared["device"],
@@ -96,7 +108,8 @@ def transfer(model: Model, data: Data | None = None, **options: Unpack[TransferO
             f"the suite's sets need one precision; give {as_option('precision', 'bf16')}, or none"
         )
     extractor = accelerate(extractor, precision=precision, runtime=shared.pop("runtime"))
-    extractor = _cropping(extractor, full_crop)
+    extractor = _with_crop(extractor, settings["full_crop"])
+
     results, missing = _run_suite(partial(Evaluator, extractor, **shared), data, settings)
     result = _summarise(extractor, settings, results, missing)
     store_result(result, extractor.folder, target)
@@ -109,11 +122,9 @@ def transfer(model: Model, data: Data | None = None, **options: Unpack[TransferO
     return result
 
 
-def _cropping(extractor: Extractor, full_crop: bool) -> Extractor:
-    whole = (
-        {"crop_pct": 1.0, "crop_mode": "center", "interpolation": "bicubic"} if full_crop else {}
-    )
-    return extractor.with_preprocessing(extractor.preprocessing.model_copy(update=whole))
+def _with_crop(extractor: Extractor, full_crop: bool) -> Extractor:
+    changes = _FULL_CROP if full_crop else {}
+    return extractor.with_preprocessing(extractor.preprocessing.model_copy(update=changes))
 
 
 def _measure(evaluator: Evaluator, settings: dict[str, Any]) -> Result:
@@ -122,17 +133,16 @@ def _measure(evaluator: Evaluator, settings: dict[str, Any]) -> Result:
 
 
 def _run_suite(
-    begin: Callable[[Data], Evaluator], root: PathLike | None, settings: dict[str, Any]
+    make_evaluator: Callable[[Data], Evaluator], root: PathLike | None, settings: dict[str, Any]
 ) -> tuple[dict[str, Result], list[str]]:
     results = {}
     missing = []
     for name in SUITE:
         try:
-            evaluator = begin(name if root is None else Path(root).expanduser() / name)
+            evaluator = make_evaluator(name if root is None else Path(root).expanduser() / name)
             used = name_parts(evaluator, *evaluator.tuning_split(), evaluator.scored)
-            results[name] = evaluator.cached_result("transfer", settings, **used) or _measure(
-                evaluator, settings
-            )
+            cached = evaluator.cached_result("transfer", settings, **used)
+            results[name] = cached or _measure(evaluator, settings)
         except TrunkhubError as error:
             log.warning("%s is missing: %s", name, error)
             missing.append(name)
@@ -156,15 +166,19 @@ def _summarise(
             estimates[f"{name}/{metric}"] = (
                 None if name in missing else _estimate(results[name], metric)
             )
+
     notes = [f"Missing, so there is no average: {', '.join(missing)}."] if missing else []
-    if split == "test" and (
-        odd := [n for n, result in results.items() if _sizes(result) != SUITE[n]]
-    ):
-        notes.append(f"Not of the standard size, so not comparable with papers: {', '.join(odd)}.")
+    if split == "test":
+        nonstandard = [name for name, result in results.items() if _sizes(result) != SUITE[name]]
+        if nonstandard:
+            names = ", ".join(nonstandard)
+            notes.append(f"Not of the standard size, so not comparable with papers: {names}.")
     leaked = sum(result.details.get("trained_on", 0) for result in results.values())
     if leaked:
         notes.append(f"The model trained on {leaked} of the {split} images.")
+
     records = [result.data for result in results.values()]
+    fingerprints = "".join(record.fingerprint for record in records)
     return Result(
         protocol="transfer-suite",
         protocol_version=VERSIONS["transfer-suite"],
@@ -175,25 +189,27 @@ def _summarise(
         variant=extractor.variant,
         data=DataRecord(
             name="ten transfer sets",
-            fingerprint=hashlib.sha256(
-                "".join(r.fingerprint for r in records).encode()
-            ).hexdigest(),
+            fingerprint=hashlib.sha256(fingerprints.encode()).hexdigest(),
             num_classes=sum(record.num_classes for record in records),
             sizes={split: sum(record.sizes[split] for record in records)},
             notes=tuple(notes),
         ),
         settings=settings,
-        metrics={name: found.value if found else None for name, found in estimates.items()},
-        intervals={name: found[1:] for name, found in estimates.items() if found},
+        metrics={
+            name: estimate.value if estimate else None for name, estimate in estimates.items()
+        },
+        intervals={
+            name: (estimate.low, estimate.high) for name, estimate in estimates.items() if estimate
+        },
         details={"missing": missing, "parts": [result.key for result in results.values()]},
     )
 
 
 def _discard_partial_runs(suite: Result, folder: Path | None) -> None:
+    """Discard earlier summaries whose sets this one holds, with more besides."""
+    parts = set(suite.details["parts"])
     for earlier in stored_results(folder, suite.identity):
-        if earlier.protocol == suite.protocol and {*earlier.details["parts"]} < {
-            *suite.details["parts"]
-        }:
+        if earlier.protocol == suite.protocol and set(earlier.details["parts"]) < parts:
             discard_result(earlier, folder)
 
 

@@ -1,7 +1,6 @@
 """The report's table: only results that asked the same question of the same images share a row."""
 
 import json
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +43,8 @@ def plain_name(metric: str) -> str:
     if metric.startswith("recall_at_"):
         return metric.replace("_", " ").capitalize()
     data, slash, metric = metric.rpartition("/")
-    return data + ": " * bool(slash) + _PLAIN_NAMES.get(metric, metric)
+    name = _PLAIN_NAMES.get(metric, metric)
+    return f"{data}: {name}" if slash else name
 
 
 @dataclass(frozen=True)
@@ -88,23 +88,28 @@ class Group:
     def differences(self) -> list[MeanInterval | None]:
         """Each result's lead over the first, on the same images or episodes."""
         base = self.first.outcomes
-        leads = list[MeanInterval | None]()
+        leads: list[MeanInterval | None] = []
         for result in self.results:
-            own = result.outcomes if result and result is not self.first else None
-            if base and own and (own.cases, own.count) == (base.cases, base.count):
-                answers = np.array(base.unpack()), np.array(own.unpack())
-                objects = np.array((own if own.objects else base).unpack_objects())
-                leads.append(paired_difference(*answers, base.out_of, objects))
+            outcomes = result.outcomes if result and result is not self.first else None
+            if base and outcomes and (outcomes.cases, outcomes.count) == (base.cases, base.count):
+                first = np.array(base.unpack())
+                second = np.array(outcomes.unpack())
+                grouped = outcomes if outcomes.objects else base
+                objects = np.array(grouped.unpack_objects())
+                leads.append(paired_difference(first, second, base.out_of, objects))
             else:
                 leads.append(None)
         return leads
 
     def per_class(self) -> dict[str, list[float | None]]:
         """Each class's accuracies, the last model's weakest classes first."""
-        own = self.present[-1].details.get("per_class", {})
+        last_accuracies = self.present[-1].details.get("per_class", {})
         return {
-            name: [r.details.get("per_class", {}).get(name) if r else None for r in self.results]
-            for name in sorted(own, key=own.get)
+            name: [
+                result.details.get("per_class", {}).get(name) if result else None
+                for result in self.results
+            ]
+            for name in sorted(last_accuracies, key=last_accuracies.get)
         }
 
 
@@ -131,30 +136,46 @@ class Generalisation:
 
 def generalisation(entries: list[ModelColumn], groups: list[Group]) -> Generalisation | None:
     """As in SupDCL's figure 1: the probe (or else the head) against the mean of the transfers."""
-    inside = [
+    candidates = [
         group
         for group in groups
         if group.first.protocol in ("linear", "classify")
         and all(result.details.get("in_domain", True) for result in group.present)
     ]
-    for home in sorted(inside, key=lambda g: (-len(g.present), g.first.protocol != "linear")):
-        by_images = {  # a set counts once, however many ways it was cropped
-            _scored_images(group): group
-            for group in sorted(groups, key=lambda g: len(g.present))
-            if group.first.protocol == "transfer"
-            and _scored_images(group) != _scored_images(home)
-            and group.first.settings.get("split") == home.first.settings.get("split")
-        }
-        away = sorted(by_images.values(), key=lambda g: g.first.data.name)
-        covered = Counter(i for g in away for i, r in enumerate(g.results) if r and home.results[i])
-        shared = [g for g in away if covered and all(g.results[i] for i in covered)]
-        if shared:
-            points = [
-                (entries[i], _top1(home, i), float(np.mean([_top1(g, i) for g in shared])))
-                for i in sorted(covered)
-            ]
-            return Generalisation(home, [g.first.data.name for g in shared], points)
+    # Prefer the measurement that most models have, and then the probe to the head.
+    candidates.sort(key=lambda group: (-len(group.present), group.first.protocol != "linear"))
+
+    for in_domain in candidates:
+        transfers = _transfers_beside(in_domain, groups)
+        columns = [
+            column
+            for column, result in enumerate(in_domain.results)
+            if result and any(group.results[column] for group in transfers)
+        ]
+        # Means are comparable only over the sets that all of these models were measured on.
+        shared = [group for group in transfers if all(group.results[column] for column in columns)]
+        if not (columns and shared):
+            continue
+
+        points = []
+        for column in columns:
+            transfer_top1 = float(np.mean([_top1(group, column) for group in shared]))
+            points.append((entries[column], _top1(in_domain, column), transfer_top1))
+        return Generalisation(in_domain, [group.first.data.name for group in shared], points)
     return None
+
+
+def _transfers_beside(in_domain: Group, groups: list[Group]) -> list[Group]:
+    """Return the transfer measurements on other images of the same split, by their data's name."""
+    # A set counts once, however many ways it was cropped: the way that most models have wins.
+    by_images = {
+        _scored_images(group): group
+        for group in sorted(groups, key=lambda group: len(group.present))
+        if group.first.protocol == "transfer"
+        and _scored_images(group) != _scored_images(in_domain)
+        and group.first.settings.get("split") == in_domain.first.settings.get("split")
+    }
+    return sorted(by_images.values(), key=lambda group: group.first.data.name)
 
 
 def _scored_images(group: Group) -> str:

@@ -22,11 +22,21 @@ from trunkhub_eval.protocols.linear import linear
 from trunkhub_export import Extractor, load_extractor
 
 Source = PathLike | Result | Extractor
+_ColumnKey = tuple[str, str | None, str, str]
+"""The hash of the weights, that of the config, the runtime and the variant."""
 
 # Paul Tol's bright and muted schemes, which colour-blind readers can tell apart.
 COLOURS = (
-    *("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee"),
-    *("#aa3377", "#332288", "#999999", "#ee7733", "#44aa99"),
+    "#4477aa",
+    "#ee6677",
+    "#228833",
+    "#ccbb44",
+    "#66ccee",
+    "#aa3377",
+    "#332288",
+    "#999999",
+    "#ee7733",
+    "#44aa99",
 )
 
 
@@ -45,34 +55,36 @@ class ModelColumn:
     @property
     def runtime(self) -> str:
         first = self.results[0]
-        return (
-            first.runtime
-            if first.variant in ("", "float32")
-            else f"{first.runtime} {first.variant}"
-        )
+        if first.variant in ("", "float32"):
+            return first.runtime
+        return f"{first.runtime} {first.variant}"
 
 
 def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list[ModelColumn]:
+    """Read the sources' results, and sort them into a column for each model and runtime."""
     results: dict[str, Result] = {}
     curves: dict[str, list[dict[str, Any]]] = {}
     candidates: dict[str, tuple[CandidateRecord, ...]] = {}
     places: dict[tuple[str, str | None], str] = {}
     for source in sources:
-        found = _read(source)
-        if found is None:
+        source_results = _read(source)
+        if source_results is None:
             assert not isinstance(source, Result)
             model = load_extractor(source, device=device)
-            found = _results_of(model, data)
+            source_results = _results_of(model, data)
             # A result of release 0.1 has no hash of the config, and joins its model's column.
-            found = [one.model_copy(update={"config_hash": model.config_hash}) for one in found]
+            source_results = [
+                one.model_copy(update={"config_hash": model.config_hash}) for one in source_results
+            ]
             if model.folder:
                 places[model.identity] = _place_of(model.folder)
             if model.folder and (model.folder / METRICS).is_file():
                 curves[model.weights_hash] = read_metrics(model.folder / METRICS)
             if model.provenance and model.provenance.adapter:
                 candidates[model.weights_hash] = model.provenance.adapter.candidates
-        results |= {result.key: result for result in found}
-    entries: dict[tuple[str, str | None, str, str], ModelColumn] = {}
+        results |= {result.key: result for result in source_results}
+
+    entries: dict[_ColumnKey, ModelColumn] = {}
     colours = cycle(COLOURS)
     for result in results.values():
         identity = (*result.identity, result.runtime, result.variant)
@@ -81,15 +93,27 @@ def gather(sources: Sequence[Source], data: Data | None, device: Device) -> list
             entries[identity].curves = curves.pop(result.weights_hash, [])
             entries[identity].candidates = candidates.pop(result.weights_hash, ())
         entries[identity].results.append(result)
-    namesakes = Counter((entry.name, entry.runtime) for entry in entries.values())
-    twins = Counter((weights, *runtime) for weights, _, *runtime in entries)
-    for (weights, config, *runtime), entry in entries.items():
-        if namesakes[entry.name, entry.runtime] > 1:
-            digest = config if config and twins[weights, *runtime] > 1 else weights
-            place = places.get((weights, config))
-            is_telling = place and list(places.values()).count(place) == 1
-            entry.name += f" ({place})" if is_telling else f" {digest[:6]}"
+    _rename_namesakes(entries, places)
     return list(entries.values())
+
+
+def _rename_namesakes(
+    entries: dict[_ColumnKey, ModelColumn], places: dict[tuple[str, str | None], str]
+) -> None:
+    """Tell columns of one name and runtime apart: by their folders, or else by a hash."""
+    name_counts = Counter((entry.name, entry.runtime) for entry in entries.values())
+    weight_counts = Counter((weights, runtime, variant) for weights, _, runtime, variant in entries)
+    place_counts = Counter(places.values())
+    for (weights, config, runtime, variant), entry in entries.items():
+        if name_counts[entry.name, entry.runtime] <= 1:
+            continue
+        place = places.get((weights, config))
+        if place and place_counts[place] == 1:
+            entry.name += f" ({place})"
+        elif config and weight_counts[weights, runtime, variant] > 1:
+            entry.name += f" {config[:6]}"
+        else:
+            entry.name += f" {weights[:6]}"
 
 
 def _place_of(folder: Path) -> str:

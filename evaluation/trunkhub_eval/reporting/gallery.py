@@ -67,11 +67,12 @@ def galleries(
     """Show the measurement that most models share, of those whose data is on this machine."""
 
     def merit(group: Group) -> tuple[bool, int, bool]:
-        at_hand = sum(locations.recall(result) is not None for result in group.present)
-        return group.first.data.name == prefer, at_hand, "mistakes" in group.first.details
+        available = sum(locations.recall(result) is not None for result in group.present)
+        return group.first.data.name == prefer, available, "mistakes" in group.first.details
 
     attempts = []
     for group in sorted(groups, key=merit, reverse=True):
+        # Models that `fit` made come first.
         pairs = sorted(zip(entries, group.results, strict=True), key=lambda p: not p[0].candidates)
         attempts.append([_gallery(entry, result, group, images) for entry, result in pairs])
         if any(isinstance(panel, ReportGallery) for panel in attempts[-1]):
@@ -94,20 +95,27 @@ def _gallery(
             data = open_data(location.data)
     except TrunkhubError:  # its message would put a local path on the page
         return MissingGallery(entry, "the data behind its result has moved or changed")
+
     is_scored = np.isin(data.images.rows, location.scored)
     scored = data.images.subset(is_scored & (data.images.labels >= 0))
     features = cached(location.extractor_key, scored)
     if features is None:
         return MissingGallery(entry, "its features of this data are no longer in the cache")
+
+    # The map shows as many classes as there are colours.
     present = np.unique(features.labels)
     classes = present[subsample(len(present), len(COLOURS))]
     rows = np.flatnonzero(np.isin(features.labels, classes))
     rows = rows[subsample(len(rows), _MAP_POINTS)]
     colours = [COLOURS[place] for place in np.searchsorted(classes, features.labels[rows])]
+
     # If the data has changed, the stored places mean other images.
     unchanged = result.outcomes and result.outcomes.cases == features.images.fingerprint
     details = result.details if images and unchanged else {}
     train = data.splits.get("train") if images else None
+    suspects = None
+    if train:
+        suspects = _suspects(cached(location.extractor_key, train.subset(train.labels >= 0)))
     return ReportGallery(
         entry=entry,
         result=result,
@@ -119,9 +127,7 @@ def _gallery(
             [_side(features.images, side) for side in pair]
             for pair in details.get("confused_pairs", [])
         ],
-        suspects=_suspects(cached(location.extractor_key, train.subset(train.labels >= 0)))
-        if train
-        else None,
+        suspects=suspects,
     )
 
 
@@ -137,13 +143,13 @@ def _neighbours(features: Features) -> list[list[Tile]]:
     images = features.images
     labels = features.labels
     queries = subsample(len(features), _QUERIES)
-    _, found = nearest(features.values, features.values[queries], _NEIGHBOURS + 1)
+    _, neighbours = nearest(features.values, features.values[queries], _NEIGHBOURS + 1)
     return [
         [
             _tile(images, row, wrong=labels[row] != labels[query])
             for row in [query, *rows[rows != query][:_NEIGHBOURS]]
         ]
-        for query, rows in zip(queries, found, strict=True)
+        for query, rows in zip(queries, neighbours, strict=True)
     ]
 
 

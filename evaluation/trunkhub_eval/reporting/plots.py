@@ -1,6 +1,6 @@
 """The report's plots, as data URIs.
 
-No name from a user is sampled: matplotlib would read `$` as mathematics and lacks most scripts.
+No name from a user is drawn: matplotlib would read `$` as mathematics and lacks most scripts.
 Legends are part of the page instead.
 """
 
@@ -32,12 +32,12 @@ _CURVE_POINTS = 500
 _GREY = "#59636e"
 
 
-def plot_generalisation(found: Generalisation) -> str:
+def plot_generalisation(comparison: Generalisation) -> str:
     axes = _axes("in-domain top-1 (%)", "out-of-domain top-1 (%)")
-    for entry, inside, outside in found.points:
-        axes.scatter(inside, outside, s=190, color=entry.colour, zorder=3)
+    for entry, in_domain, out_of_domain in comparison.points:
+        axes.scatter(in_domain, out_of_domain, s=190, color=entry.colour, zorder=3)
         style = {"color": "white", "size": 9, "weight": "bold", "ha": "center", "va": "center"}
-        axes.text(inside, outside, str(entry.number), style, zorder=3)
+        axes.text(in_domain, out_of_domain, str(entry.number), style, zorder=3)
     # At least two points of range, or rounding noise would look like a difference.
     for limits, set_limits in ((axes.get_xlim(), axes.set_xlim), (axes.get_ylim(), axes.set_ylim)):
         centre = np.mean(limits)
@@ -49,7 +49,8 @@ def plot_generalisation(found: Generalisation) -> str:
 def plot_spectra(entries: list[ModelColumn], group: Group) -> str | None:
     axes = _axes("principal component", "fraction of the variance")
     for entry, result in zip(entries, group.results, strict=True):
-        if result and (fractions := result.details.get("spectrum")):
+        fractions = result.details.get("spectrum") if result else None
+        if fractions:
             axes.loglog(range(1, len(fractions) + 1), fractions, color=entry.colour)
     return _svg(axes) if axes.lines else None
 
@@ -61,8 +62,11 @@ def plot_curves(entries: list[ModelColumn]) -> dict[str, str]:
         for entry in entries:
             rows = [row for row in entry.curves if isinstance(row.get(key), int | float)]
             if rows:
-                rows = rows[:: -1 - len(rows) // _CURVE_POINTS][::-1]
-                steps, values = ([row[name] for row in rows] for name in ("step", key))
+                # Thin the rows out from the end, so that the last one is always drawn.
+                stride = 1 + len(rows) // _CURVE_POINTS
+                rows = rows[::-stride][::-1]
+                steps = [row["step"] for row in rows]
+                values = [row[key] for row in rows]
                 axes.plot(steps, values, color=entry.colour, marker="." if len(rows) < 30 else "")
         low, high = axes.dataLim.intervaly
         if 0 < 30 * low < high < np.inf:  # such as the losses of different methods
