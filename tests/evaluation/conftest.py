@@ -79,7 +79,8 @@ def own_clothes(clothes, tmp_path):
 @pytest.fixture
 def computed(extractor, monkeypatch):
     """The size of every batch that `extractor` computes."""
-    sizes, run = [], extractor.run
+    sizes = []
+    run = extractor.run
     monkeypatch.setattr(extractor, "run", lambda batch: sizes.append(len(batch)) or run(batch))
     return sizes
 

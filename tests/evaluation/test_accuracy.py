@@ -26,7 +26,8 @@ def test_top_k_and_mean_per_class_match_scikit_learn():
 
 def test_constant_logits_score_chance_not_a_hundred():
     found = accuracy.predict([(slice(10), np.zeros((10, 10)))], np.arange(10))
-    assert (found.correct.mean(), (found.rank < 5).mean()) == (0.1, 0.5)
+    assert found.correct.mean() == 0.1
+    assert (found.rank < 5).mean() == 0.5
     assert accuracy.calibration_error(found.confidence, found.correct) == pytest.approx(0)
 
 
@@ -49,7 +50,8 @@ def test_wilson_interval_matches_scipy(count, share):
 def test_intervals_cover_the_truth_nineteen_times_in_twenty():
     rng = np.random.default_rng(0)
     labels = np.repeat(np.arange(4), [5, 10, 40, 200])
-    skill, covered = np.array([0.6, 0.7, 0.8, 0.7]), []
+    skill = np.array([0.6, 0.7, 0.8, 0.7])
+    covered = []
     for _ in range(1000):
         first = rng.random(200) < 0.7
         second = np.where(rng.random(200) < 0.2, rng.random(200) < 0.9, first)
@@ -80,7 +82,8 @@ scores = st.lists(st.integers(0, 6).map(float), min_size=1, max_size=30).map(np.
 
 @given(scores, scores)
 def test_auroc_and_fpr_match_scikit_learn_with_ties(known, unknown):
-    is_known, every = np.arange(len(known) + len(unknown)) < len(known), np.r_[known, unknown]
+    is_known = np.arange(len(known) + len(unknown)) < len(known)
+    every = np.r_[known, unknown]
     expected = reference.roc_auc_score(is_known, every)
     assert rejection.auroc(known, unknown).value == pytest.approx(100 * expected)
     false, true, _ = reference.roc_curve(is_known, every, drop_intermediate=False)
@@ -92,14 +95,16 @@ def test_auroc_and_fpr_match_scikit_learn_with_ties(known, unknown):
 def test_oscr_is_the_area_under_its_curve(known, unknown, seed):
     correct = np.random.default_rng(seed).random(len(known)) < 0.7
     thresholds = np.arange(7, -1, -1)[:, None]
-    rate, false = ((known >= thresholds) & correct).mean(1), (unknown >= thresholds).mean(1)
+    rate = ((known >= thresholds) & correct).mean(1)
+    false = (unknown >= thresholds).mean(1)
     area = 100 * np.trapezoid(rate, false)
     assert rejection.oscr(known, correct, unknown).value == pytest.approx(area)
 
 
 def test_reciprocal_rule_gives_the_logits_of_arpl():
     rng = np.random.default_rng(0)
-    features, points = rng.normal(size=(9, 16)), rng.normal(size=(4, 16))
+    features = rng.normal(size=(9, 16))
+    points = rng.normal(size=(4, 16))
     arpl = np.square(features[:, None] - points).mean(2) - features @ points.T
     head = Head(weight=-(1 + 2 / 16) * points, bias=np.square(points).mean(1))
     assert head.scores(features, "reciprocal") == pytest.approx(arpl)

@@ -79,7 +79,8 @@ def test_batched_methods_match_their_references(blobs, method, monkeypatch):
     x -= 2.5
     base = x[:50].mean(0) if method == "simpleshot" else None
     sampled = sample_episodes(y, ways=4, shots=3, queries=6, count=12, seed=0)
-    labels, truth = np.repeat(np.arange(4), 3), np.repeat(np.arange(4), 6)
+    labels = np.repeat(np.arange(4), 3)
+    truth = np.repeat(np.arange(4), 6)
     expected = [
         (REFERENCES[method](x[support.ravel()], labels, x[query.ravel()], base) == truth).sum()
         for support, query in zip(sampled.support, sampled.query, strict=True)
@@ -90,7 +91,8 @@ def test_batched_methods_match_their_references(blobs, method, monkeypatch):
 
 def test_the_frozen_head_takes_the_steps_of_torchs_sgd():
     rng = np.random.default_rng(0)
-    support, query = normalize(rng.normal(size=(12, 16))), normalize(rng.normal(size=(5, 16)))
+    support = normalize(rng.normal(size=(12, 16)))
+    query = normalize(rng.normal(size=(5, 16)))
     found = episodes._tuned_head(support.reshape(1, 4, 3, 16), query[None])[0]
     assert found == pytest.approx(
         tuned_logits(support, np.repeat(np.arange(4), 3), query), abs=1e-6
@@ -108,7 +110,8 @@ def test_finetune_adapts_a_copy_of_the_whole_network():
     torch.manual_seed(0)
     network = torch.nn.Sequential(torch.nn.Linear(6, 12), torch.nn.BatchNorm1d(12)).eval()
     before = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-    support, query = torch.randn(4, 6), torch.randn(30, 6)
+    support = torch.randn(4, 6)
+    query = torch.randn(30, 6)
     seen = []
     network.register_forward_hook(lambda copy, *_: seen.append(copy[0].weight.detach().clone()))
     inductive = adapt(network, support, query, 2, inductive=True)

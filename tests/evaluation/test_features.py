@@ -45,7 +45,8 @@ def test_weights_and_runtimes_are_kept_apart(extractor, make_model, exported):
 
 
 def test_an_interrupted_run_goes_on(extractor, clothes, arrays, computed, monkeypatch):
-    images, run = open_data(clothes).split("test"), extractor.run
+    images = open_data(clothes).split("test")
+    run = extractor.run
 
     def interrupt(batch):
         if sum(computed) == 24:
@@ -104,7 +105,8 @@ def test_embed_and_eval_share_their_features(extractor, clothes, computed, tmp_p
 
 
 def test_embed_computes_what_leaves_the_cache_meanwhile(extractor, clothes, tmp_path, monkeypatch):
-    before, read = extract(extractor, open_data(clothes).images).values, cache.FeatureCache.read
+    before = extract(extractor, open_data(clothes).images).values
+    read = cache.FeatureCache.read
     monkeypatch.setattr(
         cache.FeatureCache, "read", lambda *a: (trunkhub.clear_cache(), read(*a))[1]
     )
@@ -122,11 +124,13 @@ def test_the_limit_removes_what_was_used_longest_ago(extractor, clothes, monkeyp
 
 
 def test_knn_searches_again_only_when_the_question_changes(extractor, clothes, monkeypatch):
-    searches, nearest = [], neighbours.nearest
+    searches = []
+    nearest = neighbours.nearest
     monkeypatch.setattr(neighbours, "nearest", lambda *a: (searches.append(a[2]), nearest(*a))[1])
     first, again, other = (trunkhub_eval.knn(extractor, clothes, k=k) for k in (1, 1, 30))
     assert searches == [1, 30]
-    assert (first.outcomes, first.details) == (again.outcomes, again.details)
+    assert first.outcomes == again.outcomes
+    assert first.details == again.details
     assert first.details != other.details
     for file in cache_dir().glob("features/v1/*.safetensors"):
         file.write_bytes(b"damaged")
@@ -161,5 +165,6 @@ def test_the_cache_command_clears_features_and_keeps_results(cli, clothes):
     before = json.loads(cli("cache", "--json").out)["bytes"]
     assert "freed" in cli("cache", "--clear").out
     after = trunkhub.cache_usage()
-    assert (before["features"] > 0, after["features"]) == (True, 0)
+    assert before["features"] > 0
+    assert after["features"] == 0
     assert after["results"] == before["results"] > 0

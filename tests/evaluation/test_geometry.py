@@ -20,7 +20,8 @@ def test_nc1_is_the_supplements_formula(blobs, count, width, classes):
     x, y = blobs(count, width, classes)
     exact = x.astype(np.float64)
     means = np.stack([exact[y == k].mean(0) for k in range(classes)])
-    within, between = exact - means[y], means - exact.mean(0)
+    within = exact - means[y]
+    between = means - exact.mean(0)
     inverse = np.linalg.pinv(between.T @ between / classes, rcond=1e-10)
     expected = np.trace(within.T @ within / count @ inverse) / classes
     assert geometry.nc1(x, y) == pytest.approx(expected, rel=1e-8)
@@ -34,8 +35,10 @@ def test_repeating_a_class_changes_nothing(blobs):
 
 def test_an_exact_simplex_has_collapsed_even_with_unbalanced_classes():
     frame = (np.eye(6) - 1 / 6) @ ortho_group.rvs(20, random_state=0)[:6]
-    offset, labels = np.linspace(1, 3, 20), np.repeat(np.arange(6), [1, 2, 3, 10, 30, 50])
-    features, weight = 5 * frame[labels] + offset, 2 * frame
+    offset = np.linspace(1, 3, 20)
+    labels = np.repeat(np.arange(6), [1, 2, 3, 10, 30, 50])
+    features = 5 * frame[labels] + offset
+    weight = 2 * frame
     _, means = geometry.class_means(features, labels)
     assert geometry.nc1(features, labels) == pytest.approx(0, abs=1e-12)
     assert geometry.nc2(weight) == pytest.approx(0, abs=1e-12)
@@ -53,7 +56,8 @@ def test_an_orthogonal_classifier_is_a_known_distance_from_the_simplex():
 def test_spectral_measures_match_scikit_learn(blobs, count, width):
     x, _ = blobs(count, width, 3)
     x += 1000  # a mean that would swamp a float32 or an uncentred covariance
-    exact, shares = x.astype(np.float64), geometry.spectrum(x)
+    exact = x.astype(np.float64)
+    shares = geometry.spectrum(x)
     expected = PCA(svd_solver="full").fit(exact).explained_variance_ratio_[: count - 1]
     assert shares[shares > 0] == pytest.approx(expected, rel=1e-7)
     assert geometry.pc_id(x) == PCA(0.95, svd_solver="full").fit(exact).n_components_ / width
@@ -77,16 +81,15 @@ def test_twonn_finds_the_dimension_of_a_torus(dimension):
 
 
 def test_icda_is_the_mean_cosine_of_shared_classes():
-    source, target = (
-        np.array([[2.0, 1], [2, -1], [0, 3], [9, 9]]),
-        np.array([[1.0, 1], [0, 1], [5, 0]]),
-    )
+    source = np.array([[2.0, 1], [2, -1], [0, 3], [9, 9]])
+    target = np.array([[1.0, 1], [0, 1], [5, 0]])
     found = geometry.icda(source, np.array([0, 0, 1, 2]), target, np.array([0, 1, -1]))
     assert found == pytest.approx((0.5**0.5 + 1) / 2)
 
 
 def test_degenerate_features_give_nan_without_warnings():
-    constant, labels = np.full((9, 4), 0.3, np.float32), np.arange(9) % 3
+    constant = np.full((9, 4), 0.3, np.float32)
+    labels = np.arange(9) % 3
     assert geometry.pc_id(constant) == geometry.pc_id(constant[:1]) == 0
     undefined = [
         geometry.nc1(constant, labels),
@@ -100,6 +103,7 @@ def test_degenerate_features_give_nan_without_warnings():
 
 
 def test_a_class_of_one_image_does_not_pass_for_collapsed():
-    features, labels = np.array([[-1.0], [1.0], [4.0]]), np.array([0, 0, 1])
+    features = np.array([[-1.0], [1.0], [4.0]])
+    labels = np.array([0, 0, 1])
     assert geometry.nc1(features, labels) == pytest.approx(1 / 4 / 2)
     assert np.isnan(geometry.nc1(features, np.arange(3)))

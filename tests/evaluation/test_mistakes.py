@@ -53,12 +53,14 @@ def test_a_csv_cell_keeps_its_text_and_is_no_formula(tmp_path_factory, text):
 
 def test_a_model_without_a_head_rejects_by_similarity(extractor, clothes, arrays):
     result = ev.openset(extractor, clothes, known="bag,sneaker")
-    (train, labels), (test, truth) = arrays["train"], arrays["test"]
+    train, labels = arrays["train"]
+    test, truth = arrays["test"]
     means = [normalize(train[labels == k]).mean(axis=0) for k in (0, 2)]
     expected = 100 * roc_auc_score(truth % 2 == 0, cosine_similarity(test, means).max(axis=1))
     assert result.metrics["auroc"] == pytest.approx(expected, abs=5)  # a fifth sets the threshold
     headless = ev.openset(extractor.with_head(None), clothes)
-    assert (headless.settings, headless.metrics) == (result.settings, result.metrics)
+    assert headless.settings == result.settings
+    assert headless.metrics == result.metrics
     assert "Every other class counts as known" in headless.data.notes[0]
 
 
@@ -67,7 +69,8 @@ def test_planted_wrong_labels_are_found_and_no_others(blobs):
     labels = truth.copy()
     labels[:5] = (truth[:5] + 1) % 6
     rows, others = suspect_labels(features - 3, labels)
-    assert (sorted(rows), others.tolist()) == ([0, 1, 2, 3, 4], truth[rows].tolist())
+    assert sorted(rows) == [0, 1, 2, 3, 4]
+    assert others.tolist() == truth[rows].tolist()
     assert not len(suspect_labels(features - 3, truth)[0])
 
 

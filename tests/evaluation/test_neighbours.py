@@ -36,7 +36,8 @@ def test_knn_matches_scikit_learn(blobs, k):
 def test_ties_go_to_the_earlier_row_across_blocks(count, k, seed):
     rng = np.random.default_rng(seed)
     directions = np.r_[np.eye(3), -np.eye(3), np.zeros((1, 3))]
-    gallery, queries = directions[rng.integers(0, 7, count)], directions[rng.integers(0, 7, 15)]
+    gallery = directions[rng.integers(0, 7, count)]
+    queries = directions[rng.integers(0, 7, 15)]
     expected = np.argsort(-(queries @ gallery.T), axis=1, kind="stable")[:, :k]
     assert np.array_equal(similarity.nearest(gallery, queries, k)[1], expected)
 
@@ -58,7 +59,8 @@ def test_average_precision_matches_scikit_learn(blobs, tied):
 
 
 def test_leave_one_out_skips_the_query_and_a_class_of_one():
-    angles, labels = np.array([0, 0.1, 0.3, 0.35, 2]), np.array([0, 1, 0, 1, 2])
+    angles = np.array([0, 0.1, 0.3, 0.35, 2])
+    labels = np.array([0, 1, 0, 1, 2])
     points = np.c_[np.cos(angles), np.sin(angles)]
     found = neighbours.rank_gallery(points, labels, points, labels, leave_one_out=True)
     assert found.queries.tolist() == [0, 1, 2, 3]
@@ -77,7 +79,8 @@ def test_memory_does_not_grow_with_gallery_times_queries(monkeypatch):
         monkeypatch.setattr(module, "_GALLERY_BLOCK", 2048)
     monkeypatch.setattr(neighbours, "_SIMILARITIES_HELD", 2**18)
     rng = np.random.default_rng(0)
-    gallery, labels = rng.normal(size=(50_000, 32)).astype(np.float32), np.arange(50_000) % 100
+    gallery = rng.normal(size=(50_000, 32)).astype(np.float32)
+    labels = np.arange(50_000) % 100
     tracemalloc.start()
     neighbours.knn_top1(gallery, labels, gallery[:200], labels[:200])
     neighbours.rank_gallery(gallery, labels, gallery[:200], labels[:200])

@@ -52,9 +52,11 @@ def test_eager_and_onnx_agree_and_store_what_they_return(
     flags = [word for key, value in PROTOCOLS[protocol].items() for word in (f"--{key}", value)]
     out = tmp_path / "new" / "result.json"
     done = cli("eval", protocol, exported, "--data", clothes, *flags, "--json", "--out", out)
-    assert (done.code, done.out) == (0, out.read_text())
+    assert done.code == 0
+    assert done.out == out.read_text()
     onnx = read_result(out)
-    assert (onnx.runtime, onnx.weights_hash) == ("onnx", eager.weights_hash)
+    assert onnx.runtime == "onnx"
+    assert onnx.weights_hash == eager.weights_hash
     found, expected = (np.array(list(one.metrics.values()), float) for one in (onnx, eager))
     assert found == pytest.approx(expected, rel=1e-2, nan_ok=True)
     assert str(clothes.parent) not in done.out
@@ -70,7 +72,8 @@ def test_scoring_on_validation_never_reads_a_test_image(protocol, extractor, own
     for file in (own_clothes / "test").rglob("*.png"):
         file.write_bytes(b"off limits")
     result = getattr(ev, protocol)(extractor, own_clothes, split="val", **PROTOCOLS[protocol])
-    train, sizes = open_data(own_clothes).split("train"), result.data.sizes
+    train = open_data(own_clothes).split("train")
+    sizes = result.data.sizes
     held = train.subset(hold_out(train, "val"))
     assert sizes["val"] == len(held) == 20
     assert sizes.get("train", 0) + sizes.get("tune", 0) in (0, 76)
@@ -100,10 +103,12 @@ def test_a_misspelt_keyword_is_refused(name, extractor, clothes):
 
 def test_classify_matches_timm_by_name_and_saves_to_the_model(make_model, clothes, cli):
     names = ["trouser", "hat", "bag", "scarf", "sneaker", "dress"]
-    folder, images = make_model(names), open_data(clothes).split("test")
+    folder = make_model(names)
+    images = open_data(clothes).split("test")
     done = cli("eval", "classify", folder, "--data", clothes)
     (result,) = map(read_result, (folder / "results").iterdir())
-    logits, truth = timm_logits(folder, images), images.labels_in(names)
+    logits = timm_logits(folder, images)
+    truth = images.labels_in(names)
     assert result.outcomes.unpack() == (logits.argmax(1) == truth).tolist()
     assert result.metrics["top5"] == 100 * (logits.argmin(1) != truth).mean()
     logits[:, [1, 3]] = -np.inf
@@ -137,9 +142,12 @@ def imagenet_words():
 
 def test_imagenet_in_words_is_matched_in_any_spelling_and_order():
     head = Head(weight=np.zeros((1000, 2)), bias=np.zeros(1000))
-    words, expected = imagenet_words(), list(range(1000))
+    words = imagenet_words()
+    expected = list(range(1000))
     assert words[134] == words[517] == "crane"
-    words[517], words[1], words[7] = "crane2", "a golden fish", "rooster"
+    words[517] = "crane2"
+    words[1] = "a golden fish"
+    words[7] = "rooster"
     short = [name.split(",")[0] for name in words]
     for names in (words, short, [name.split(",")[-1] for name in words]):
         assert match_head(head, names).outputs.tolist() == expected
@@ -151,7 +159,8 @@ def test_imagenet_in_words_is_matched_in_any_spelling_and_order():
 
 
 def test_imagenet_in_words_scores_as_by_wordnet_id(make_model, tmp_path):
-    model, labels = make_model([], num_classes=1000), [0, 134, 517, 517, 638, 639]
+    model = make_model([], num_classes=1000)
+    labels = [0, 134, 517, 517, 638, 639]
     results = []
     on_the_hub = imagenet_words()
     on_the_hub[517] = "crane2"  # as ILSVRC/imagenet-1k spells it
@@ -174,7 +183,8 @@ def test_only_an_imagenet_model_scores_all_of_a_folder_without_splits(
     for folder, name in zip(sorted(flat.iterdir()), ["n04026417", "n03450230"], strict=False):
         folder.rename(flat / name)
     result = ev.classify(make_model([], num_classes=1000), f"{flat}::classes=n04026417,n03450230")
-    assert (result.data.sizes, "top1_restricted" in result.metrics) == ({"all": 48}, True)
+    assert result.data.sizes == {"all": 48}
+    assert "top1_restricted" in result.metrics
 
 
 def test_a_head_trained_on_some_wordnet_folders_keeps_its_own_order():
@@ -185,7 +195,8 @@ def test_a_head_trained_on_some_wordnet_folders_keeps_its_own_order():
 @pytest.mark.parametrize("protocol", [ev.linear, ev.transfer])
 def test_a_probe_refits_on_all_training_images(protocol, extractor, clothes, arrays):
     result = protocol(extractor, clothes)
-    (x, y), (test, truth) = arrays["train"], arrays["test"]
+    x, y = arrays["train"]
+    test, truth = arrays["test"]
     peer = LogisticRegression(C=1 / result.details["penalty"], solver="newton-cholesky", tol=1e-10)
     assert (
         result.outcomes.unpack() == (peer.fit(x.astype(float), y).predict(test) == truth).tolist()
@@ -218,7 +229,8 @@ def test_classes_of_one_image_or_none_to_train_on(extractor, own_clothes):
 
 
 def test_knn_and_recall_match_scikit_learn(extractor, clothes, arrays):
-    (x, y), (test, truth) = arrays["train"], arrays["test"]
+    x, y = arrays["train"]
+    test, truth = arrays["test"]
     peer = KNeighborsClassifier(3, metric="cosine", weights=lambda d: np.exp(-d / 0.07)).fit(x, y)
     assert ev.knn(extractor, clothes, k=3).metrics["top1"] == 100 * peer.score(test, truth)
     _, others = NearestNeighbors(n_neighbors=2, metric="cosine").fit(test).kneighbors()
@@ -237,7 +249,8 @@ def test_fewshot_is_seeded_and_pairs_across_methods(extractor, clothes):
     def run(**options):
         return ev.fewshot(extractor, clothes, **PROTOCOLS["fewshot"] | options)
 
-    first, centred = run(method="simpleshot"), run(method="simpleshot", base=clothes)
+    first = run(method="simpleshot")
+    centred = run(method="simpleshot", base=clothes)
     assert run(method="simpleshot") == first
     assert run().outcomes.cases == first.outcomes.cases != run(seed=1).outcomes.cases
     assert centred.metrics != first.metrics
@@ -258,8 +271,10 @@ def test_finetune_runs_eagerly_and_leaves_the_model_as_it_was(extractor, clothes
 
 
 def test_openset_scores_by_each_rule_and_tunes_its_threshold_on_validation(make_model, clothes):
-    folder, data = make_model(["sneaker", "bag"], scoring="max_logit"), open_data(clothes)
-    model, train = load_extractor(folder), data.split("train")
+    folder = make_model(["sneaker", "bag"], scoring="max_logit")
+    data = open_data(clothes)
+    model = load_extractor(folder)
+    train = data.split("train")
     known = data.split("test").labels_in(["sneaker", "bag"]) >= 0
     val = train.subset(hold_out(train, "val") & (train.labels_in(["sneaker", "bag"]) >= 0))
 
@@ -286,23 +301,30 @@ def test_openset_scores_by_each_rule_and_tunes_its_threshold_on_validation(make_
 
 
 def test_validation_images_are_those_that_the_model_was_kept_from(make_model, clothes, tmp_path):
-    folder, train = make_model(["sneaker", "bag"]), open_data(clothes).split("train")
+    folder = make_model(["sneaker", "bag"])
+    train = open_data(clothes).split("train")
     assert "may have trained" in ev.openset(folder, clothes).data.notes[0]
-    export(folder := make_model(["sneaker", "bag"], hold_out=0.1), file := tmp_path / "far.onnx")
+    folder = make_model(["sneaker", "bag"], hold_out=0.1)
+    file = tmp_path / "far.onnx"
+    export(folder, file)
     held = train.subset(hold_out(train, "val", 0.1))
     for model in (folder, file):
         result = ev.openset(model, clothes)
-        assert (result.data.notes, result.details["threshold_images"]) == ((), 4)
+        assert result.data.notes == ()
+        assert result.details["threshold_images"] == 4
         assert ev.knn(model, clothes, split="val").outcomes.cases == held.fingerprint
 
 
 def test_geometry_does_not_take_part_of_a_head_for_the_whole(extractor, clothes, arrays):
-    found, (x, y) = ev.geometry(extractor, f"{clothes}::classes=1:4").metrics, arrays["test"]
+    found = ev.geometry(extractor, f"{clothes}::classes=1:4").metrics
+    x, y = arrays["test"]
     assert found["nc1"] == pytest.approx(nc1(x[y > 0], y[y > 0]), rel=1e-4)
     assert found["nc2"] == pytest.approx(nc2(extractor.head.weight))
     assert found["nc3"] is found["nc4"] is None
     assert ev.geometry(extractor, clothes).metrics["nc4"] > 0
-    assert (found["log_det"], found["rank"] < 24, "icda" in found) == (None, True, False)
+    assert found["log_det"] is None
+    assert found["rank"] < 24
+    assert "icda" not in found
 
 
 def test_icda_compares_each_domain_with_the_others(extractor, clothes, arrays, tmp_path):
@@ -312,8 +334,10 @@ def test_icda_compares_each_domain_with_the_others(extractor, clothes, arrays, t
             f"{clothes / path},{images.classes[images.labels[row]]},{split},{'ab'[row % 2]}"
             for row, path in enumerate(images.paths())
         ]
-    (data := tmp_path / "domains.csv").write_text("\n".join(manifest))
-    (x, y), (test, truth) = arrays["train"], arrays["test"]
+    data = tmp_path / "domains.csv"
+    data.write_text("\n".join(manifest))
+    x, y = arrays["train"]
+    test, truth = arrays["test"]
     within = icda(test[::2], truth[::2], test[1::2], truth[1::2])
     assert ev.geometry(extractor, data).metrics["icda"] == pytest.approx(within, abs=1e-6)
     across = icda(x[::2], y[::2], np.r_[x[1::2], test[1::2]], np.r_[y[1::2], truth[1::2]])
@@ -324,7 +348,9 @@ def test_icda_compares_each_domain_with_the_others(extractor, clothes, arrays, t
 def test_a_model_without_a_head(make_model, clothes, cli):
     folder = make_model([])
     done = cli("eval", "classify", folder, "--data", clothes)
-    assert (done.code, done.out, "has no classifier" in done.err) == (2, "", True)
+    assert done.code == 2
+    assert done.out == ""
+    assert "has no classifier" in done.err
     found = json.loads(cli("eval", "geometry", folder, "--data", clothes, "--json").out)["metrics"]
     assert [found[f"nc{number}"] is None for number in (1, 2, 3, 4)] == [False, True, True, True]
 
@@ -354,7 +380,8 @@ def test_bad_input_is_refused_before_any_feature_is_computed(
 ):
     protocol, *flags = arguments.split()
     done = cli("eval", protocol, exported, "--data", clothes, *flags)
-    assert (done.code, done.out) == (2, "")
+    assert done.code == 2
+    assert done.out == ""
     assert message in done.err.splitlines()[-1]
     assert "Computing" not in done.err
 

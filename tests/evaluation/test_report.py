@@ -22,7 +22,9 @@ AWKWARD = ["<script>alert(1)<b>", '" onload="x', "$\\frac{$ {{ 7*7 }} &amp;", "ç
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.attributes, self.texts = set(), [], []
+        self.tags = set()
+        self.attributes = []
+        self.texts = []
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -60,8 +62,10 @@ def test_a_whole_page_is_self_contained_and_names_stay_text(make_model, own_clot
     (models[0] / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
     for model in models:
         ev.transfer(model, f"{data}::classes=0:2")
-    done = cli("report", *models, "--data", data, "--out", out := tmp_path / "report.html")
-    assert (done.code, done.out) == (0, f"{out}\n")
+    out = tmp_path / "report.html"
+    done = cli("report", *models, "--data", data, "--out", out)
+    assert done.code == 0
+    assert done.out == f"{out}\n"
     page = Page(out)
     assert not page.tags & {"script", "b", "i", "u", "s", "link", "a"}
     assert not page.values("onload")
@@ -143,7 +147,9 @@ def test_bad_sources_and_targets(exported, tmp_path, cli):
     ]
     for source, out, message in cases:
         done = cli("report", source, "--out", tmp_path / out)
-        assert (done.code, message in done.err, (tmp_path / out).exists()) == (2, True, False)
+        assert done.code == 2
+        assert message in done.err
+        assert not (tmp_path / out).exists()
 
 
 def test_the_map_keeps_neighbours_together(blobs):
@@ -159,7 +165,9 @@ def test_the_map_takes_any_few_points(features):
 
 
 def test_classes_that_the_head_lacks_are_never_in_domain(make_model, clothes):
-    model, known, new = make_model(["sneaker", "trouser"]), "classes=2:4", "classes=0:2"
+    model = make_model(["sneaker", "trouser"])
+    known = "classes=2:4"
+    new = "classes=0:2"
     results = [
         protocol(model, f"{clothes}::{part}")
         for part in (new, known)

@@ -59,16 +59,15 @@ def test_a_repeat_replaces_its_file_and_any_other_question_does_not(tmp_path):
 def test_results_wait_in_the_cache_for_their_model_folder(tmp_path):
     assert [store_result(RESULT, None)] == waiting_results("abc")
     adopt_results(tmp_path, waiting_results("abc"))
-    assert (waiting_results("abc"), stored_results(tmp_path, ModelIdentity("abc", None))) == (
-        [],
-        [RESULT],
-    )
+    assert waiting_results("abc") == []
+    assert stored_results(tmp_path, ModelIdentity("abc", None)) == [RESULT]
 
 
 @pytest.mark.parametrize(
     ("change", "message"), [({"format": 2}, "upgrade"), ({"metrics": 3}, "not a result")]
 )
 def test_a_newer_or_damaged_file_is_refused(tmp_path, change, message):
-    (path := tmp_path / "result.json").write_text(json.dumps(RESULT.model_dump() | change))
+    path = tmp_path / "result.json"
+    path.write_text(json.dumps(RESULT.model_dump() | change))
     with pytest.raises(InputError, match=message):
         read_result(path)

@@ -9,6 +9,7 @@ import torch
 from trunkhub import InputError
 from trunkhub.core.cache import cache_dir
 from trunkhub.core.distributed import DistributedContext
+from trunkhub.data import Views
 from trunkhub_eval import fewshot, linear
 from trunkhub_eval.evaluator import Evaluator
 from trunkhub_eval.probes import sgd
@@ -32,11 +33,13 @@ def fit(model, data, nproc=1, **options):
 
 
 def test_steps_are_those_of_torchs_sgd_with_a_cosine_schedule(extractor, exported, clothes):
-    layer, evaluator = torch.nn.Linear(24, 4).requires_grad_(), begin(extractor, clothes)
+    layer = torch.nn.Linear(24, 4).requires_grad_()
+    evaluator = begin(extractor, clothes)
     for parameter in layer.parameters():
         parameter.data.zero_()
     optimiser = torch.optim.SGD(layer.parameters(), lr=0.1, momentum=0.9)
-    rates, crops = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 12), set()
+    rates = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 12)
+    crops = set()
     mean, std = (np.float32(extractor.preprocessing.model_dump()[key]) for key in ("mean", "std"))
     for pixels, labels in [
         b for epoch in (0, 1) for b in sgd._epoch(evaluator, OPTIONS, epoch, CPU)
@@ -66,36 +69,46 @@ def test_each_epoch_shuffles_anew(extractor, clothes):
 
 
 def test_an_interrupted_probe_resumes_to_the_same_weights(extractor, clothes, monkeypatch):
-    whole, started, epoch_of = fit(extractor, clothes), [], sgd._epoch
+    uninterrupted = fit(extractor, clothes)
+    make_batch = Views.__call__
+    resumed_epochs = set()
 
-    def interrupt_once(evaluator, options, epoch, *place):
-        started.append(epoch)
-        if started == [0, 1]:
+    def interrupt_second_epoch(views, rows, epoch):
+        if epoch == 1:
             raise KeyboardInterrupt
-        return epoch_of(evaluator, options, epoch, *place)
+        return make_batch(views, rows, epoch)
 
-    monkeypatch.setattr(sgd, "_epoch", interrupt_once)
+    def record_epoch(views, rows, epoch):
+        resumed_epochs.add(epoch)
+        return make_batch(views, rows, epoch)
+
+    monkeypatch.setattr(Views, "__call__", interrupt_second_epoch)
     with pytest.raises(KeyboardInterrupt):
         fit(extractor, clothes)
-    assert np.array_equal(fit(extractor, clothes), whole)
-    assert started == [0, 1, 1]
+
+    monkeypatch.setattr(Views, "__call__", record_epoch)
+    assert np.array_equal(fit(extractor, clothes), uninterrupted)
+    assert resumed_epochs == {1}
     assert not list(cache_dir().glob("probes/*/*"))
 
 
 def test_an_unreadable_test_image_is_found_before_any_epoch(extractor, own_clothes, monkeypatch):
-    (broken := next((own_clothes / "test/bag").iterdir())).write_bytes(b"")
-    monkeypatch.setattr(sgd, "_epoch", lambda *_: pytest.fail("an epoch began"))
+    broken = next((own_clothes / "test/bag").iterdir())
+    broken.write_bytes(b"")
+    monkeypatch.setattr(Views, "__call__", lambda *_: pytest.fail("an epoch began"))
     with pytest.raises(InputError, match=broken.name):
         linear(extractor, own_clothes, solver="sgd")
 
 
 def test_an_unreadable_training_image_is_never_replaced(extractor, own_clothes):
-    (broken := next((own_clothes / "train/bag").iterdir())).write_bytes(b"")
+    broken = next((own_clothes / "train/bag").iterdir())
+    broken.write_bytes(b"")
     with pytest.raises(InputError, match=broken.name):
         linear(extractor, own_clothes, solver="sgd", epochs=1)
     result = linear(extractor, own_clothes, solver="sgd", epochs=1, skip_unreadable=True)
     assert result.data.notes == ("Unreadable training images left out: 1 of 96.",)
-    assert (result.settings["batch_size"], result.settings["lr"]) == (128, 0.01)
+    assert result.settings["batch_size"] == 128
+    assert result.settings["lr"] == 0.01
 
 
 @pytest.mark.slow

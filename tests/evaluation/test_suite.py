@@ -14,7 +14,8 @@ def sets(clothes, tmp_path, monkeypatch):
     """Nine of the ten. The suite's bookkeeping needs no long sweep."""
     monkeypatch.setenv("TRUNKHUB_OFFLINE", "1")
     monkeypatch.setattr(module, "PAPER_PENALTIES", (1e-2,))
-    (root := tmp_path / "sets").mkdir()
+    root = tmp_path / "sets"
+    root.mkdir()
     for name in module.SUITE.keys() - {"pets"}:
         (root / name).symlink_to(clothes)
     return root
@@ -29,7 +30,8 @@ def test_a_missing_set_is_shown_and_the_suite_resumes(extractor, sets, own_cloth
     for file in sorted((own_clothes / "test/dress").iterdir())[1:]:
         file.rename(own_clothes / "test/bag" / file.name)
     (sets / "pets").symlink_to(own_clothes)
-    probed, probe = [], module.probe
+    probed = []
+    probe = module.probe
     monkeypatch.setattr(module, "probe", lambda t, p: probed.append(t.dataset.name) or probe(t, p))
     whole = transfer(extractor, sets, suite=True)
     found = whole.metrics

@@ -57,7 +57,8 @@ def test_the_refit_reaches_the_optimum(
         pytest.skip("too slow on the stand-in, where one case runs the same operators")
     monkeypatch.setattr(lbfgs, "LOGITS_KEPT", logits_kept)
     x, y = blobs(count, width, 4)
-    cut, penalties = count * 3 // 4, [penalty]
+    cut = count * 3 // 4
+    penalties = [penalty]
     found = logistic.fit(
         (x[:cut], y[:cut]), (x[cut:], y[cut:]), num_classes=4, penalties=penalties, backend=backend
     )
@@ -69,7 +70,8 @@ def test_the_refit_reaches_the_optimum(
 @pytest.mark.parametrize("backend", BACKENDS, ids=str)
 def test_the_choice_is_as_good_as_that_of_exact_fits(blobs, backend):
     x, y = blobs(700, 16, 6, spread=2)
-    train, val = (x[:200], y[:200]), (x[200:], y[200:])
+    train = (x[:200], y[:200])
+    val = (x[200:], y[200:])
     exact = {p: 100 * converged(*train, p).score(*val) for p in PAPER_PENALTIES}
     found = logistic.fit(train, val, num_classes=6, backend=backend)
     assert len(found.accuracies) == 45
@@ -80,7 +82,8 @@ def test_the_choice_is_as_good_as_that_of_exact_fits(blobs, backend):
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
 def test_two_classes_at_any_scale(blobs, scale):
     x, y = blobs(200, 8, 2, spread=2)
-    x, penalty = x * scale, 0.5 * scale**2
+    x = x * scale
+    penalty = 0.5 * scale**2
     found = logistic.fit((x[:150], y[:150]), (x[150:], y[150:]), num_classes=2, penalties=[penalty])
     # scikit-learn fits two classes with one vector, the difference of ours: half the penalty.
     difference = found.classifier.weight[1] - found.classifier.weight[0]
@@ -97,7 +100,8 @@ def test_classes_missing_from_either_part():
 
 @pytest.mark.parametrize("width", [3, 50])
 def test_constant_features_predict_the_largest_class(width):
-    x, y = np.ones((20, width), np.float32), np.arange(20) % 4 % 3
+    x = np.ones((20, width), np.float32)
+    y = np.arange(20) % 4 % 3
     found = logistic.fit((x[:16], y[:16]), (x[16:], y[16:]), num_classes=3)
     assert set(predictions(found, x)) == {0}
 

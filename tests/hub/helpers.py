@@ -39,7 +39,8 @@ def snippets(markdown, language="python"):
 
 def assert_refused(outcome, *words, code=2):
     error = outcome.err.strip().splitlines()[-1]
-    assert (outcome.code, outcome.out) == (code, ""), outcome.err
+    assert outcome.code == code, outcome.err
+    assert outcome.out == "", outcome.err
     assert "Traceback" not in outcome.err
     assert error.startswith("error: ")
     assert all(word in error for word in words), error

@@ -57,7 +57,11 @@ class StandIn(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def reset(self):
-        self.repos, self.blobs, self.downloads, self.faults, self.requests = {}, {}, {}, [], []
+        self.repos = {}
+        self.blobs = {}
+        self.downloads = {}
+        self.faults = []
+        self.requests = []
 
     def inject(self, pattern, action, times=1):
         """Have `action(serve)` answer the next requests whose "METHOD path" matches.
@@ -128,7 +132,8 @@ class _Handler(BaseHTTPRequestHandler):
         }
         try:
             for pattern, route in routes.items():
-                if match := re.fullmatch(pattern, line):
+                match = re.fullmatch(pattern, line)
+                if match:
                     return route(*map(unquote, match.groups()))
         except Refusal as refusal:
             status, code = refusal.args
@@ -155,7 +160,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def files_at(self, name, revision):
         repo = self.repo(name)
-        if (sha := repo.refs.get(revision, revision)) not in repo.commits:
+        sha = repo.refs.get(revision, revision)
+        if sha not in repo.commits:
             raise Refusal(404, "RevisionNotFound")
         return sha, repo.commits[sha]
 
@@ -198,9 +204,11 @@ class _Handler(BaseHTTPRequestHandler):
         return 200, b""
 
     def commit(self, name):
-        repo, changes = self.repo(name), {}
+        repo = self.repo(name)
+        changes = {}
         for line in map(json.loads, self.body.splitlines()):
-            kind, value = line["key"], line["value"]
+            kind = line["key"]
+            value = line["value"]
             if kind == "header":
                 if value.get("parentCommit", repo.refs["main"]) != repo.refs["main"]:
                     return 412, {"error": "A commit has happened since"}
@@ -212,7 +220,8 @@ class _Handler(BaseHTTPRequestHandler):
         return 200, {"commitUrl": f"{self.server.url}/{name}/commit/{sha}", "commitOid": sha}
 
     def tag(self, name, revision):
-        refs, tag = self.repo(name).refs, json.loads(self.body)["tag"]
+        refs = self.repo(name).refs
+        tag = json.loads(self.body)["tag"]
         if tag in refs:
             return 409, {"error": "the tag exists"}
         refs[tag] = self.files_at(name, revision)[0]
@@ -226,7 +235,8 @@ class _Handler(BaseHTTPRequestHandler):
         return 200, {}
 
     def search(self):
-        query, models = parse_qs(urlsplit(self.path).query), []
+        query = parse_qs(urlsplit(self.path).query)
+        models = []
         for name, repo in self.server.repos.items():
             if name.startswith(query["author"][0] + "/") and "README.md" in repo.files:
                 header = yaml.safe_load(repo.files["README.md"].split(b"---\n")[1])

@@ -14,7 +14,8 @@ def norm(channels):
 
 def preact(stem, widths, depths):
     """Count a pre-activation network's parameters from its description, without the head."""
-    total, before = 27 * stem, stem
+    total = 27 * stem
+    before = stem
     for width, depth in zip(widths, depths, strict=True):
         for _ in range(depth):
             total += norm(before) + 9 * before * width + norm(width) + 9 * width * width

@@ -45,15 +45,15 @@ def test_a_card_in_the_hubs_conventions(cli, model_folder, measure):
     outcome = cli("card", model_folder, "--license", "apache-2.0")
     assert outcome.out == f"{model_folder / 'README.md'}\n"
     card = ModelCard.load(model_folder / "README.md")
-    assert (card.data.library_name, card.data.pipeline_tag) == ("timm", "image-classification")
-    assert (card.data.license, card.data.datasets) == ("apache-2.0", ["ILSVRC/imagenet-1k"])
+    assert card.data.library_name == "timm"
+    assert card.data.pipeline_tag == "image-classification"
+    assert card.data.license == "apache-2.0"
+    assert card.data.datasets == ["ILSVRC/imagenet-1k"]
     assert card.data.base_model == "timm/resnet18.a1_in1k"
     (score,) = card.data.eval_results
-    assert (score.dataset_name, score.metric_type, score.metric_value) == (
-        "clothes",
-        "top1",
-        71.875,
-    )
+    assert score.dataset_name == "clothes"
+    assert score.metric_type == "top1"
+    assert score.metric_value == 71.875
     for words in ("**71.88** (54.60 to 84.40)", "(curves.png)", "non-commercial", "Katsikas"):
         assert words in card.text
     assert snippets(card.text, "sh") == [command + "\n"]
@@ -66,7 +66,8 @@ def test_results_of_other_weights_are_left_out(cli, model_folder, measure):
     (model_folder / "results" / "cut.json").write_text("{")
     outcome = cli("card", model_folder)
     text = (model_folder / "README.md").read_text()
-    assert ("71.88" in text, "99.5" in text) == (True, False)
+    assert "71.88" in text
+    assert "99.5" not in text
     assert "other weights" in outcome.err
     assert "cut.json" in outcome.err
     edit_weights(model_folder, nudge, record=False)
@@ -75,10 +76,12 @@ def test_results_of_other_weights_are_left_out(cli, model_folder, measure):
 
 
 def test_cached_results_are_adopted(model_folder, measure):
-    store_result(result := measure(model_folder, runtime="onnx", variant="int8"), None)
+    result = measure(model_folder, runtime="onnx", variant="int8")
+    store_result(result, None)
     (cached,) = waiting_results(result.weights_hash)
     assert "| onnx int8 |" in trunkhub.write_card(model_folder).read_text()
-    assert (cached.exists(), (model_folder / "results" / cached.name).exists()) == (False, True)
+    assert not cached.exists()
+    assert (model_folder / "results" / cached.name).exists()
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -93,7 +96,8 @@ def test_what_a_person_wrote_is_kept(model_folder, measure, newline):
     edit_config(model_folder, {"data": data("cifar100").model_dump()})
     text = trunkhub.write_card(model_folder).read_text("utf-8")
     card = ModelCard(text)
-    assert (card.data.license, card.data.language) == ("mit", "de")
+    assert card.data.license == "mit"
+    assert card.data.language == "de"
     assert card.data.datasets == ["uoft-cs/cifar100"]
     assert card.data.tags.count("fashion") == 1
     assert text.index("Für uns.\n\n---\n\n    code") < text.index("71.88") < text.index("## Thanks")
@@ -125,7 +129,8 @@ def test_an_edit_between_the_markers_is_saved_aside(cli, model_folder):
 )
 def test_a_card_that_cannot_be_read_is_not_overwritten(cli, model_folder, old, new, words):
     path = trunkhub.write_card(model_folder)
-    path.write_bytes(broken := path.read_bytes().replace(old, new))
+    broken = path.read_bytes().replace(old, new)
+    path.write_bytes(broken)
     assert_refused(cli("card", model_folder), words)
     assert path.read_bytes() == broken
 
@@ -182,7 +187,8 @@ def run_snippets(folder, photo, monkeypatch):
     monkeypatch.chdir(folder)
     found = snippets(trunkhub.write_card(folder).read_text())
     for snippet in found:
-        exec(snippet, names := {})
+        names = {}
+        exec(snippet, names)
         if "prediction" in names:
             assert names["prediction"].label in ("bag", "dress", "sneaker", "trouser")
             continue

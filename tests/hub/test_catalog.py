@@ -57,7 +57,8 @@ def test_model_cards_are_not_stale():
 def test_a_stale_card_is_noticed(tmp_path):
     folder = shutil.copytree(MODEL_CARDS, tmp_path / "cards")
     refresh_cards(folder)
-    edited, lost = folder / "README.md", folder / "resnet50.microsoft.md"
+    edited = folder / "README.md"
+    lost = folder / "resnet50.microsoft.md"
     edited.write_text(edited.read_text().replace("apache-2.0", "mit"))
     lost.rename(folder / "resnet50.gone.md")
     assert stale_cards(folder).keys() == {edited, lost, folder / "resnet50.gone.md"}
@@ -79,7 +80,8 @@ def test_every_built_in_entry_gives_its_own_weights_or_a_command(entry, photo, m
         files = [path for path in Path(entry.weights).rglob("*") if path.is_file()]
         assert sum(path.stat().st_size for path in files) <= 2 * 2**20
         monkeypatch.chdir(photo.parent)
-        exec("".join(snippets((MODEL_CARDS / f"{entry.name}.md").read_text())), names := {})
+        names = {}
+        exec("".join(snippets((MODEL_CARDS / f"{entry.name}.md").read_text())), names)
         assert names["features"].shape == (1, names["model"].head_hidden_size)
         return
     for create in (trunkhub.create_model, timm.create_model):
@@ -87,7 +89,8 @@ def test_every_built_in_entry_gives_its_own_weights_or_a_command(entry, photo, m
             create(entry.name, pretrained=True)
         assert str(refusal.value).endswith(entry.command)
     if entry.checkpoint:
-        assert (entry.status, entry.checkpoint.method in METHODS) == ("untried", True)
+        assert entry.status == "untried"
+        assert entry.checkpoint.method in METHODS
     else:
         assert entry.command.startswith(f"trunkhub train {entry.recipe} --data")
 
@@ -134,14 +137,16 @@ def test_the_catalogs_hash_pins_the_weights(team, model_folder):
 
 def test_a_bundled_folder_is_an_entry(bundled, tmp_path, photo, monkeypatch):
     (row,) = trunkhub.list_catalog("bundled")
-    assert (row["status"], row["license"]) == ("ready", "mit")
+    assert row["status"] == "ready"
+    assert row["license"] == "mit"
     assert row["results"][0]["metrics"] == {"top1": 71.875}
     assert resolve_model(row["name"]).folder is None  # or results would go into the package
     refresh_cards(tmp_path / "cards")
     text = (tmp_path / "cards" / "resnet18.ce_bundled.md").read_text()
     assert "71.88" in text
     monkeypatch.chdir(photo.parent)
-    exec(snippets(text)[0], names := {})
+    names = {}
+    exec(snippets(text)[0], names)
     assert names["logits"].shape == (1, 4)
 
 
@@ -227,8 +232,10 @@ def test_registering_keeps_comments_and_other_entries(tmp_path, indent, newline)
 
 @pytest.mark.parametrize("models", ["models:", "models: []", "models: []  # none yet"])
 def test_the_first_entry_keeps_the_files_comments(tmp_path, models):
-    path, entry = tmp_path / "team.yaml", Entry(name="a.one", weights="hf-hub:o/one@1")
-    path.write_text(text := f"# The team's\nformat: 1\n{models}\n# Ask before removing one.\n")
+    path = tmp_path / "team.yaml"
+    entry = Entry(name="a.one", weights="hf-hub:o/one@1")
+    text = f"# The team's\nformat: 1\n{models}\n# Ask before removing one.\n"
+    path.write_text(text)
     register_entry(path, entry, "o/one")
     assert read_entries(path) == [entry]
     assert path.read_text().count("#") == text.count("#")
@@ -240,10 +247,8 @@ def test_push_registers_a_pinned_entry(hub, client, model_folder, measure, tmp_p
     assert client("push", model_folder, "acme/clothes", "--catalog", catalog).code == 0
     repo = hub.repos["acme/clothes"]
     (entry,) = read_entries(catalog)
-    assert (entry.name, entry.weights) == (
-        "resnet18.clothes",
-        f"hf-hub:acme/clothes@{repo.refs['main']}",
-    )
+    assert entry.name == "resnet18.clothes"
+    assert entry.weights == f"hf-hub:acme/clothes@{repo.refs['main']}"
     assert entry.results[0].metrics == {"top1": 71.875}
     repo.commit({"model.safetensors": b"later"})
     code = """

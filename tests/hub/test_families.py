@@ -127,7 +127,8 @@ def test_import_takes_the_safetensors_beside_their_configs(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", ["dinov3", "dinov3 convnext", "clip", "siglip"])
 def test_import_takes_the_safetensors_alone(kind, tmp_path):
-    save(kind, theirs := tmp_path / "theirs")
+    theirs = tmp_path / "theirs"
+    save(kind, theirs)
     arch, model_args = architecture_of(resolve_model(theirs))
     model_args.pop("global_pool", None)
     (tmp_path / "tuned.safetensors").write_bytes((theirs / "model.safetensors").read_bytes())
@@ -158,7 +159,8 @@ def test_a_projection_names_no_classes(tmp_path):
 
 
 def test_fine_tuning_puts_a_classifier_in_the_projections_place(clothes, tmp_path):
-    save("clip", theirs := tmp_path / "theirs")
+    theirs = tmp_path / "theirs"
+    save("clip", theirs)
     trained = train(
         "ce-finetune", {"init": theirs, "epochs": 1}, data=clothes, out=tmp_path / "run"
     )
@@ -247,4 +249,5 @@ def test_fit_export_and_predict(kind, clothes, tmp_path):
     export(tmp_path / "run", tmp_path / "model.onnx")
     (eager,) = trunkhub_serve.load_predictor(tmp_path / "run")(picture())
     (exported,) = trunkhub_serve.load_predictor(tmp_path / "model.onnx")(picture())
-    assert (exported.label, exported.score) == (eager.label, pytest.approx(eager.score, abs=1e-3))
+    assert exported.label == eager.label
+    assert exported.score == pytest.approx(eager.score, abs=1e-3)

@@ -38,7 +38,8 @@ def network(seed, name="resnet18", **options):
     return model
 
 
-RIGHT, OTHER = network(0).state_dict(), network(1).state_dict()
+RIGHT = network(0).state_dict()
+OTHER = network(1).state_dict()
 PROJECTOR = {"0.weight": torch.ones(4, 16), "1.running_mean": torch.ones(4)}
 LINEAR = {"weight": torch.rand(5, 16), "bias": torch.rand(5)}
 
@@ -214,11 +215,9 @@ def test_simclr_takes_plain_pixels_and_may_keep_its_head(convert):
     model = convert(LAYOUTS["simclr"], method="SimCLR", head=True)
     assert_holds(model, RIGHT | at("fc.", LINEAR))
     config = timm.data.resolve_model_data_config(model)
-    assert (list(config["mean"]), list(config["std"]), config["crop_pct"]) == (
-        [0] * 3,
-        [1] * 3,
-        0.875,
-    )
+    assert list(config["mean"]) == [0] * 3
+    assert list(config["std"]) == [1] * 3
+    assert config["crop_pct"] == 0.875
 
 
 def test_a_transformer_in_half_precision_safetensors(cli, tmp_path):
@@ -226,7 +225,8 @@ def test_a_transformer_in_half_precision_safetensors(cli, tmp_path):
     save_file(at("backbone.", state), tmp_path / "vit.safetensors")
     options = ["--arch", "test_vit", "--model-args", '{"depth": 2}', "--image-size", 32]
     outcome = cli("import", tmp_path / "vit.safetensors", "--out", tmp_path / "out", *options)
-    assert (outcome.code, outcome.out) == (0, f"{tmp_path / 'out'}\n")
+    assert outcome.code == 0
+    assert outcome.out == f"{tmp_path / 'out'}\n"
     model = trunkhub.create_model(tmp_path / "out", True)
     assert_holds(model, {key: value.float() for key, value in state.items()})
     assert list(model.pretrained_cfg["mean"]) == [0.485, 0.456, 0.406]  # not the stock weights' 0.5
@@ -266,7 +266,8 @@ def test_nothing_is_overwritten(cli, model_folder, tmp_path):
 def test_a_download_in_a_teams_catalog(hub, cli, tmp_path, monkeypatch):
     state = network(0, "test_resnet").state_dict()
     torch.save(state, tmp_path / "w")
-    content, url = (tmp_path / "w").read_bytes(), f"{hub.url}/downloads/w.pth"
+    content = (tmp_path / "w").read_bytes()
+    url = f"{hub.url}/downloads/w.pth"
     download = {"url": url, "method": "simclr", "sha256": hashlib.sha256(content).hexdigest()}
     models = [
         {"name": "test_resnet.direct", "data": "ImageNet-1K", "checkpoint": download},
@@ -329,7 +330,8 @@ def test_a_real_lightning_checkpoint_of_torchvisions_resnet50(tmp_path):
 
 @pytest.mark.parametrize("size", [28, (42, 70)])
 def test_dinov2_in_its_authors_layout_is_converted_as_timm_does(size, tmp_path):
-    arch, small = "vit_small_patch14_reg4_dinov2", {"depth": 4, "embed_dim": 12, "num_heads": 2}
+    arch = "vit_small_patch14_reg4_dinov2"
+    small = {"depth": 4, "embed_dim": 12, "num_heads": 2}
     state = dict(timm.create_model(arch, img_size=28, **small).state_dict())
     state |= {"register_tokens": state.pop("reg_token"), "mask_token": torch.zeros(1, 12)}
     state["pos_embed"] = torch.cat([torch.rand(1, 1, 12), state["pos_embed"]], 1)

@@ -34,7 +34,8 @@ def seeded(create, *arguments, **options):
 
 
 def assert_same(first, second):
-    assert (type(first), first.training) == (type(second), second.training)
+    assert type(first) is type(second)
+    assert first.training == second.training
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
@@ -93,7 +94,8 @@ def test_keys_that_timm_renames_are_not_missing(tmp_path):
     }
 
     def load():
-        save_file(theirs, file := tmp_path / "w.safetensors")
+        file = tmp_path / "w.safetensors"
+        save_file(theirs, file)
         overlay = {"file": str(file)}
         return trunkhub.create_model(
             "test_convnext", True, num_classes=0, pretrained_cfg_overlay=overlay

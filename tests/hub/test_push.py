@@ -41,11 +41,13 @@ def test_one_private_commit_with_the_evidence_and_nothing_else(hub, push, model_
     before = sorted(model_folder.rglob("*"))
 
     planned = json.loads(push("--dry-run", "--json", HF_TOKEN="").out)
-    assert (hub.requests, planned["commit"]) == ([], None)
+    assert hub.requests == []
+    assert planned["commit"] is None
     done = json.loads(push("--json", "--tag", "v1").out)
 
     repo = hub.repos[REPO]
-    assert (repo.private, len(repo.commits)) == (True, 2)
+    assert repo.private is True
+    assert len(repo.commits) == 2
     assert repo.refs == {"main": done["commit"], "v1": done["commit"]}
     assert (
         repo.files.keys() - {".gitattributes"}
@@ -88,7 +90,8 @@ def test_other_weights_replace_the_evidence_but_never_move_a_tag(hub, push, mode
     assert_refused(push("--tag", "v1"), "tags never move")
     assert len(repo.commits) == 3
     assert json.loads(push("--tag", "v2", "--json").out)["removed"] == [f"results/{old.name}"]
-    assert (f"results/{old.name}" in repo.files, "notes.txt" in repo.files) == (False, True)
+    assert f"results/{old.name}" not in repo.files
+    assert "notes.txt" in repo.files
     assert "71.8" not in card_on(hub)
 
 
@@ -98,10 +101,8 @@ def test_words_written_on_the_hub_and_in_the_folder_are_both_kept(hub, push, mod
     push()
     path.write_text("---\nlicense: apache-2.0\n---\nFrom the folder.\n")
     push()
-    assert ("first draft" in card_on(hub), ModelCard(card_on(hub)).data.license) == (
-        False,
-        "apache-2.0",
-    )
+    assert "first draft" not in card_on(hub)
+    assert ModelCard(card_on(hub)).data.license == "apache-2.0"
 
     edited = card_on(hub).replace("license: apache-2.0", "license: mit\nlanguage: de")
     hub.repos[REPO].commit({"README.md": edited.encode() + b"\nFrom the web.\n"})
@@ -115,7 +116,8 @@ def test_words_written_on_the_hub_and_in_the_folder_are_both_kept(hub, push, mod
     assert [card.text.count(w) for w in ("From the web.", "From the folder.", "And more.")] == [
         1
     ] * 3
-    assert (card.data.language, card.data.license) == ("de", "mit")
+    assert card.data.language == "de"
+    assert card.data.license == "mit"
 
 
 def applied_then(answer):
@@ -141,9 +143,12 @@ def applied_then(answer):
 def test_passing_failures_end_in_one_commit(hub, push, request_, fault):
     hub.inject(request_, fault)
     outcome = push("--tag", "v1", "--json")
-    assert (outcome.code, hub.faults) == (0, []), outcome.err
-    repo, done = hub.repos[REPO], json.loads(outcome.out)
-    assert (len(repo.commits), done["changed"]) == (2, True)
+    assert outcome.code == 0, outcome.err
+    assert hub.faults == [], outcome.err
+    repo = hub.repos[REPO]
+    done = json.loads(outcome.out)
+    assert len(repo.commits) == 2
+    assert done["changed"] is True
     assert repo.refs == {"main": done["commit"], "v1": done["commit"]}
 
 
@@ -157,7 +162,8 @@ def test_a_silent_server_is_not_waited_for(hub, push):
 def test_a_lasting_failure_leaves_a_push_that_can_be_repeated(hub, push):
     hub.inject("commit/main", lambda _: (503, {}), times=5)
     assert_refused(push(), "503", "safe to repeat", code=1)
-    assert (hub.faults, len(hub.repos[REPO].commits)) == ([], 1)
+    assert hub.faults == []
+    assert len(hub.repos[REPO].commits) == 1
     assert push().code == 0
 
 
@@ -181,7 +187,8 @@ def test_wrong_bytes_on_the_hub_fail_the_push(hub, push, tmp_path):
     hub.inject("commit/main", spoil)
     outcome = push("--tag", "v1", "--catalog", tmp_path / "team.yaml")
     assert_refused(outcome, "model.safetensors", "hash", code=1)
-    assert ("v1" in hub.repos[REPO].refs, (tmp_path / "team.yaml").exists()) == (False, False)
+    assert "v1" not in hub.repos[REPO].refs
+    assert not (tmp_path / "team.yaml").exists()
 
 
 @pytest.mark.parametrize(
@@ -289,7 +296,8 @@ def test_train_push_and_load_without_trunkhub(hub, clothes, photo, tmp_path):
     program = f"""
 import sys, numpy
 def run(snippet):
-    exec(snippet, names := {{}})
+    names = {{}}
+    exec(snippet, names)
     return numpy.asarray(names["features"])
 found = [run({onnx!r})]
 assert "torch" not in sys.modules

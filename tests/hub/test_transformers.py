@@ -114,7 +114,8 @@ def test_the_real_models(name, picture):
     model = auto.from_pretrained(name).eval()
     pixels = hf.AutoImageProcessor.from_pretrained(name)(picture, return_tensors="pt").pixel_values
     assert np.abs(extractor.preprocessing([picture]) - pixels.numpy()).max() < 0.05
-    found, expected = extractor.run(pixels.numpy()), their_features(model, pixels)
+    found = extractor.run(pixels.numpy())
+    expected = their_features(model, pixels)
     assert np.linalg.norm(found - expected) < 2e-3 * np.linalg.norm(expected)
     if extractor.head:
         assert extractor.head(found).argmax() == model(pixels).logits.argmax()
@@ -130,10 +131,11 @@ def test_timms_models_load_by_their_repository_at_the_pinned_commit(name):
 
 
 def test_every_command_takes_one_and_plain_timm_loads_what_is_trained(cli, clothes, tmp_path):
-    save("dinov2", folder := tmp_path / "theirs")
+    folder = tmp_path / "theirs"
+    save("dinov2", folder)
     before = files_of(folder)
     for words in (["info"], ["card"], ["export", "--out", tmp_path / "m.pt"], ["push"]):
-        rest = [*words[1:], *["acme/m", "--dry-run"] * (words == ["push"])]
+        rest = ["acme/m", "--dry-run"] if words == ["push"] else words[1:]
         assert cli(words[0], folder, *rest).code == 0
     assert trunkhub_eval.knn(folder, clothes).model == "theirs"
     changes = {"init": folder, "image_size": 40, "epochs": 1}
@@ -146,7 +148,8 @@ def test_every_command_takes_one_and_plain_timm_loads_what_is_trained(cli, cloth
 
 
 def test_from_the_hub_by_a_bare_name_without_transformers_or_its_code(hub, client, tmp_path):
-    save("vit", folder := tmp_path / "theirs", max_shard_size="20KB")
+    folder = tmp_path / "theirs"
+    save("vit", folder, max_shard_size="20KB")
     config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModel": "m.M"}}
     files = files_of(folder) | {"config.json": json.dumps(config).encode(), "m.py": b"exit(3)"}
     assert "model.safetensors.index.json" in files
@@ -206,13 +209,16 @@ def test_changed_weights_are_converted_again(tmp_path):
     torch.testing.assert_close(trunkhub.create_model(tmp_path, True).head.bias, before + 1)
 
 
-def test_a_size_is_rounded_aloud_and_gives_results_of_its_own(clothes, tmp_path, caplog):
-    model, _ = save("dinov2", folder := tmp_path / "theirs")
+def test_a_size_is_rounded_with_a_warning_and_gives_results_of_its_own(clothes, tmp_path, caplog):
+    folder = tmp_path / "theirs"
+    model, _ = save("dinov2", folder)
     own, same, large = (trunkhub_eval.knn(folder, clothes, image_size=n) for n in (None, 28, 44))
     assert "44 px is no multiple of the 7 px patches; using 42" in caplog.text
     assert own.key == same.key != large.key
-    assert (large.variant, large.weights_hash) == ("float32+42px", own.weights_hash)
-    export(folder, file := tmp_path / "m.onnx", image_size=42)
+    assert large.variant == "float32+42px"
+    assert large.weights_hash == own.weights_hash
+    file = tmp_path / "m.onnx"
+    export(folder, file, image_size=42)
     images = trunkhub.open_data(clothes).split("test")
     pixels = load_extractor(file).preprocessing([images.image(i) for i in range(len(images))])
     for name, source in (("a", file), ("b", folder)):
@@ -225,9 +231,8 @@ def test_a_size_is_rounded_aloud_and_gives_results_of_its_own(clothes, tmp_path,
 
 
 def test_import_resamples_position_embeddings_as_timm_does(tmp_path):
-    torch.save(
-        timm.create_model("test_vit", num_classes=0).state_dict(), file := tmp_path / "w.pth"
-    )
+    file = tmp_path / "w.pth"
+    torch.save(timm.create_model("test_vit", num_classes=0).state_dict(), file)
     folder = trunkhub.import_checkpoint(file, tmp_path / "m", arch="test_vit", image_size=100)
     overlay = {"file": str(file), "num_classes": 0}
     expected = timm.create_model("test_vit", True, pretrained_cfg_overlay=overlay, img_size=96)
