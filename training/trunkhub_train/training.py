@@ -21,7 +21,7 @@ from trunkhub.core.files import PathLike
 from trunkhub.core.hardware import check_process_count, training_state
 from trunkhub.core.launch import launch
 from trunkhub.data.dataset import Dataset
-from trunkhub.data.looks import warn_of_losses
+from trunkhub.data.looks import warn_about_cropping
 from trunkhub.data.resolver import open_data
 from trunkhub_train.engine.dry_run import DryRunEstimate, estimate_run
 from trunkhub_train.engine.final_model import save_final_model
@@ -181,7 +181,7 @@ def _explaining_out_of_memory() -> Iterator[None]:
 def _announce(trainer: Trainer) -> None:
     plan = trainer.plan
     dist = trainer.dist
-    warn_of_losses(plan.train, trainer.backbone.preprocessing)
+    warn_about_cropping(plan.train, trainer.backbone.preprocessing)
 
     method = plan.recipe.method.name
     if plan.recipe.cdl.name != "none":

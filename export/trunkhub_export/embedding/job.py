@@ -12,7 +12,7 @@ from trunkhub.core.files import PathLike, output_file
 from trunkhub.core.hardware import MPS, check_process_count, count_gpus
 from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset, ImageSet
-from trunkhub.data.looks import warn_of_losses
+from trunkhub.data.looks import warn_about_cropping
 from trunkhub.data.resolver import open_data
 from trunkhub_export.acceleration import accelerate, backend_options
 from trunkhub_export.embedding.parts import Parts, open_parts
@@ -76,7 +76,7 @@ def embed(
     extractor = accelerate(
         extractor, precision=options["precision"], runtime=options["runtime"], images=images
     )
-    warn_of_losses(images, extractor.preprocessing)
+    warn_about_cropping(images, extractor.preprocessing)
     info = _describe(extractor, dataset, images, options["normalize"])
     if not overwrite:
         refuse_to_replace(path, info)

@@ -15,8 +15,8 @@ from trunkhub.data.ranges import SourceRange
 
 def assemble(listing: Listing, name: str, spec: str) -> Dataset:
     """Return the data set with the splits that its source states, and no others."""
-    labels, classes = _number(listing.labels, listing.class_order)
-    domain_labels, domains = _number(listing.column("domain"))
+    labels, classes = _encode_names(listing.labels, listing.class_order)
+    domain_labels, domains = _encode_names(listing.column("domain"))
     groups = listing.column("group").codes
     images = ImageSet(
         labels=labels,
@@ -30,42 +30,50 @@ def assemble(listing: Listing, name: str, spec: str) -> Dataset:
         _source_range=SourceRange(listing.reader, listing.paths),
         pixel_range=listing.pixel_range,
     )
-    places = _places(listing.splits, groups)
-    splits = {split: images.subset(places == index) for index, split in enumerate(SPLITS)}
-    splits = {split: part for split, part in splits.items() if len(part)}
+
+    split_indices = _split_indices(listing.splits, groups)
+    splits = {}
+    for index, split in enumerate(SPLITS):
+        part = images.subset(split_indices == index)
+        if len(part):
+            splits[split] = part
+
     class_sets = listing.class_sets or _few_shot_sets(splits)
     return Dataset(name, spec, images, splits, listing.notes, class_sets, listing.class_order or ())
 
 
-def _number(
+def _encode_names(
     column: Names, order: Sequence[str] | None = None
 ) -> tuple[NDArray[np.int64], tuple[str, ...]]:
-    """Number the names in a column once for all splits, in `order` and then as timm would."""
+    """Return each row's index and the names: those in `order` first, the rest in timm's order."""
     if not column.distinct:
         return column.codes, ()
-    found = [tidy_name(name) for name in column.distinct]
-    present = set(found) - {""}
+    tidy_names = [tidy_name(name) for name in column.distinct]
+    present = set(tidy_names) - {""}
     ordered = dict.fromkeys([*map(tidy_name, order or ()), *sorted(present, key=natural_key)])
     names = tuple(name for name in ordered if name in present)
-    return renumber(column.codes, found, names), names
+    return renumber(column.codes, tidy_names, names), names
 
 
-def _places(splits: Names, groups: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Return each row's index into SPLITS. A row with none follows its group, or else trains."""
-    places = renumber(splits.codes, splits.distinct, (*SPLITS, NO_SPLIT))
-    of_group = np.zeros(groups.max() + 2, np.int64)  # the last entry is that of group -1
-    stated = (places >= 0) & (places < len(SPLITS)) & (groups >= 0)
-    of_group[groups[stated]] = places[stated]
-    return np.where(places >= 0, places, of_group[groups])
+def _split_indices(splits: Names, groups: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return each row's index into SPLITS. A row with no split takes its group's, or train."""
+    indices = renumber(splits.codes, splits.distinct, (*SPLITS, NO_SPLIT))
+    split_of_group = np.zeros(groups.max() + 2, np.int64)  # the last entry is that of group -1
+    stated = (indices >= 0) & (indices < len(SPLITS)) & (groups >= 0)
+    split_of_group[groups[stated]] = indices[stated]
+    return np.where(indices >= 0, indices, split_of_group[groups])
 
 
 def _few_shot_sets(splits: Mapping[str, ImageSet]) -> dict[str, tuple[str, ...]]:
     """Read splits that share no class as the base, validation and novel classes."""
-    sets = {
-        name: tuple(part.classes[label] for label in np.unique(part.labels) if label >= 0)
-        for name, split in zip(("base", "val", "novel"), SPLITS, strict=True)
-        if (part := splits.get(split))
-    }
+    sets = {}
+    for name, split in zip(("base", "val", "novel"), SPLITS, strict=True):
+        part = splits.get(split)
+        if part:
+            sets[name] = tuple(
+                part.classes[label] for label in np.unique(part.labels) if label >= 0
+            )
+
     members = [label for labels in sets.values() for label in labels]
     disjoint = len(members) == len(set(members))
     return sets if disjoint and sets.get("base") and sets.get("novel") else {}
@@ -79,7 +87,11 @@ def with_splits_of_paths(listing: Listing) -> Listing:
     paths = listing.paths.tolist()
     if "train" not in "\n".join(paths).lower():
         return listing
-    for parts in (slice(None, -1), slice(-1, None)):
+
+    # The folders of the paths are tried first, and then the file names.
+    folders = slice(None, -1)
+    file_name = slice(-1, None)
+    for parts in (folders, file_name):
         # A class may be called "train" too.
         named = Names.of(
             "/".join(name for name in path.split("/")[parts] if name != label)

@@ -25,6 +25,7 @@ from trunkhub.formats.versions import hash_of
 T = TypeVar("T")
 
 UNLABELLED = -1
+_PATHS_AT_ONCE = 65536
 _IMAGES_PER_TASK = 32  # one task for each would cost more than decoding a small image
 
 
@@ -94,8 +95,9 @@ class ImageSet:
         Yields:
             Each image's path within the source, in order.
         """
-        for start in range(0, len(self), 65536):
-            yield from self._paths[self.rows[start : start + 65536]].tolist()
+        for start in range(0, len(self), _PATHS_AT_ONCE):
+            rows = self.rows[start : start + _PATHS_AT_ONCE]
+            yield from self._paths[rows].tolist()
 
     def read(self, index: int) -> bytes:
         """Read one image without decoding it.
@@ -133,24 +135,27 @@ class ImageSet:
         """Find the values of these images that become black and white, if they have over 8 bits.
 
         Args:
-            preprocessing: That of the model which will see them.
+            preprocessing: The preprocessing of the model that will see the images.
 
         Returns:
             The `::pixel_range` given, else the model's, else one worked out from the whole source.
         """
-        stored = preprocessing.pixel_range if preprocessing else None
-        if self.pixel_range or stored or self._source_range is None:
-            return self.pixel_range or stored
+        if self.pixel_range:
+            return self.pixel_range
+        if preprocessing and preprocessing.pixel_range:
+            return preprocessing.pixel_range
+        if self._source_range is None:
+            return None
         return self._source_range.value
 
     def with_range(self, preprocessing: Preprocessing) -> Preprocessing:
-        """Complete the preprocessing that is stored with a model or gallery of these images.
+        """Add these images' pixel range to the preprocessing that a model or gallery stores.
 
         Args:
-            preprocessing: That of the model before it saw them.
+            preprocessing: The model's preprocessing so far.
 
         Returns:
-            The same with the range of `range_for`, which every later query then gets.
+            A copy with the range from `range_for`, so that later queries are scaled alike.
         """
         return preprocessing.model_copy(update={"pixel_range": self.range_for(preprocessing)})
 
@@ -204,7 +209,7 @@ class ImageSet:
 
 
 def concatenate(*parts: ImageSet) -> ImageSet:
-    """Put subsets of one data set's images after each other."""
+    """Concatenate subsets of one data set's images."""
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in ("labels", "domain_labels", "groups", "rows")
@@ -279,10 +284,9 @@ class Dataset:
         """
         images = self.splits.get(split_name(name) or name)
         if images is None:
-            have = ", ".join(self.splits) or "none"
-            raise InputError(
-                " ".join([f"{self.name} has no {name} split (it has: {have}).", *self.notes])
-            )
+            available = ", ".join(self.splits) or "none"
+            problem = f"{self.name} has no {name} split (it has: {available})."
+            raise InputError(" ".join([problem, *self.notes]))
         return images
 
     def split_names(self) -> list[str]:
@@ -291,11 +295,11 @@ class Dataset:
         Returns:
             A split name for each of `images`; `none` for an image that is in no split.
         """
-        places = np.full(len(self.images), -1)
-        for place, part in enumerate(self.splits.values()):
-            places[np.isin(self.images.rows, part.rows)] = place
-        names = (*self.splits, NO_SPLIT)
-        return [names[place] for place in places.tolist()]
+        split_indices = np.full(len(self.images), -1)
+        for index, part in enumerate(self.splits.values()):
+            split_indices[np.isin(self.images.rows, part.rows)] = index
+        names = (*self.splits, NO_SPLIT)  # The index -1 picks NO_SPLIT.
+        return [names[index] for index in split_indices.tolist()]
 
     def labelled(self, name: str) -> ImageSet:
         """Get a split for training or evaluation, checking that it is fully labelled.
@@ -311,17 +315,18 @@ class Dataset:
                 fewer than two classes.
         """
         if len(self.classes) < 2:
-            found = f"only the class {self.classes[0]!r}" if self.classes else "no labels"
+            what_it_has = f"only the class {self.classes[0]!r}" if self.classes else "no labels"
             raise InputError(
-                f"{self.name} has {found}, but two classes or more are needed; "
+                f"{self.name} has {what_it_has}, but two classes or more are needed; "
                 "keep each class in a folder of its own, or name a label column with ::label="
             )
+
         images = self.split(name)
-        missing = np.flatnonzero(images.labels == UNLABELLED)
-        if len(missing):
+        unlabelled = np.flatnonzero(images.labels == UNLABELLED)
+        if len(unlabelled):
             raise InputError(
-                f"{len(missing)} {name} images of {self.name} have no label, such as "
-                f"{images.path(missing[0])}; label or remove them"
+                f"{len(unlabelled)} {name} images of {self.name} have no label, such as "
+                f"{images.path(unlabelled[0])}; label or remove them"
             )
         return images
 
@@ -347,9 +352,11 @@ def renumber(
     labels: NDArray[np.int64], old: Sequence[str], new: Sequence[str]
 ) -> NDArray[np.int64]:
     """Turn indices into `old` into indices of the same names in `new`, or -1 where it has none."""
-    places = {name: index for index, name in enumerate(new)}
-    # The extra last entry is the one that -1 picks.
-    return np.array([*(places.get(name, UNLABELLED) for name in old), UNLABELLED], np.int64)[labels]
+    new_index = {name: index for index, name in enumerate(new)}
+    old_to_new = [new_index.get(name, UNLABELLED) for name in old]
+    # The label -1 picks the last entry, and so stays -1.
+    old_to_new.append(UNLABELLED)
+    return np.array(old_to_new, np.int64)[labels]
 
 
 def map_images(
@@ -367,13 +374,16 @@ def map_images(
             try:
                 results.append((index, function(index)))
             except UnreadableImageError as error:
-                results.append((index, UnreadableImageError(str(error))))  # frees the traceback
+                # A new error has no traceback, which would keep the file's bytes in memory.
+                results.append((index, UnreadableImageError(str(error))))
         return results
 
     threads = min(usable_cores(), 16)
     starts = range(0, len(images), _IMAGES_PER_TASK)
+    # `pool.map` submits all its tasks at once, so short rounds bound the results that wait.
+    tasks_per_round = 4 * threads
     with ThreadPoolExecutor(threads) as pool, progress(title, len(images)) as advance:
-        for first in range(0, len(starts), 4 * threads):
-            for results in pool.map(task, starts[first : first + 4 * threads]):
+        for first in range(0, len(starts), tasks_per_round):
+            for results in pool.map(task, starts[first : first + tasks_per_round]):
                 yield from results
                 advance(len(results))

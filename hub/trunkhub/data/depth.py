@@ -24,11 +24,10 @@ def is_deep_colour(image: Image.Image) -> bool:
     """Tell a PNG or TIFF file of 16 bits a channel. Pillow forgets that once it is loaded."""
     if not isinstance(image, ImageFile.ImageFile) or image.format not in ("PNG", "TIFF"):
         return False
-    return bool(image.tile) and _raw_mode(image.tile[0].args)[:-1] in (
-        "RGB;16",
-        "RGBA;16",
-        "RGBX;16",
-    )
+    if not image.tile:
+        return False
+    raw_mode = _raw_mode(image.tile[0].args)  # Its last letter is the byte order, as in RGB;16B.
+    return raw_mode[:-1] in ("RGB;16", "RGBA;16", "RGBX;16")
 
 
 def _raw_mode(arguments: Any) -> str:
@@ -41,13 +40,13 @@ def deep_values(image: Image.Image) -> NDArray[Any]:
         return np.asarray(image)
     # Pillow keeps each value's high byte. Told the other byte order, it keeps the low one.
     assert isinstance(image, ImageFile.ImageFile) and image.fp is not None  # noqa: PT018
-    again = Image.open(image.fp, formats=["PNG", "TIFF"])
-    for place, tile in enumerate(again.tile):
+    reopened = Image.open(image.fp, formats=["PNG", "TIFF"])
+    for index, tile in enumerate(reopened.tile):
         raw_mode = _raw_mode(tile.args)
         swapped = raw_mode[:-1] + _OTHER_BYTE[raw_mode[-1]]
         arguments = (swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped
-        again.tile[place] = tile._replace(args=arguments)
-    low_bytes = np.asarray(again)[..., :3]
+        reopened.tile[index] = tile._replace(args=arguments)
+    low_bytes = np.asarray(reopened)[..., :3]
     return np.asarray(image)[..., :3].astype(np.uint16) * 256 + low_bytes
 
 
@@ -66,9 +65,12 @@ def usual_range(image: Image.Image, bounds: PixelRange) -> PixelRange:
     """Return the range of an image's type, or where that states none, the usual one that fits."""
     if image.mode not in ("F", "I") or image.format in ("PNG", "PPM"):
         has_12_bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
-        return 0.0, 4095.0 if has_12_bits else 65535.0
+        return (0.0, 4095.0) if has_12_bits else (0.0, 65535.0)
+
     low, high = bounds
-    for _, top in USUAL_RANGES if image.mode == "F" else USUAL_RANGES[1:]:
+    # Only floats can be meant to lie between 0 and 1.
+    candidates = USUAL_RANGES if image.mode == "F" else USUAL_RANGES[1:]
+    for _, top in candidates:
         if low >= -_OVERSHOOT * min(top, high) and high <= (1 + _OVERSHOOT) * top:
             return 0.0, top
     return min(0.0, low), high
@@ -91,10 +93,13 @@ def _in_8_bits(values: NDArray[Any], pixel_range: PixelRange) -> NDArray[np.uint
 def grey_in_8_bits(image: Image.Image, pixel_range: PixelRange | None) -> Image.Image:
     """Rescale deep greyscale, which Pillow's own conversion would clip at 255."""
     values = np.asarray(image)
-    grey = Image.fromarray(_in_8_bits(values, pixel_range or usual_range(image, bounds_of(values))))
-    clear = image.info.get("transparency")
-    if isinstance(clear, int):
-        grey.putalpha(Image.fromarray(np.where(values == clear, 0, 255).astype(np.uint8)))
+    pixel_range = pixel_range or usual_range(image, bounds_of(values))
+    grey = Image.fromarray(_in_8_bits(values, pixel_range))
+    transparent_value = image.info.get("transparency")
+    if isinstance(transparent_value, int):
+        grey.putalpha(
+            Image.fromarray(np.where(values == transparent_value, 0, 255).astype(np.uint8))
+        )
     return grey
 
 

@@ -25,28 +25,36 @@ _ROWS_IN_A_TASK = 512
 
 def digests_of(reader: Reader, rows: NDArray[np.int64]) -> Digests:
     """Hash the files of these rows, or look them up by their place, size and times."""
-    if not isinstance(reader, FileReader | SpanReader):  # which holds them in memory
+    if not isinstance(reader, FileReader | SpanReader):  # Other readers hold no files on disk.
         return _hash_files(reader, rows)
     stamps = np.fromiter(_stamps(reader, rows), "S16", len(rows))
     name = hashlib.sha256(repr(reader.home).encode()).hexdigest()[:32]
     path = cache_location("digests", f"v{FORMAT}", f"{name}.npy")
-    known = np.zeros((2, 1), "S16")  # stamps in order, and their digests
+
+    # The cache has shape (2, files): the stamps in ascending order, and below them their digests.
+    cached = np.zeros((2, 1), "S16")
     with suppress(OSError, ValueError, EOFError):
-        known = np.load(path)
-    places = np.searchsorted(known[0], stamps).clip(max=known.shape[1] - 1)
-    digests = known[1, places]
-    missing = np.flatnonzero((known[0, places] != stamps) | (stamps == b""))
+        cached = np.load(path)
+    positions = np.searchsorted(cached[0], stamps).clip(max=cached.shape[1] - 1)
+    digests = cached[1, positions]
+
+    missing = np.flatnonzero((cached[0, positions] != stamps) | (stamps == b""))
     digests[missing] = _hash_files(reader, rows[missing])
+
+    # A file without a stamp, or one that could not be read, is hashed again next time.
     new = missing[(stamps[missing] != b"") & (digests[missing] != b"")]
     if len(new):
-        known = np.hstack([known, [stamps[new], digests[new]]])
+        cached = np.hstack([cached, [stamps[new], digests[new]]])
         with optional_write(), atomic_write(path) as tmp:
-            np.save(tmp, known[:, np.argsort(known[0])])
+            np.save(tmp, cached[:, np.argsort(cached[0])])
     return digests
 
 
 def _stamps(reader: FileReader | SpanReader, rows: NDArray[np.int64]) -> Iterator[bytes]:
-    """The change time shows even an edit that keeps the size and the modification time."""
+    """Yield a hash of each file's location, size and times; empty if it is gone or just changed.
+
+    The change time shows even an edit that keeps the size and the modification time.
+    """
     settled = time.time() - _SETTLED_SECONDS
     for place, status in reader.stat(rows):
         if status is None or status.st_ctime > settled:
@@ -71,9 +79,9 @@ def _hash_files(reader: Reader, rows: NDArray[np.int64]) -> Digests:
     pool = ThreadPoolExecutor(8)
     try:
         with progress("Hashing", len(rows), show=len(starts) > 1) as advance:
-            for start, found in zip(starts, pool.map(task, starts), strict=True):
-                digests[start : start + len(found)] = found
-                advance(len(found))
+            for start, hashed in zip(starts, pool.map(task, starts), strict=True):
+                digests[start : start + len(hashed)] = hashed
+                advance(len(hashed))
     finally:
         pool.shutdown(cancel_futures=True)
     return digests

@@ -19,9 +19,11 @@ def apply_filters(dataset: Dataset, spec: Spec) -> Dataset:
     text = spec.last("test_domain")
     if text is not None:
         left_out = _read_domains(dataset, text)
+
     seed = spec.seed("class_seed")
     if seed is not None and not spec.last("classes"):
         raise InputError("::class_seed cannot take effect alone; add a slice, as in ::classes=0::2")
+
     for option, text in spec.options:
         if option == "classes":
             dataset = _keep_classes(dataset, text, seed)
@@ -51,10 +53,12 @@ def _keep_classes(dataset: Dataset, text: str, seed: int | None) -> Dataset:
         name: tuple(label for label in members if label in kept)
         for name, members in dataset.class_sets.items()
     }
-    which = hashlib.sha256(json.dumps(kept).encode()).hexdigest()[:4]  # tells two halves apart
-    ending = text if text in sets else f"{len(kept)}-classes-{which}"
+
+    # The hash gives two equally large selections of classes different names.
+    classes_hash = hashlib.sha256(json.dumps(kept).encode()).hexdigest()[:4]
+    name_suffix = text if text in sets else f"{len(kept)}-classes-{classes_hash}"
     note = f"Filtered to {len(kept)} of {len(dataset.classes)} classes."
-    filtered = _changed(dataset, keep, ending, note)
+    filtered = _apply_to_all_splits(dataset, keep, name_suffix, note)
     return replace(filtered, class_sets={name: names for name, names in sets.items() if names})
 
 
@@ -67,19 +71,28 @@ def _keep_domains(dataset: Dataset, chosen: set[str]) -> Dataset:
         labels = renumber(images.domain_labels, images.domains, kept)
         return replace(images, domain_labels=labels, domains=kept).subset(labels >= 0)
 
-    return _changed(dataset, keep, "-".join(kept), f"Filtered to the domains {', '.join(kept)}.")
+    return _apply_to_all_splits(
+        dataset, keep, "-".join(kept), f"Filtered to the domains {', '.join(kept)}."
+    )
 
 
 def _leave_out(dataset: Dataset, domains: tuple[str, ...]) -> Dataset:
+    """Test on all images of `domains`. The other domains give the train and val splits."""
     images = dataset.images
     named = ", ".join(domains)
-    target = renumber(images.domain_labels, images.domains, domains) >= 0
-    training = np.isin(images.rows, dataset.split("train").rows)
-    scored = np.isin(images.rows, np.concatenate([part.rows for part in dataset.splits.values()]))
-    masks = {"train": training & ~target, "val": scored & ~training & ~target}
+    in_test_domain = renumber(images.domain_labels, images.domains, domains) >= 0
+    in_train_split = np.isin(images.rows, dataset.split("train").rows)
+    in_any_split = np.isin(
+        images.rows, np.concatenate([part.rows for part in dataset.splits.values()])
+    )
+    masks = {
+        "train": in_train_split & ~in_test_domain,
+        "val": in_any_split & ~in_train_split & ~in_test_domain,
+    }
     if not masks["train"].any():
         raise InputError(f"test_domain={named} leaves nothing of {dataset.name} to train on")
-    masks["test"] = scored & target
+    masks["test"] = in_any_split & in_test_domain
+
     note = f"The test split is all of {named}; the other domains' held-out images are val."
     return replace(
         dataset,
@@ -97,13 +110,13 @@ def _read_domains(dataset: Dataset, text: str) -> tuple[str, ...]:
     return read_choice(text, dataset.domains, "domain")
 
 
-def _changed(
-    dataset: Dataset, change: Callable[[ImageSet], ImageSet], ending: str, note: str
+def _apply_to_all_splits(
+    dataset: Dataset, change: Callable[[ImageSet], ImageSet], name_suffix: str, note: str
 ) -> Dataset:
     splits = {name: change(images) for name, images in dataset.splits.items()}
     return replace(
         dataset,
-        name=f"{dataset.name}-{ending}",
+        name=f"{dataset.name}-{name_suffix}",
         images=change(dataset.images),
         splits={name: images for name, images in splits.items() if len(images)},
         notes=(*dataset.notes, note),

@@ -88,9 +88,11 @@ def load_image(
         raise InputError(
             f"an image is a path, bytes, a PIL image or an array, not a {type(image).__name__}"
         )
+
     with decoding(name or "the image"):
         if not isinstance(image, Image.Image):
-            image = open_image(image if isinstance(image, bytes) else read_file(Path(image)))
+            contents = image if isinstance(image, bytes) else read_file(Path(image))
+            image = open_image(contents)
         _check_shape(image)
         return as_shown(image, pixel_range)
 
@@ -139,12 +141,16 @@ def open_image(contents: bytes) -> Image.Image:
         formats = _heif()
     if contents.startswith(b"\x89PNG"):
         contents = without_faulty_metadata(contents)
+
     image = Image.open(io.BytesIO(contents), formats=formats)
     if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
         raise Image.DecompressionBombError  # Pillow itself only warns below twice its limit
     _check_shape(image)
-    if image.format == "JPEG" and (closed := with_end_marker(contents)):
-        return Image.open(io.BytesIO(closed), formats=["JPEG"])
+
+    if image.format == "JPEG":
+        repaired = with_end_marker(contents)
+        if repaired:
+            return Image.open(io.BytesIO(repaired), formats=["JPEG"])
     return image
 
 
@@ -174,12 +180,15 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Return an opened image's width and height as it is shown."""
-    turn = upright_turn(image) if image.format != "PNG" else None  # whose EXIF needs decoding
-    return image.size[::-1] if turn in [_UPRIGHT[code] for code in range(5, 9)] else image.size
+    if image.format == "PNG":  # Reading a PNG's EXIF would decode the whole image.
+        return image.size
+    # The EXIF orientations 5 to 8 swap the width and the height.
+    swaps_sides = upright_turn(image) in [_UPRIGHT[code] for code in range(5, 9)]
+    return image.size[::-1] if swaps_sides else image.size
 
 
 def has_image_suffix(name: str) -> bool:
-    """Tell an image by its name, be it one that has to be converted before it can be read."""
+    """Tell whether a name is an image's, including formats that must be converted first."""
     return name.lower().endswith(EVERY_IMAGE_SUFFIX)
 
 

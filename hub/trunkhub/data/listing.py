@@ -123,13 +123,15 @@ def splits_of_files(names: Sequence[str]) -> list[str | None]:
 
 def check_one_set(names: Sequence[str], source: object) -> None:
     """Refuse shards of several configurations, which repeat their splits in different folders."""
-    homes = set()
+    config_folders = set()
     for name in names:
         if split_within(name) == "train":
-            home = posixpath.dirname(name)
-            homes.add(posixpath.dirname(home) if split_within(posixpath.basename(home)) else home)
-    if len(homes) > 1:
-        listed = ", ".join(sorted(home or "." for home in homes))
+            folder = posixpath.dirname(name)
+            if split_within(posixpath.basename(folder)):
+                folder = posixpath.dirname(folder)
+            config_folders.add(folder)
+    if len(config_folders) > 1:
+        listed = ", ".join(sorted(folder or "." for folder in config_folders))
         raise InputError(f"{source} holds several data sets; add one of the folders {listed}")
 
 

@@ -16,19 +16,22 @@ _FAR_FROM_SRGB = 20
 
 def to_rgb(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
     """Convert a loaded image. One that is plain RGB already is returned itself."""
-    profile = profile_transform(image)
+    to_srgb = profile_transform(image)
     if is_deep_grey(image):
         image = grey_in_8_bits(image, pixel_range)
     elif image.mode == "La":
         image = image.convert("LA")
+
     opacity = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
         opacity = image.getchannel("A")
-    if profile is not None:
-        image = profile.apply(image.convert(profile.input_mode))
+
+    if to_srgb is not None:
+        image = to_srgb.apply(image.convert(to_srgb.input_mode))
     elif image.mode != "RGB":
         image = image.convert("RGB")
+
     if opacity is None:
         return image
     return Image.composite(image, Image.new("RGB", image.size, "white"), opacity)

@@ -11,7 +11,7 @@ BLANK = -1
 
 @dataclass(frozen=True, eq=False)
 class Names:
-    """One name or none for each row. Work on it costs as much as it has distinct names."""
+    """One name or none for each row. String operations run once for each distinct name."""
 
     codes: NDArray[np.int64]
     """Each row's index into `distinct`, or BLANK."""
@@ -61,6 +61,8 @@ class Names:
         """Select rows by their indices. The index BLANK gives a blank."""
         # Here and below, the extra last entry is the one that BLANK picks.
         codes = np.append(self.codes, BLANK)[rows]
+
+        # Names that no selected row has are dropped, and the others are renumbered.
         occurs = np.bincount(codes + 1, minlength=len(self.distinct) + 1)[1:] > 0
         new_codes = np.append(np.cumsum(occurs) - 1, BLANK)
         distinct = tuple(self.distinct[code] for code in np.flatnonzero(occurs).tolist())
@@ -79,15 +81,19 @@ class Names:
             return self
         if not isinstance(other, Names):
             other = Names.repeated(other, len(self))
-        return Names.joined([self, other]).take(np.arange(len(self)) + where * len(self))
+        # In the joined column, a row of `other` lies `len(self)` after the same row of `self`.
+        rows = np.arange(len(self))
+        return Names.joined([self, other]).take(np.where(where, rows + len(self), rows))
 
     def filled(self, other: "Names | str | None") -> "Names":
+        """Fill the blank rows from another column, or with one name."""
         return self.replaced(~self.given, other)
 
     def pairs(self, other: "Names") -> dict[tuple[str, str], int]:
         """Count the rows of each pair of names that occurs in two columns."""
         both = self.given & other.given
         width = len(other.distinct)
+        # Each pair of codes becomes one integer, so that `np.unique` can count the pairs.
         keys, counts = np.unique(self.codes[both] * width + other.codes[both], return_counts=True)
         return {
             (self.distinct[key // width], other.distinct[key % width]): count
@@ -97,10 +103,11 @@ class Names:
     def determines(self, other: "Names") -> bool:
         """Tell whether rows that share a name here never have different names in `other`."""
         both = self.given & other.given
+        # For each name here, keep any one code of `other`. All its rows must then have that code.
         one_of_each = np.zeros(len(self.distinct), np.int64)
         one_of_each[self.codes[both]] = other.codes[both]
         return bool((one_of_each[self.codes[both]] == other.codes[both]).all())
 
     def repeats(self) -> bool:
-        """Tell whether the rows fall into several sets, not all of a single row."""
+        """Tell whether there are several names, and at least one of them occurs twice."""
         return 1 < len(self.distinct) < int(self.given.sum())

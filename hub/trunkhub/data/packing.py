@@ -51,12 +51,14 @@ def pack_data(data: PathLike | Dataset, out: PathLike, **options: Unpack[PackOpt
     target = Path(out).expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{out} exists already; name a new folder, or remove it")
+
     dataset = open_data(data)
     with atomic_write(target) as tmp:
         tmp.mkdir()
         shards = _write_shards(tmp, _batches(dataset, size, quality, options["skip_unreadable"]))
         if not shards:
             raise InputError(f"no image of {dataset.name} can be read; run trunkhub data check")
+
         notes = list(dataset.notes)
         if size is not None:
             notes.append(f"Images are shrunk to a shorter side of at most {size} pixels.")
@@ -79,17 +81,20 @@ def pack_data(data: PathLike | Dataset, out: PathLike, **options: Unpack[PackOpt
 
 
 def _write_shards(folder: Path, batches: Iterator[pa.RecordBatch]) -> dict[str, int]:
+    """Write shards of about SHARD_BYTES, and return the number of rows in each file."""
     shards: dict[str, int] = {}
 
     def fill(name: str, first: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        size = shards[name] = 0
+        size = 0
+        shards[name] = 0
         for batch in itertools.chain([first], batches):
             shards[name] += len(batch)
             yield batch
-            size = size + batch.nbytes
+            size += batch.nbytes
             if size >= SHARD_BYTES:
                 return
 
+    # `fill` reads on from the same iterator, so this loop sees only each shard's first batch.
     for first in batches:
         name = f"data-{len(shards):05d}.arrow"
         write_shard(folder / name, SCHEMA, fill(name, first))
@@ -102,8 +107,10 @@ def _batches(
     images = dataset.images
     splits = dataset.split_names()
     rows = []
-    stored = map_images(images, lambda at: _stored(images, at, size, quality), "Packing")
-    for index, contents in stored:
+    encoded = map_images(
+        images, lambda position: _encode_image(images, position, size, quality), "Packing"
+    )
+    for index, contents in encoded:
         if isinstance(contents, UnreadableImageError):
             if not skip_unreadable:
                 raise UnreadableImageError(
@@ -111,9 +118,10 @@ def _batches(
                 )
             log.warning("%s; left out", contents)
             continue
+
         group = None if images.groups[index] < 0 else str(images.groups[index])
-        label = _named(images.classes, images.labels[index])
-        domain = _named(images.domains, images.domain_labels[index])
+        label = _name_at(images.classes, images.labels[index])
+        domain = _name_at(images.domains, images.domain_labels[index])
         names = images.path(index), label, splits[index], domain, group
         rows.append({**dict(zip(COLUMNS, names, strict=True)), "image": contents})
         if len(rows) == _ROWS_AT_ONCE:
@@ -123,17 +131,19 @@ def _batches(
         yield pa.RecordBatch.from_pylist(rows, SCHEMA)
 
 
-def _named(names: tuple[str, ...], index: int) -> str | None:
+def _name_at(names: tuple[str, ...], index: int) -> str | None:
     return names[index] if index >= 0 else None
 
 
-def _stored(images: ImageSet, index: int, size: int | None, quality: int) -> bytes:
+def _encode_image(images: ImageSet, index: int, size: int | None, quality: int) -> bytes:
+    """Return an image's bytes for the shard: the original file, or a shrunk copy."""
     contents = images.read(index)
     with decoding(images.path(index)):
         opened = open_image(contents)
         image = as_shown(opened, images.range_for())
     if size is None or min(image.size) <= size:
         return contents
+
     width, height = (round(side * size / min(image.size)) for side in image.size)
     image = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
     image.info = {}

@@ -38,7 +38,7 @@ class Preprocessing(BaseModel):
         return {key: value for key, value in serialise(self).items() if value is not None}
 
     def with_crop_mode(self, mode: CropMode | None) -> Self:
-        """Fit images in another way.
+        """Return a copy with another crop mode.
 
         Args:
             mode: The new `crop_mode`, or None for no change.
@@ -47,8 +47,10 @@ class Preprocessing(BaseModel):
             The new settings. With `squash` and `border` they keep the whole image.
         """
         check_crop_mode(mode)
-        whole = {} if mode in (None, "center") else {"crop_pct": 1.0}
-        return self.model_copy(update={"crop_mode": mode or self.crop_mode, **whole})
+        changes: dict[str, Any] = {"crop_mode": mode or self.crop_mode}
+        if mode not in (None, "center"):
+            changes["crop_pct"] = 1.0
+        return self.model_copy(update=changes)
 
     def __call__(self, images: Sequence[ImageLike]) -> NDArray[np.float32]:
         """Decode, resize, crop and normalise images.
@@ -63,6 +65,7 @@ class Preprocessing(BaseModel):
         pixels = np.empty((len(images), height, width, 3), np.uint8)
         for position, image in enumerate(images):
             pixels[position] = self._fit(load_image(image, pixel_range=self.pixel_range))
+
         batch = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)
         batch /= 255
         batch -= np.array(self.mean, np.float32)[:, None, None]
@@ -74,6 +77,7 @@ class Preprocessing(BaseModel):
         _, height, width = self.input_size
         size = self._resized_size(*image.size)
         image = image.resize(size, Image.Resampling[self.interpolation.upper()])
+
         left = _centre_offset(size[0], width)
         top = _centre_offset(size[1], height)
         fill = tuple(round(255 * m) for m in self.mean) if self.crop_mode == "border" else 0
@@ -94,5 +98,8 @@ class Preprocessing(BaseModel):
         return max(1, round(width / ratio)), max(1, round(height / ratio))
 
 
-def _centre_offset(have: int, want: int) -> int:
-    return round((have - want) / 2) if have >= want else -((want - have) // 2)
+def _centre_offset(image_side: int, crop_side: int) -> int:
+    """Return where the crop starts, rounded as in torchvision. A negative offset is padding."""
+    if image_side >= crop_side:
+        return round((image_side - crop_side) / 2)
+    return -((crop_side - image_side) // 2)

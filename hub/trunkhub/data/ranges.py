@@ -36,8 +36,10 @@ class SourceRange:
         first = next(self._measure(_SEARCHED), None)
         if first is None:
             return None
-        bounds = np.array([first[1], *(bounds for _, bounds in self._measure(_MEASURED))])
-        low, high = range_of_set(first[0], (float(bounds.min()), float(bounds.max())))
+        first_image, first_bounds = first
+        other_bounds = [bounds for _, bounds in self._measure(_MEASURED)]
+        bounds = np.array([first_bounds, *other_bounds])  # (images, 2)
+        low, high = range_of_set(first_image, (float(bounds.min()), float(bounds.max())))
         log.info("the images' values from %g to %g become black to white", low, high)
         return low, high
 

@@ -20,20 +20,27 @@ def with_end_marker(contents: bytes) -> bytes | None:
     """
     if contents.endswith(_END):
         return None
-    at = 2
+
+    # Walk from marker to marker, until one follows a scan that has no place between scans.
+    offset = 2
     scanning = False
-    coefficients = 0  # that have all their bits, of 64 in each channel
-    while (marker := _MARKER.search(contents, at)) and (
-        not scanning or marker[0][1] in _BETWEEN_SCANS
-    ):
-        at = marker.end() + int.from_bytes(contents[marker.end() : marker.end() + 2])
-        if marker[0][1] == _SCAN and marker.end() + 6 < at <= len(contents):
+    coefficients = 0  # Those that have all their bits. Each channel has 64.
+    marker = _MARKER.search(contents, offset)
+    while marker and (not scanning or marker[0][1] in _BETWEEN_SCANS):
+        segment = marker.end()  # A segment starts with its own length, in two bytes.
+        offset = segment + int.from_bytes(contents[segment : segment + 2])
+        if marker[0][1] == _SCAN and segment + 6 < offset <= len(contents):
             scanning = True
-            channels = contents[marker.end() + 2]
-            (first, last, bits) = contents[at - 3 : at]
-            coefficients += 0 if bits & 15 else channels * (last - first + 1)
-    if not scanning or at > len(contents) or (marker and marker[0] == _END):
+            channels = contents[segment + 2]
+            # A scan's header ends with its range of coefficients and the bits that it leaves out.
+            first, last, approximation = contents[offset - 3 : offset]
+            bits_left_out = approximation & 15
+            if not bits_left_out:
+                coefficients += channels * (last - first + 1)
+        marker = _MARKER.search(contents, offset)
+    if not scanning or offset > len(contents) or (marker and marker[0] == _END):
         return None
+
     data = contents[: marker.start()] if marker else contents
     with suppress(OSError):
         if coefficients < 64 * len(Image.open(io.BytesIO(data)).getbands()):
@@ -47,17 +54,16 @@ def with_end_marker(contents: bytes) -> bytes | None:
 def without_faulty_metadata(png: bytes) -> bytes:
     """Drop a PNG's optional chunks if they are damaged, or unpack to more than Pillow allows."""
     kept: list[bytes | memoryview] = [png[:8]]
-    at = 8
-    while at < len(png):
-        end = at + 12 + int.from_bytes(png[at : at + 4])
-        chunk = memoryview(png)[at:end]
-        if (
-            not bytes(chunk[4:5]).islower()
-            or bytes(chunk[4:8]) == b"tRNS"
-            or _is_sound(bytes(chunk))
-        ):
+    offset = 8
+    while offset < len(png):
+        # A chunk is its length, type, data and checksum. All but the data take 4 bytes each.
+        end = offset + 12 + int.from_bytes(png[offset : offset + 4])
+        chunk = memoryview(png)[offset:end]
+        # A capital first letter marks a chunk as critical. tRNS holds the transparency.
+        is_needed = not bytes(chunk[4:5]).islower() or bytes(chunk[4:8]) == b"tRNS"
+        if is_needed or _is_sound(bytes(chunk)):
             kept.append(chunk)
-        at = end
+        offset = end
     return png if sum(map(len, kept)) == len(png) else b"".join(kept)
 
 

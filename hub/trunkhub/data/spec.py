@@ -67,17 +67,21 @@ def write_choice(choice: Choice, option: str) -> str:
     """Turn a list of names or indices into the text that `read_choice` reads."""
     if isinstance(choice, str):
         return choice
-    items = [
-        f"{item}:{int(item) + 1 or ''}" if isinstance(item, Integral) else _escape(str(item))
-        for item in choice
-    ]
+    items = []
+    for item in choice:
+        if isinstance(item, Integral):
+            # An index is written as a slice, since a bare number may be a name. -1 becomes `-1:`.
+            stop = int(item) + 1
+            items.append(f"{item}:{stop or ''}")
+        else:
+            items.append(_escape(str(item)))
     if not items:
         raise InputError(f"{option} is empty; name at least one, or leave it out")
     return ",".join(items)
 
 
 def _escape(name: str) -> str:
-    return re.sub(r"[%,:]", lambda found: f"%{ord(found[0]):02X}", name)
+    return re.sub(r"[%,:]", lambda match: f"%{ord(match[0]):02X}", name)
 
 
 def read_choice(
@@ -87,19 +91,24 @@ def read_choice(
     known = set(names)
     numbered = any(_INTEGER.fullmatch(name) for name in names)
     chosen: set[str] = set()
-    for item in [text] if text in known else filter(None, map(tidy_name, text.split(","))):
-        if not known.isdisjoint((unquote(item), item)):
-            chosen.add(unquote(item) if unquote(item) in known else item)
+    # The whole text is tried first, because a name may contain a comma.
+    parts = [text] if text in known else filter(None, map(tidy_name, text.split(",")))
+    for item in parts:
+        slice_match = _SLICE.fullmatch(item)
+        if unquote(item) in known:
+            chosen.add(unquote(item))
+        elif item in known:
+            chosen.add(item)
         elif sets and item in sets:
             chosen.update(sets[item])
-        elif found := _SLICE.fullmatch(item):
-            chosen.update(_sliced(names, found, kind))
+        elif slice_match:
+            chosen.update(_sliced(names, slice_match, kind))
         # Where names are numbers, a bare number must not be taken now for one, now for an index.
         elif _INTEGER.fullmatch(item) and not numbered and -len(names) <= int(item) < len(names):
             chosen.add(names[int(item)])
         else:
-            some = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
-            remedy = f"give names ({some}) or a slice of indices within 0:{len(names)}"
+            examples = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+            remedy = f"give names ({examples}) or a slice of indices within 0:{len(names)}"
             if not _INTEGER.fullmatch(item):
                 remedy = suggest(item, [*names, *(sets or ())], remedy)
             raise InputError(f"the data has no {kind} {unquote(item)!r}; {remedy}")
@@ -108,9 +117,9 @@ def read_choice(
     return tuple(name for name in names if name in chosen)
 
 
-def _sliced(names: Sequence[str], found: re.Match[str], kind: str) -> Sequence[str]:
-    start, stop, step = (int(part) if part else None for part in found.groups())
+def _sliced(names: Sequence[str], match: re.Match[str], kind: str) -> Sequence[str]:
+    start, stop, step = (int(part) if part else None for part in match.groups())
     picked = names[start:stop:step]
     if not picked or max(abs(start or 0), abs(stop or 0)) > len(names):
-        raise InputError(f"the {kind} slice {found[0]} does not lie within 0:{len(names)}")
+        raise InputError(f"the {kind} slice {match[0]} does not lie within 0:{len(names)}")
     return picked

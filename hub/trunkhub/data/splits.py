@@ -36,8 +36,8 @@ def hold_out(
     """
     if not 0 < fraction < 1:
         raise InputError(f"the held-out fraction must lie between 0 and 1, not {fraction}")
-    nobody = np.zeros(len(images), bool)
-    return extend_hold_out(with_groups(images), purpose, fraction, kept=nobody, held=nobody)
+    no_images = np.zeros(len(images), bool)
+    return extend_hold_out(with_groups(images), purpose, fraction, kept=no_images, held=no_images)
 
 
 def extend_hold_out(
@@ -56,30 +56,37 @@ def extend_hold_out(
     is_settled = np.isin(objects, objects[kept | held])
     held = held | (is_settled & ~np.isin(objects, objects[kept]))
 
-    classes = images.labels + 1  # the unlabelled come first
+    # Class 0 stands for the unlabelled images. Every other gives at least one, but never all.
+    classes = images.labels + 1
     sizes = np.bincount(classes, minlength=1)
     wanted = np.minimum(np.maximum(np.round(sizes * fraction), 1), sizes - 1).astype(np.int64)
     wanted[0] = 0
     ranks = rank_paths(images.paths(), purpose)
 
+    # A class with any group or settled image is sampled by group, and the others image by image.
     by_group = np.isin(classes, classes[(images.groups >= 0) | is_settled])
-    single = _hold_out_images(images, ranks, wanted)
+    held_by_image = _hold_out_images(images, ranks, wanted)
     if not by_group.any():
-        return single
-    is_open = by_group & ~is_settled & (images.labels != UNLABELLED)
+        return held_by_image
+    is_undecided = by_group & ~is_settled & (images.labels != UNLABELLED)
     counts = np.bincount(classes[held], minlength=len(sizes))
-    taken = _choose_groups(
-        objects[is_open], classes[is_open], ranks[is_open], sizes, wanted, counts.tolist()
+    held_groups = _choose_groups(
+        objects[is_undecided],
+        classes[is_undecided],
+        ranks[is_undecided],
+        sizes,
+        wanted,
+        counts.tolist(),
     )
-    return np.where(by_group, held | np.isin(objects, taken), single)
+    return np.where(by_group, held | np.isin(objects, held_groups), held_by_image)
 
 
 def _hold_out_images(
     images: ImageSet, ranks: NDArray[np.uint64], wanted: NDArray[np.int64]
 ) -> NDArray[np.bool_]:
     # Ranking by the relative place within a class and domain takes from all domains alike.
-    cells = (images.labels + 1) * (len(images.domains) + 1) + images.domain_labels + 1
-    relative = (places_within(cells, ranks) + 0.5) / np.bincount(cells)[cells]
+    strata = (images.labels + 1) * (len(images.domains) + 1) + images.domain_labels + 1
+    relative = (places_within(strata, ranks) + 0.5) / np.bincount(strata)[strata]
     return places_within(images.labels, ranks, relative) < wanted[images.labels + 1]
 
 
@@ -125,16 +132,21 @@ def _choose_groups(
     taken: set[int] = set()
     for filling_gaps in (False, True):  # the second round serves the classes that got nothing
         for group in candidates:
-            counts = members[group].items()
+            counts = members[group].items()  # Pairs of a class `k` and its `n` images in the group.
             empties_a_class = any(held[k] + n == sizes[k] for k, n in counts)
             if group in taken or empties_a_class:
                 continue
-            gain = sum(abs(wanted[k] - held[k]) - abs(wanted[k] - held[k] - n) for k, n in counts)
-            fills_a_gap = any(not held[k] for k, _ in counts)
-            if fills_a_gap if filling_gaps else gain > 0:
+            if filling_gaps:
+                is_useful = any(not held[k] for k, _ in counts)
+            else:
+                error_before = sum(abs(wanted[k] - held[k]) for k, _ in counts)
+                error_after = sum(abs(wanted[k] - held[k] - n) for k, n in counts)
+                is_useful = error_after < error_before
+            if is_useful:
                 taken.add(group)
                 for k, n in counts:
                     held[k] += n
+        # The smallest groups come first in the second round, as they overshoot the least.
         candidates.sort(key=lambda group: members[group].total())
     return list(taken)
 
@@ -150,11 +162,12 @@ def complete_splits(
             if name in splits and not _has_labels(splits[name]):
                 del splits[name]
                 notes.append(f"The source's {name} images have no labels and are not scored.")
+
     if "test" not in splits and "val" in splits:
         splits["test"] = splits.pop("val")
         notes.append("The validation split serves as the test split.")
-    elif test_size and splits.keys() == {"train"} and _has_labels(train := splits["train"]):
-        splits, draw_notes = _draw_test_split(with_groups(train), seed, test_size)
+    elif test_size and splits.keys() == {"train"} and _has_labels(splits["train"]):
+        splits, draw_notes = _draw_test_split(with_groups(splits["train"]), seed, test_size)
         notes += draw_notes
     return splits, tuple(notes)
 

@@ -12,7 +12,7 @@ from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.files import PathLike, atomic_write
 from trunkhub.core.keywords import with_defaults
 from trunkhub.data.dataset import Dataset
-from trunkhub.data.looks import warn_of_losses
+from trunkhub.data.looks import warn_about_cropping
 from trunkhub.data.spec import upgrade_stored
 from trunkhub_export.acceleration import accelerate, check_backend
 from trunkhub_serve.gallery.adding import add_photos
@@ -65,7 +65,7 @@ def build_gallery(
         )
         for part in images:
             extractor = extractor.with_preprocessing(part.with_range(extractor.preprocessing))
-        warn_of_losses(images[0], extractor.preprocessing)
+        warn_about_cropping(images[0], extractor.preprocessing)
         extractor = accelerate(extractor, precision=options["precision"], images=images)
         create(
             tmp,

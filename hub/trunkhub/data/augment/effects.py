@@ -24,12 +24,14 @@ def apply_effects(batch: Pixels, augment: Augment, view: int, draws: Draws) -> N
     for row in draws.rows("flip", augment.flip):
         pixels = batch[row]
         cv2.flip(pixels, 1, pixels)
+
     if augment.randaugment:
         randaugment(batch, augment.randaugment, augment.interpolation, draws)
     if augment.jitter:
         _jitter(batch, augment, draws)
     for row in draws.rows("greyscale", augment.greyscale):
         colour.greyscale(batch[row])
+
     sigmas = draws.uniform("sigma", *augment.blur_sigma).tolist()
     for row in draws.rows("blur", augment.blur[view % 2]):
         colour.blur(batch[row], sigmas[row])
@@ -51,6 +53,8 @@ def _jitter(batch: Pixels, augment: Augment, draws: Draws) -> None:
         for name, (change, low, high) in ranges.items()
         if low < high
     ]
+
+    # Sorting random numbers gives each image its own order of the changes.
     orders = draws.uniform("order", count=4)[:, : len(changes)].argsort(axis=1).tolist()
     for row in draws.rows("jitter", augment.jitter):
         pixels = batch[row]
@@ -61,13 +65,14 @@ def _jitter(batch: Pixels, augment: Augment, draws: Draws) -> None:
 
 def draw_erasures(size: Size, draws: Draws) -> NDArray[np.int64]:
     """Draw (left, top, width, height) as timm does; all zero where no attempt fits."""
-    frame = np.array(sides(size)[::-1])
-    area = frame.prod() * draws.uniform("erased area", 0.02, 1 / 3, count=_ERASE_ATTEMPTS)
+    image_size = np.array(sides(size)[::-1])
+    area = image_size.prod() * draws.uniform("erased area", 0.02, 1 / 3, count=_ERASE_ATTEMPTS)
     ratio = np.exp(draws.uniform("erased ratio", np.log(0.3), -np.log(0.3), count=_ERASE_ATTEMPTS))
-    tried = np.sqrt(np.stack([area / ratio, area * ratio], axis=-1)).round()
-    fits = (tried < frame).all(axis=-1)
-    extent = tried[np.arange(len(draws)), fits.argmax(axis=1)] * fits.any(axis=1, keepdims=True)
-    corner = draws.uniform("erased corner", count=2) * (frame - extent + 1)
+    attempts = np.sqrt(np.stack([area / ratio, area * ratio], axis=-1)).round()
+    fits = (attempts < image_size).all(axis=-1)
+    first_fit = attempts[np.arange(len(draws)), fits.argmax(axis=1)]
+    extent = np.where(fits.any(axis=1, keepdims=True), first_fit, 0)
+    corner = draws.uniform("erased corner", count=2) * (image_size - extent + 1)
     return np.hstack([corner, extent]).astype(np.int64)
 
 

@@ -11,7 +11,7 @@ from trunkhub.data.images import UnreadableImageError, decoding, open_image
 
 SMALL_AREA = 200 * 200
 """Images of up to this many pixels are always decoded whole, and may be kept."""
-_MOST_BYTES = 3 << 29
+_MOST_BYTES = 3 << 29  # 1.5 GiB
 _PROBES = 32
 
 
@@ -22,6 +22,7 @@ class DecodedImages:
         self._layout = count, slot_bytes
         # Anonymous shared memory takes no room until it is written, and none in /dev/shm.
         memory = mmap.mmap(-1, count * (4 + slot_bytes))
+        # It holds every image's (height, width), in 4 bytes, and then every image's pixels.
         self._shapes = np.ndarray((count, 2), np.uint16, memory)
         self._slots = np.ndarray((count, slot_bytes), np.uint8, memory, offset=4 * count)
 
@@ -38,10 +39,14 @@ class DecodedImages:
                     areas.append(math.prod(open_image(images.read(index)).size))
             except UnreadableImageError:
                 continue
+
         small = [area for area in areas if area <= SMALL_AREA]
-        if 2 * len(small) <= len(areas) or 3 * max(small) * len(images) > _MOST_BYTES:
+        if 2 * len(small) <= len(areas):
             return None
-        return cls(len(images), 3 * max(small))
+        slot_bytes = 3 * max(small)
+        if slot_bytes * len(images) > _MOST_BYTES:
+            return None
+        return cls(len(images), slot_bytes)
 
     def get(self, index: int) -> Pixels | None:
         height, width = self._shapes[index].tolist()

@@ -31,6 +31,7 @@ class Photo:
         """Return RGB or RGBX pixels that cover `boxes` finely enough, and the boxes within them."""
         opened = self._opened
         shortest = (boxes[:, 2:] - boxes[:, :2]).min()
+        # libjpeg can decode at a half, a quarter or an eighth of the size, which is much faster.
         factor = next((f for f in (8, 4, 2) if shortest >= f * size * _OVERSAMPLING), 1)
         with decoding(self._name):
             if factor == 1:
@@ -39,7 +40,7 @@ class Photo:
             opened.draft(None, (opened.width // factor, opened.height // factor))
             image = as_shown(opened)
         height, width = self.shape
-        scale = (image.width / width, image.height / height) * 2
+        scale = (image.width / width, image.height / height) * 2  # (x, y, x, y), as in a box
         return _pixels(image), (boxes * scale).round().astype(np.int64)
 
     def _top_rows(self, count: int) -> Image.Image | None:
@@ -50,21 +51,29 @@ class Photo:
         opened = self._opened
         contents = self._contents
         plain = opened.mode == "RGB" and self._turn is None and profile_transform(opened) is None
-        if not plain or not contents.endswith(_END) or (at := _height_offset(contents)) is None:
+        if not plain or not contents.endswith(_END):
             return None
+        offset = _height_offset(contents)
+        if offset is None:
+            return None
+
         # Two more rows, because upsampling a row's colour reads its neighbours.
         height = min(opened.height, count + 2)
-        shortened = b"".join((contents[:at], struct.pack(">H", height), contents[at + 2 :]))
+        shortened = b"".join((contents[:offset], struct.pack(">H", height), contents[offset + 2 :]))
         return Image.frombytes("RGB", (opened.width, height), shortened, "jpeg", "RGB", "")
 
 
 def _height_offset(contents: bytes) -> int | None:
     """Find where a baseline JPEG states its height, passing over any thumbnail's."""
-    at = 2
-    while at + 9 < len(contents) and contents[at] == 0xFF and contents[at + 1] not in (_SCAN, 0xFF):
-        if contents[at + 1] == _BASELINE_FRAME:
-            return at + 5
-        at += 2 + int.from_bytes(contents[at + 2 : at + 4])
+    offset = 2
+    while (
+        offset + 9 < len(contents)
+        and contents[offset] == 0xFF
+        and contents[offset + 1] not in (_SCAN, 0xFF)
+    ):
+        if contents[offset + 1] == _BASELINE_FRAME:
+            return offset + 5
+        offset += 2 + int.from_bytes(contents[offset + 2 : offset + 4])
     return None
 
 

@@ -33,7 +33,9 @@ def randaugment(batch: Pixels, policy: str, interpolation: str, draws: Draws) ->
     # Pillow is fast enough for small views, of which OpenCV's softer edges would be a large part.
     faster = OPERATIONS if max(batch.shape[1:3]) > BATCHED_SIDE else {}
     for op in transform.ops:
-        op.aug_fn = faster.get(op.name.removesuffix("Increasing")) or partial(_by_pillow, op.aug_fn)
+        replacement = faster.get(op.name.removesuffix("Increasing"))
+        op.aug_fn = replacement or partial(_by_pillow, op.aug_fn)
+
     picks = draws.uniform("operations", 0, len(transform.ops), count=transform.num_layers)
     operations = picks.astype(np.int64).reshape(len(batch), -1).tolist()
     # timm's operations draw from Python's global generator, which is lent to them and put back.
@@ -56,6 +58,7 @@ def _warp(
 ) -> None:
     """`matrix` takes the output's coordinates to the input's. As in Pillow, 0 is an outer edge."""
     centred = np.array(matrix, np.float64).reshape(2, 3)
+    # OpenCV puts 0 at a pixel's centre, so x -> A x + t becomes x -> A (x + 1/2) + t - 1/2.
     centred[:, 2] += (centred[:, :2].sum(axis=1) - 1) / 2
     flags = _FILTERS[resample] | cv2.WARP_INVERSE_MAP
     size = pixels.shape[1::-1]
@@ -84,4 +87,4 @@ OPERATIONS: dict[str, Callable[..., None]] = {
     "Contrast": lambda p, factor, **_: colour.contrast(p, factor),
     "Brightness": lambda p, factor, **_: colour.brightness(p, factor),
 }
-"""What stands in for timm's operations of these names."""
+"""OpenCV's replacements for timm's operations of these names."""

@@ -39,11 +39,13 @@ def resize_boxes(batch: Pixels, boxes: NDArray[np.int64], size: int, interpolati
     count, height, width, _ = batch.shape
     if height == width == size and (boxes == (0, 0, size, size)).all():
         return batch
+
     out = np.empty((count, size, size, 3), np.uint8)
     step = _CACHED_PIXELS // max(height, width, size) ** 2
     for start in range(0, count, step):
         part = slice(start, start + step)
         left, top, right, bottom = boxes[part].T
+        # Resizing is separable: (size, H) @ (H, W) @ (W, size), for each image and channel.
         across = _weights(left, right, width, size, interpolation)
         down = _weights(top, bottom, height, size, interpolation).transpose(0, 2, 1)
         planes = []

@@ -23,7 +23,7 @@ from trunkhub.data.dataset import UNLABELLED, ImageSet
 from trunkhub.data.images import UnreadableImageError, as_shown, decoding, open_image
 from trunkhub.data.preprocessing import Preprocessing
 
-_STAND_INS = 100
+_MAX_REPLACEMENTS = 100
 _PIXELS_AT_ONCE = 1 << 24  # bounds the memory of images that are open but not yet cropped
 
 
@@ -106,34 +106,52 @@ class Views:
         pixels = np.empty((self._count, len(wanted), *self._size, 3), np.uint8)
         batch = ViewBatch(pixels, wanted.copy(), {})
         draws = [Draws(self._seed, epoch, view, wanted) for view in range(self._count)]
-        own = 1 if self._augment.same_class else self._count
-        first = replace(batch, pixels=pixels[:own])
-        places = list(range(len(wanted)))
-        attempt = 0
-        while places := self._fill(first, places, draws[:own]):
-            attempt = attempt + 1
-            if attempt > _STAND_INS:
-                cause = batch.unreadable[int(wanted[places[0]])]
-                raise UnreadableImageError(f"hardly any image can be read: {cause}")
-            for place in places:
-                other = random_seed("stand-in", self._seed, epoch, wanted[place], attempt)
-                batch.indices[place] = other % len(self._images)
-        if own < self._count:
-            rest = ViewBatch(pixels[own:], self._partners(batch.indices, draws[own]), {})
-            failed = self._fill(rest, list(range(len(wanted))), draws[own:])
-            self._fill(replace(batch, pixels=rest.pixels), failed, draws[own:])
+
+        # With `same_class`, only the first view is sure to show the image that was asked for.
+        anchor_views = 1 if self._augment.same_class else self._count
+        anchors = replace(batch, pixels=pixels[:anchor_views])
+        self._fill_replacing_unreadable(anchors, wanted, draws[:anchor_views], epoch)
+
+        if anchor_views < self._count:
+            partner_draws = draws[anchor_views:]
+            partner_indices = self._partners(batch.indices, partner_draws[0])
+            partners = ViewBatch(pixels[anchor_views:], partner_indices, {})
+            failed = self._fill(partners, list(range(len(wanted))), partner_draws)
+            # Where the partner is unreadable, these views show the anchor image too.
+            self._fill(replace(batch, pixels=partners.pixels), failed, partner_draws)
+
         for view in range(self._count):
             apply_effects(pixels[view], self._augment, view, draws[view])
         return batch
 
+    def _fill_replacing_unreadable(
+        self, batch: ViewBatch, wanted: NDArray[np.int64], draws: list[Draws], epoch: int
+    ) -> None:
+        """Crop every image of a batch, replacing an unreadable one with another at random."""
+        failed = self._fill(batch, list(range(len(wanted))), draws)
+        attempt = 0
+        while failed:
+            attempt += 1
+            if attempt > _MAX_REPLACEMENTS:
+                cause = batch.unreadable[int(wanted[failed[0]])]
+                raise UnreadableImageError(f"hardly any image can be read: {cause}")
+            for place in failed:
+                other = random_seed("stand-in", self._seed, epoch, wanted[place], attempt)
+                batch.indices[place] = other % len(self._images)
+            failed = self._fill(batch, failed, draws)
+
     def _partners(self, indices: NDArray[np.int64], draws: Draws) -> NDArray[np.int64]:
         """Swap some images for another of their class. One without a class or classmates stays."""
-        order, places, labels = self._by_class
-        own = self._images.labels[indices]
-        start, stop = (np.searchsorted(labels, own, side) for side in ("left", "right"))
+        order, places, sorted_labels = self._by_class
+        labels = self._images.labels[indices]
+        start = np.searchsorted(sorted_labels, labels, "left")
+        stop = np.searchsorted(sorted_labels, labels, "right")
+
+        # Each class fills order[start:stop]. Going 1 to (size - 1) steps on within it, wrapping
+        # around, reaches each classmate with equal chance and never the image itself.
         step = 1 + (draws.uniform("partner") * (stop - start - 1)).astype(np.int64)
         others = order[start + (places[indices] - start + step) % (stop - start)]
-        swapped = draws.chance("same class", self._augment.same_class) & (own != UNLABELLED)
+        swapped = draws.chance("same class", self._augment.same_class) & (labels != UNLABELLED)
         return np.where(swapped, others, indices)
 
     @cached_property
@@ -148,7 +166,8 @@ class Views:
         area = 0
         for place, index in zip(places, batch.indices[places].tolist(), strict=True):
             try:
-                source = opened[place] = self._open(index)
+                source = self._open(index)
+                opened[place] = source
                 area += source.shape[0] * source.shape[1]
             except UnreadableImageError as error:
                 batch.unreadable[index] = str(error)
@@ -160,8 +179,11 @@ class Views:
         return np.array(places, np.int64)[failed].tolist()
 
     def _open(self, index: int) -> Pixels | Photo:
-        if self._memory is not None and (kept := self._memory.get(index)) is not None:
-            return kept
+        if self._memory is not None:
+            cached = self._memory.get(index)
+            if cached is not None:
+                return cached
+
         contents = self._images.read(index)
         name = self._images.path(index)
         with decoding(name):
@@ -179,40 +201,46 @@ class Views:
 
     def _bordered(self, pixels: Pixels) -> Pixels:
         """Pad an image to the shape of a view."""
-        own = np.array(pixels.shape[:2])
-        down, across = ((own / self._size).max() * np.array(self._size) - own).round().astype(int)
-        rims = down // 2, down - down // 2, across // 2, across - across // 2
-        padded = cv2.copyMakeBorder(pixels, *rims, cv2.BORDER_CONSTANT, value=self._fill_colour)
+        shape = np.array(pixels.shape[:2])
+        padded_shape = (shape / self._size).max() * np.array(self._size)
+        down, across = (padded_shape - shape).round().astype(int)
+        borders = down // 2, down - down // 2, across // 2, across - across // 2
+        padded = cv2.copyMakeBorder(pixels, *borders, cv2.BORDER_CONSTANT, value=self._fill_colour)
         return np.asarray(padded, np.uint8)
 
     def _crop(
         self, batch: ViewBatch, opened: dict[int, Pixels | Photo], draws: list[Draws]
     ) -> None:
+        """Write the resized crops of `opened`, whose keys are places in the batch, and empty it."""
         places = np.array(list(opened))
         height, width = self._size
         size = max(height, width)
         interpolation = self._augment.interpolation
         sizes = np.array([source.shape[1::-1] for source in opened.values()])
         aspect = sizes[:, 0] / sizes[:, 1] if self._mode == "squash" else width / height
+        # The boxes have shape (views, images, 4).
         boxes = np.stack([draw_boxes(sizes, self._augment, each[places], aspect) for each in draws])
-        # An image's own shape picks its path, so its views do not depend on its batch.
-        alike: dict[tuple[int, ...], dict[int, Pixels]] = {}
+
+        # Small images are resized together, and large ones one by one. An image's own shape decides
+        # which, so its views do not depend on its batch.
+        small_by_shape: dict[tuple[int, ...], dict[int, Pixels]] = {}
         for row, place in enumerate(places.tolist()):
             source = opened.pop(place)
             is_small = height == width and max(size, *source.shape) <= BATCHED_SIDE
             if isinstance(source, np.ndarray) and is_small:
-                alike.setdefault(source.shape, {})[row] = source
+                small_by_shape.setdefault(source.shape, {})[row] = source
                 continue
-            own = boxes[:, row]
+            image_boxes = boxes[:, row]
             try:
                 if isinstance(source, Photo):
-                    source, own = source.decode(own, size)
+                    source, image_boxes = source.decode(image_boxes, size)
             except UnreadableImageError as error:
                 batch.unreadable[int(batch.indices[place])] = str(error)
                 continue
-            for view, box in enumerate(own.tolist()):
+            for view, box in enumerate(image_boxes.tolist()):
                 resize_box(source, box, batch.pixels[view, place], interpolation)
-        for group in alike.values():
+
+        for group in small_by_shape.values():
             rows = list(group)
             stack = np.array(list(group.values()))
             for view, pixels in enumerate(batch.pixels):

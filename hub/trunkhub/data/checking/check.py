@@ -22,7 +22,7 @@ from trunkhub.data.dataset import Dataset, ImageSet, map_images
 from trunkhub.data.grouping.groups import repeats_of, with_groups
 from trunkhub.data.images import UnreadableImageError
 from trunkhub.data.listing import NO_SPLIT
-from trunkhub.data.looks import losses
+from trunkhub.data.looks import preprocessing_warnings
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.data.resolver import open_data
 from trunkhub.data.spec import Spec
@@ -61,6 +61,7 @@ def check_data(
         raise InputError(f"{chosen} would become an image of the data; name a place outside it")
     target = chosen or cache_path("sheets", f"{hash_of(dataset.spec)[:32]}.png")
     make_folder(target.parent)
+
     images = _grouped(dataset)
     splits = dataset.split_names()
     unreadable, copies = inspect_images(images)
@@ -71,29 +72,47 @@ def check_data(
     ]
     if len(readable):
         draw_sheet(images.subset(readable), target, augment or _TWO_VIEWS, size)
-    counts = _split_counts(dataset)
+
+    divided_groups = _divided(dataset.images, splits)
     return DataReport(
         name=dataset.name,
         images=len(images),
         splits={name: len(part) for name, part in dataset.splits.items()},
-        classes={k: {split: each[k] for split, each in counts.items()} for k in dataset.classes},
+        classes=_class_counts(dataset),
         domains=_counts(images.domain_labels, images.domains),
         notes=dataset.notes,
         unreadable=tuple(unreadable.values()),
         duplicates=tuple(duplicates),
-        conflicts=tuple(c for c in duplicates if len({i.label for i in c.images} - {None}) > 1),
-        leaks=tuple(c for c in duplicates if len({i.split for i in c.images} - {NO_SPLIT}) > 1),
-        groups=tuple(_describe(images, splits, members) for members in _members(images)),
-        divided_groups=tuple(
-            _describe(images, splits, at) for at in _divided(dataset.images, splits)
-        ),
+        conflicts=tuple(filter(_has_several_labels, duplicates)),
+        leaks=tuple(filter(_spans_splits, duplicates)),
+        groups=tuple(_describe(images, splits, members) for members in _group_members(images)),
+        divided_groups=tuple(_describe(images, splits, members) for members in divided_groups),
         warnings=(
             *data_warnings(dataset),
-            *_repeats(images, splits),
-            *losses(images, _usual_input(size or 224)),
+            *_leak_warnings(images, splits),
+            *preprocessing_warnings(images, _usual_input(size or 224)),
         ),
         sheet=target if len(readable) else None,
     )
+
+
+def _has_several_labels(copies: Copies) -> bool:
+    labels = {image.label for image in copies.images} - {None}
+    return len(labels) > 1
+
+
+def _spans_splits(copies: Copies) -> bool:
+    splits = {image.split for image in copies.images} - {NO_SPLIT}
+    return len(splits) > 1
+
+
+def _class_counts(dataset: Dataset) -> dict[str, dict[str, int]]:
+    """Count the images by class, and then by split."""
+    by_split = _split_counts(dataset)
+    return {
+        name: {split: counts[name] for split, counts in by_split.items()}
+        for name in dataset.classes
+    }
 
 
 def _grouped(dataset: Dataset) -> ImageSet:
@@ -107,9 +126,11 @@ def _grouped(dataset: Dataset) -> ImageSet:
     return replace(dataset.images, groups=groups[dataset.images.rows], groups_known=True)
 
 
-def _repeats(images: ImageSet, splits: list[str]) -> Iterator[str]:
-    sides = np.array(splits)
-    repeats = repeats_of(images, sides == "train") & np.isin(sides, ("val", "test"))
+def _leak_warnings(images: ImageSet, splits: list[str]) -> Iterator[str]:
+    split_of_image = np.array(splits)
+    repeats = repeats_of(images, split_of_image == "train") & np.isin(
+        split_of_image, ("val", "test")
+    )
     if repeats.any():
         yield (
             f"{repeats.sum():,} held-out images are copies or repeated shots of training images, "
@@ -117,7 +138,7 @@ def _repeats(images: ImageSet, splits: list[str]) -> Iterator[str]:
         )
 
 
-def _members(images: ImageSet) -> list[list[int]]:
+def _group_members(images: ImageSet) -> list[list[int]]:
     """Return the indices of each group of two or more images, the largest group first."""
     members = defaultdict(list)
     for index in np.flatnonzero(images.groups >= 0).tolist():
@@ -140,16 +161,19 @@ def inspect_images(images: ImageSet) -> tuple[dict[int, str], list[tuple[NDArray
     """Return each unreadable image's error, and each set of copies with whether it is identical."""
     signatures = np.zeros(len(images), SIGNATURE)
     unreadable: dict[int, str] = {}
-    for index, found in map_images(images, lambda at: signature(images.image(at)), "Checking"):
-        if isinstance(found, UnreadableImageError):
-            unreadable[index] = str(found)
+    for index, outcome in map_images(images, lambda at: signature(images.image(at)), "Checking"):
+        if isinstance(outcome, UnreadableImageError):
+            unreadable[index] = str(outcome)
         else:
-            signatures[index - len(unreadable)] = found
+            signatures[index - len(unreadable)] = outcome
     readable = np.setdiff1d(np.arange(len(images)), list(unreadable)).astype(np.int64)
-    return unreadable, [
-        (readable[members], len(set(signatures["digest"][members])) == 1)
-        for members in find_copies(signatures[: len(readable)])
-    ]
+
+    # The signatures of the readable images lie at the front, without gaps.
+    copies = []
+    for members in find_copies(signatures[: len(readable)]):
+        identical = len(set(signatures["digest"][members])) == 1
+        copies.append((readable[members], identical))
+    return unreadable, copies
 
 
 def _split_counts(dataset: Dataset) -> dict[str, dict[str, int]]:
@@ -190,9 +214,11 @@ def data_warnings(dataset: Dataset) -> Iterator[str]:
         absent = [name for name, count in counts[split].items() if not count]
         if absent and not dataset.class_sets:
             yield f"{len(absent):,} classes have no {split} image, such as {absent[0]!r}"
+
     unused = len(dataset.images) - sum(map(len, dataset.splits.values()))
     if unused:
         yield f"{unused:,} images belong to no split"
+
     spellings = defaultdict(list)
     for name in dataset.classes:
         plain = unicodedata.normalize("NFKC", name).casefold()  # which narrows wide digits too
@@ -200,6 +226,7 @@ def data_warnings(dataset: Dataset) -> Iterator[str]:
     for names in spellings.values():
         if len(names) > 1:
             yield f"the classes {' and '.join(map(repr, names))} differ only in case or spacing"
+
     sizes = sorted(count for count in counts.get("train", {}).values() if count)
     if sizes and sizes[-1] >= 20 * sizes[0]:
         yield f"the classes are unbalanced: from {sizes[0]:,} to {sizes[-1]:,} train images"

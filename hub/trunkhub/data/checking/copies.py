@@ -31,20 +31,29 @@ def find_copies(signatures: NDArray[np.void]) -> list[NDArray[np.int64]]:
     """Return the indices of each set of two or more copies."""
     if not len(signatures):
         return []
-    _, firsts, same = np.unique(signatures["digest"], return_index=True, return_inverse=True)
-    pairs = np.concatenate([np.empty((2, 0), np.int64), *_alike(signatures[firsts])], axis=1)
+
+    # Identical images are compared only once. Copies are the connected components of the graph of
+    # similar pairs.
+    _, firsts, unique_index = np.unique(
+        signatures["digest"], return_index=True, return_inverse=True
+    )
+    pairs = np.concatenate(
+        [np.empty((2, 0), np.int64), *_similar_pairs(signatures[firsts])], axis=1
+    )
     graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (len(firsts),) * 2)
-    sets = connected_components(graph, directed=False)[1][same]
-    copied = np.flatnonzero(np.bincount(sets)[sets] > 1)
-    order = copied[np.argsort(sets[copied], kind="stable")]
-    parts = np.split(order, np.flatnonzero(np.diff(sets[order])) + 1) if len(order) else []
+    component = connected_components(graph, directed=False)[1][unique_index]
+
+    copied = np.flatnonzero(np.bincount(component)[component] > 1)
+    order = copied[np.argsort(component[copied], kind="stable")]
+    parts = np.split(order, np.flatnonzero(np.diff(component[order])) + 1) if len(order) else []
     return sorted(parts, key=lambda members: members[0])
 
 
-def _alike(signatures: NDArray[np.void]) -> Iterator[NDArray[np.int64]]:
+def _similar_pairs(signatures: NDArray[np.void]) -> Iterator[NDArray[np.int64]]:
     """Yield (2, N) pairs of indices. Sorting by rotations of a hash avoids comparing all pairs."""
     parts = np.array_split(signatures["grey"], len(signatures) // 10_000 + 1)
     hashes = np.concatenate([_perceptual_hashes(part) for part in parts])
+    # Hashes that differ in a leading bit sort far apart, so each quarter of the bits leads once.
     for _ in range(4):
         hashes = (hashes << np.uint64(16)) | (hashes >> np.uint64(48))
         order = np.argsort(hashes, kind="stable")
@@ -58,8 +67,8 @@ def _alike(signatures: NDArray[np.void]) -> Iterator[NDArray[np.int64]]:
 
 def _perceptual_hashes(grey: NDArray[np.uint8]) -> NDArray[np.uint64]:
     """Take a bit from each of the 64 lowest spatial frequencies."""
-    waves = dctn(grey.astype(np.float32), axes=(1, 2))[:, :8, :8].reshape(-1, 64)
-    bits = waves > np.median(waves, axis=1, keepdims=True)
+    coefficients = dctn(grey.astype(np.float32), axes=(1, 2))[:, :8, :8].reshape(-1, 64)
+    bits = coefficients > np.median(coefficients, axis=1, keepdims=True)
     return np.packbits(bits, axis=1).view(np.uint64)[:, 0]
 
 

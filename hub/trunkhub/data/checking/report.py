@@ -85,7 +85,7 @@ class DataReport(_Record):
         lines += ["", *self._table(), ""]
         groups = [" and ".join(map(str, members)) for members in self.divided_groups]
         grouped = sum(map(len, self.groups))
-        for title, found in (
+        for title, findings in (
             ("Unreadable images", self.unreadable),
             ("Sets of duplicates", self.duplicates),
             (f"Groups that show one object ({grouped:,} images)", [*map(_in_short, self.groups)]),
@@ -94,7 +94,7 @@ class DataReport(_Record):
             ("Groups divided between splits", groups),
             ("Warnings", self.warnings),
         ):
-            lines += _section(title, found)
+            lines += _section(title, findings)
         lines += ["", f"Contact sheet: {self.sheet or 'none'}"]
         return "\n".join(map(printable, lines))
 
@@ -115,8 +115,8 @@ def _in_short(group: Sequence[Copy]) -> str:
     return paths + (f" and {len(group) - 3} more" if len(group) > 3 else "")
 
 
-def _section(title: str, found: Sequence[object]) -> Iterator[str]:
-    yield f"{title}: {len(found) or 'none'}"
-    yield from (f"  {item}" for item in found[:_LISTED])
-    if len(found) > _LISTED:
-        yield f"  and {len(found) - _LISTED:,} more, which --json lists"
+def _section(title: str, items: Sequence[object]) -> Iterator[str]:
+    yield f"{title}: {len(items) or 'none'}"
+    yield from (f"  {item}" for item in items[:_LISTED])
+    if len(items) > _LISTED:
+        yield f"  and {len(items) - _LISTED:,} more, which --json lists"

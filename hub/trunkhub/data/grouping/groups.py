@@ -29,7 +29,7 @@ def with_groups(images: ImageSet, *more_links: Links) -> ImageSet:
     """
     if images.is_grouped or not len(images):
         return images
-    groups = _remembered_groups(images)
+    groups = _cached_groups(images)
     grouped = np.flatnonzero(groups >= 0)
     groups = join_links(len(images), equal_pairs(groups[grouped], grouped), *more_links)
     return replace(images, groups=groups, groups_known=True)
@@ -49,7 +49,7 @@ def repeats_of(images: ImageSet, seen: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return ~seen & (is_copy | in_seen_group)
 
 
-def _remembered_groups(images: ImageSet) -> NDArray[np.int64]:
+def _cached_groups(images: ImageSet) -> NDArray[np.int64]:
     if len(images) > MOST_COMPARED:
         message = "With over %s images, only their bytes and names are compared to find repeats"
         log.info(message, f"{MOST_COMPARED:,}")

@@ -51,24 +51,28 @@ def close_pairs(
     strict, lenient, full_from = closeness
     vectors = _centred_directions(descriptors)
     references = _distance_to_other_classes(vectors, labels)
-    found_pairs = [np.empty((2, 0), np.int64)]
-    found_distances = [np.empty(0, np.float32)]
+    pairs_by_leaf = [np.empty((2, 0), np.int64)]
+    distances_by_leaf = [np.empty(0, np.float32)]
     order = np.argsort(labels, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         # A small class has no twentieth neighbour, and its farthest image may be an outlier.
         count = min(_NEIGHBOURS, math.ceil(0.7 * (len(members) - 1)))
-        for leaf in _leaves(vectors[members]) if count else ():
+        if not count:
+            continue
+        for leaf in _leaves(vectors[members]):
             rows = members[leaf]
             neighbours, distances = _nearest(vectors[rows], count)  # each (rows, count)
             # In a long burst, the twentieth neighbour is one more frame of it.
             within_class = np.maximum(distances.max(axis=1), _SAME_PICTURE / strict)
             references[rows] = np.minimum(references[rows], within_class)
             is_close = np.maximum(distances, 0) < lenient * references[rows, None]
-            found_pairs.append(np.stack([rows[is_close.nonzero()[0]], rows[neighbours[is_close]]]))
-            found_distances.append(distances[is_close])
+            pairs_by_leaf.append(
+                np.stack([rows[is_close.nonzero()[0]], rows[neighbours[is_close]]])
+            )
+            distances_by_leaf.append(distances[is_close])
 
-    pairs = np.concatenate(found_pairs, axis=1)
-    pair_distances = np.concatenate(found_distances)
+    pairs = np.concatenate(pairs_by_leaf, axis=1)
+    pair_distances = np.concatenate(distances_by_leaf)
     pair_references = references[pairs].min(axis=0)
     ratios = pair_distances / np.maximum(pair_references, 1e-6)
     is_certain = ratios < strict
@@ -113,6 +117,8 @@ def join_links(count: int, *links: Links) -> NDArray[np.int64]:
     """
     first, second = np.concatenate([np.empty((2, 0), np.int64), *links], axis=1)
     roots = np.arange(count)
+    # This is union-find on all links at once: hang the higher root under the lower one, then
+    # shorten the paths.
     while (roots[first] != roots[second]).any():
         lower = np.minimum(roots[first], roots[second])
         higher = np.maximum(roots[first], roots[second])

@@ -29,7 +29,9 @@ def name_links(images: ImageSet) -> Links:
             families[labels[index], path[: ending.start()]].append(index)
     if families:  # an original has no ending
         for index, path in enumerate(images.paths()):
-            families.get((labels[index], path.rpartition(".")[0]), []).append(index)
+            key = (labels[index], path.rpartition(".")[0])
+            if key in families:
+                families[key].append(index)
 
     class_sizes = Counter(labels)
     pairs = [

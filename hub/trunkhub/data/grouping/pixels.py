@@ -23,9 +23,9 @@ _SMOOTHING = np.hanning(33) / np.hanning(33).sum()
 def pixel_links(images: ImageSet) -> Links:
     """Link the images that look like shots of one object, also when mirrored or turned."""
     spectra = np.zeros((len(images), _FREQUENCIES, _FREQUENCIES), np.float16)
-    for index, found in map_images(images, lambda at: _spectrum(images, at), "Grouping"):
-        if not isinstance(found, UnreadableImageError):  # whoever uses that image reports it
-            spectra[index] = found
+    for index, spectrum in map_images(images, lambda at: _spectrum(images, at), "Grouping"):
+        if not isinstance(spectrum, UnreadableImageError):  # whoever uses that image reports it
+            spectra[index] = spectrum
     links = [
         close_pairs(each.reshape(len(images), -1), images.labels, _CLOSENESS)
         for each in (spectra, _in_standard_pose(spectra))

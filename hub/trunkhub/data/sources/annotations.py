@@ -9,7 +9,18 @@ from trunkhub.data.sources.tree import Tree, stem_of
 
 _START_BYTES = 1 << 20
 _PROBES = 20
-_OPAQUE = (".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".db", ".sqlite", ".numbers", ".zip")
+_BINARY_SUFFIXES = (
+    ".mat",
+    ".npy",
+    ".npz",
+    ".pkl",
+    ".pickle",
+    ".h5",
+    ".db",
+    ".sqlite",
+    ".numbers",
+    ".zip",
+)
 _CROP = "crop each box into the folder of its class, or write a CSV file of path,label"
 _TABLE = "write a CSV file of path,label"
 # A file's extension, a sign in its contents, its kind, and what makes data for a classifier of it.
@@ -30,23 +41,24 @@ def refuse_annotations(tree: Tree, tables: set[str]) -> None:
     Raises:
         UnclearDataError: If there is one.
     """
-    for suffix in (".txt", ".xml", ".json", ".cls", ".yaml", *_OPAQUE):
+    for suffix in (".txt", ".xml", ".json", ".cls", ".yaml", *_BINARY_SUFFIXES):
         paths = [path for path in tree.ending(suffix) if path not in tables]
         sidecars = [path for path in paths if tree.is_sidecar(path)]
         others = [path for path in paths if not tree.is_sidecar(path)]
-        for path in [*_some(sidecars), *_some(others)]:
-            found = _describe(tree, path, suffix)
-            if found:
+        for path in [*_sample(sidecars), *_sample(others)]:
+            problem = _describe(tree, path, suffix)
+            if problem:
                 choices = by_folders_choice(tree.images) if has_class_folders(tree.images) else {}
-                raise UnclearDataError(found, choices | NO_LABELS)
+                raise UnclearDataError(problem, choices | NO_LABELS)
 
 
-def _some(paths: list[str]) -> list[str]:
+def _sample(paths: list[str]) -> list[str]:
     return paths[:: max(1, len(paths) // _PROBES)]
 
 
 def _describe(tree: Tree, path: str, suffix: str) -> str | None:
-    if suffix in _OPAQUE:
+    """Say what annotations a file seems to hold and how to use them, or return None."""
+    if suffix in _BINARY_SUFFIXES:
         is_named_so = re.search("label|annot|truth", stem_of(path), re.IGNORECASE)
         return f"{path} cannot be read. If it has labels, {_TABLE}" if is_named_so else None
     try:
@@ -54,12 +66,17 @@ def _describe(tree: Tree, path: str, suffix: str) -> str | None:
             start = stream.read(_START_BYTES).decode(errors="ignore")  # the signs are ASCII
     except OSError:
         return None
+
     words = [*re.findall(r"[\w.()-]+", start), *re.findall(r"[\w .()-]+", start)]
     named = set(filter(has_image_suffix, words))
     is_about_images = tree.is_sidecar(path) or any(map(tree.is_sidecar, named))
-    for own_suffix, sign, kind, remedy in _KINDS:
+    for kind_suffix, pattern, kind, remedy in _KINDS:
         # COCO's list of images may follow its boxes, past the part that was read.
-        if own_suffix == suffix and (is_about_images or "COCO" in kind) and re.search(sign, start):
+        if (
+            kind_suffix == suffix
+            and (is_about_images or "COCO" in kind)
+            and re.search(pattern, start)
+        ):
             return f"{path} holds {kind}. They are not read: to use them, {remedy}"
     if sum(map(tree.is_sidecar, named)) >= max(2, min(_PROBES, len(tree.images) / 2)):
         return f"{path} names these images, but is no table. If it has labels, {_TABLE}"

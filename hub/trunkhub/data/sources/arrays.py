@@ -67,11 +67,11 @@ def _cifar_part(split: str, file: Path, key: str) -> Part:
 
 def _listing(parts: list[Part], classes: list[str]) -> Listing:
     splits = [split for split, _, labels in parts for _ in labels]
-    firsts = {split: splits.index(split) for split in set(splits)}
+    first_row = {split: splits.index(split) for split in set(splits)}
     pixels = np.empty((len(splits), *parts[0][1].shape[1:]), np.uint8)
     return Listing(
         PixelReader(np.concatenate([part for _, part, _ in parts], out=pixels)),
-        as_paths([f"{split}/{row - firsts[split]:05d}" for row, split in enumerate(splits)]),
+        as_paths([f"{split}/{row - first_row[split]:05d}" for row, split in enumerate(splits)]),
         {
             "label": Names.of(classes[label] for _, _, labels in parts for label in labels),
             "split": Names.of(splits),

@@ -62,14 +62,14 @@ def json_rows(text: str, file: Path, options: SourceOptions) -> list[Row]:
         for key in keys:
             value = row.get(key)
             if isinstance(value, list | dict):
-                value = _several(value, f"{file}, line {line}") if key in used else None
+                value = _join_labels(value, f"{file}, line {line}") if key in used else None
             cells.append(sys.intern(as_text(value)))  # a million rows share each class's name
         if row:
             rows.append((line, cells))
     return rows
 
 
-def _several(value: list[Any] | dict[str, Any], where: str) -> str:
+def _join_labels(value: list[Any] | dict[str, Any], where: str) -> str:
     if isinstance(value, dict) or any(isinstance(each, list | dict) for each in value):
         raise InputError(f"{where} has the value {value!r:.60}; one name or one integer is needed")
     return "|".join(map(as_text, value))
@@ -82,8 +82,11 @@ def _objects(text: str, file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     line = 1
     start = 0
     end = 0
-    while (gap := between.match(text, end)) and gap.end() < len(text):
-        line = line + text.count("\n", start, gap.end())
+    while True:
+        gap = between.match(text, end)
+        if not gap or gap.end() >= len(text):
+            return
+        line += text.count("\n", start, gap.end())
         start = gap.end()
         try:
             row, end = decoder.raw_decode(text, start)

@@ -58,9 +58,9 @@ def find_identifiers(headings: Sequence[str], roles: Mapping[str, int]) -> dict[
 
 def check_columns(headings: Sequence[str], options: SourceOptions, where: object) -> None:
     """Refuse an option that names a column which is not there."""
-    found = find_columns(headings, options)
+    places = find_columns(headings, options)
     for role, heading in _named_columns(options).items():
-        if role not in found and heading != NONE:
+        if role not in places and heading != NONE:
             raise InputError(f"{where} has no column {heading!r}; {suggest(heading, headings)}")
 
 
@@ -117,16 +117,21 @@ def flagged_split(heading: str) -> str | None:
 def find_flags(columns: Mapping[str, Sequence[object]], file: str) -> dict[str, str]:
     """Return the heading that flags each split, given some values of each 0/1 column.
 
-    A file that is named as held out stays so. And `valid`, where most rows are, is no split.
+    A file that is named `val` or `test` keeps that split. A column `valid` that is true in most
+    rows says that they are usable, not that they are for validation.
     """
     if split_within(file) in ("val", "test"):
         return {}
-    return {
-        split: heading
-        for heading, values in columns.items()
-        if (split := flagged_split(heading))
-        and (split != "val" or 2 * sum(bool(as_flag(value)) for value in values) <= len(values))
-    }
+    flags = {}
+    for heading, values in columns.items():
+        split = flagged_split(heading)
+        if split == "val":
+            flagged_rows = sum(bool(as_flag(value)) for value in values)
+            if 2 * flagged_rows > len(values):
+                continue
+        if split:
+            flags[split] = heading
+    return flags
 
 
 def as_flag(value: object) -> bool | None:
@@ -135,8 +140,13 @@ def as_flag(value: object) -> bool | None:
 
 def split_of_flags(flags: Mapping[str, object]) -> str:
     """Read a row's flags by split. An image that none of them claims is in the split they omit."""
-    rest = "train" if "train" not in flags else "test" if "test" not in flags else NO_SPLIT
-    return next((split for split, value in flags.items() if as_flag(value)), rest)
+    for split, value in flags.items():
+        if as_flag(value):
+            return split
+    for split in ("train", "test"):
+        if split not in flags:
+            return split
+    return NO_SPLIT
 
 
 def as_split(text: str | None, where: object) -> str | None:

@@ -39,10 +39,10 @@ _REMEDIES = {
 def expand(pattern: Path) -> list[Path]:
     """Return the files that `train-*.tar` or `train-{000..127}.tar` stands for."""
     text = str(pattern)
-    found = re.search(r"\{([0-9]{1,6})\.\.([0-9]{1,6})\}", text)
-    if found:
-        numbers = range(int(found[1]), int(found[2]) + 1)
-        files = [Path(text.replace(found[0], f"{n:0{len(found[1])}d}", 1)) for n in numbers]
+    braces = re.search(r"\{([0-9]{1,6})\.\.([0-9]{1,6})\}", text)
+    if braces:
+        numbers = range(int(braces[1]), int(braces[2]) + 1)
+        files = [Path(text.replace(braces[0], f"{n:0{len(braces[1])}d}", 1)) for n in numbers]
         missing = next((file for file in files if not file.is_file()), None)
         if missing:
             raise InputError(f"no such data: the shard {missing} does not exist")
@@ -66,23 +66,27 @@ def list_files(files: Sequence[Path], options: SourceOptions) -> Listing:
             check_utf8(name)
         names = [name for name in names if not options.exclusions.matches(name)]
         return list_by_folders(FileReader(str(root), as_paths(names)), names, options)
+
     remedies = (remedy for kinds, remedy in _REMEDIES.items() if suffixes <= set(kinds))
     remedy = next(remedies, "name a folder, a manifest, or Parquet or tar files")
     raise InputError(f"cannot read {files[0]} as a data set; {remedy}")
 
 
 def list_folder(root: Path, options: SourceOptions) -> Listing:
+    """List a folder as the first that fits: a pack, a published layout, shards, loose images."""
     if (root / INDEX_FILE).is_file():
         from trunkhub.data.sources.packed import list_packed
 
         options.refuse_columns(root)
         options.refuse_folders(root)
         return list_packed(root)
+
     if options.label in (None, NONE) and options.folders is None:
         published = list_published(root)
         if published:
             options.refuse_columns(root)
             return published
+
     if (root / "ILSVRC/Data/CLS-LOC").is_dir():  # Kaggle's ImageNet, whose annotations are many
         root = root / "ILSVRC/Data/CLS-LOC"
     tree = scan(root, options.exclusions)
@@ -92,7 +96,9 @@ def list_folder(root: Path, options: SourceOptions) -> Listing:
         check_one_set(shards, root)
         return _list_shards(root, shards, options)
     listing = list_tree(tree, options)
-    return label_validation(listing, root) if "ILSVRC2012_val_" in "".join(tree.images) else listing
+    if "ILSVRC2012_val_" in "".join(tree.images):
+        return label_validation(listing, root)
+    return listing
 
 
 def _shards_of(tree: Tree) -> list[str]:

@@ -68,18 +68,18 @@ class ImageFinder:
 
         One rule serves them all: fixing each alone could swap a missing file for a namesake.
         """
-        home = _as_prefix(os.path.relpath(table.parent, self.root))
+        table_folder = _as_prefix(os.path.relpath(table.parent, self.root))
         inside = self.root.as_posix() + "/"
         if all(path.startswith(inside) for path in paths):
             paths = [path.removeprefix(inside) for path in paths]
-            home = ""
+            table_folder = ""
         elif _ABSOLUTE.match(paths[0]) and self._count_files(paths, ""):
             return paths
-        for rests in _without_shared_folders(paths):
-            for base in _bases(home):
-                found = self._locate_from(base, rests, table, split)
-                if found:
-                    return found
+        for shortened in _without_shared_folders(paths):
+            for base in _bases(table_folder):
+                located = self._locate_from(base, shortened, table, split)
+                if located:
+                    return located
         return None
 
     def _locate_from(
@@ -87,27 +87,33 @@ class ImageFinder:
     ) -> list[str] | None:
         if _ABSOLUTE.match(paths[0]):
             return None
-        files = self._count_files(paths, base)
-        written = paths
+        existing_count = self._count_files(paths, base)
+        as_written = paths
         if base:
-            written = [posixpath.normpath(base + path) for path in paths]
-        names_folders = any("/" in path for path in _some(paths))
-        if files == len(_some(paths)) or (files and names_folders):
-            return written
+            as_written = [posixpath.normpath(base + path) for path in paths]
+        names_folders = any("/" in path for path in _sample(paths))
+        if existing_count == len(_sample(paths)) or (existing_count and names_folders):
+            return as_written
+
+        # Otherwise the cells may be the ends of longer paths, such as bare file names.
         below = [path for path in self._tree.images if path.startswith(base)]
         namesakes = None
         for images in _narrower_sets(below, split):
-            found, namesakes = self._match(paths, images)
-            if not namesakes and sum(map(bool, _some(found))) >= files and any(found):
-                return [match or path for match, path in zip(found, written, strict=True)]
-            if files:
-                return written
+            matches, namesakes = self._match(paths, images)
+            if (
+                not namesakes
+                and sum(map(bool, _sample(matches))) >= existing_count
+                and any(matches)
+            ):
+                return [match or path for match, path in zip(matches, as_written, strict=True)]
+            if existing_count:
+                return as_written
         if namesakes:
-            raise _which_namesake(table, *namesakes)
+            raise _ambiguous_name_error(table, *namesakes)
         return None
 
     def _count_files(self, paths: list[str], base: str) -> int:
-        files = (find_file(self.root, base + path) for path in _some(paths))
+        files = (find_file(self.root, base + path) for path in _sample(paths))
         return sum(map(os.path.isfile, files))
 
     def _match(
@@ -118,11 +124,14 @@ class ImageFinder:
         index, repeated = _by_ending(images, depths)
         excluded, _ = _by_ending([*filter(has_image_suffix, self._tree.excluded)], depths)
         keys = list(map(folded, paths))
-        found = [index.get(key) or excluded.get(key) for key in keys]
-        return found, next(((index[key], repeated[key]) for key in keys if key in repeated), None)
+        matches = [index.get(key) or excluded.get(key) for key in keys]
+        for key in keys:
+            if key in repeated:
+                return matches, (index[key], repeated[key])
+        return matches, None
 
 
-def _some(values: Sequence[str | None]) -> list[str]:
+def _sample(values: Sequence[str | None]) -> list[str]:
     return [value or "" for value in values[:: max(1, len(values) // _PROBES)]]
 
 
@@ -162,11 +171,11 @@ def _narrower_sets(images: list[str], split: str | None) -> Iterator[list[str]]:
     def within(chosen: set[str]) -> list[str]:
         return [path for path, folder in zip(images, folders, strict=True) if folder in chosen]
 
-    own = {folder for folder in splits if splits[folder] == (split or "train")}
-    if split and own:
-        yield within(own)
+    split_folders = {folder for folder in splits if splits[folder] == (split or "train")}
+    if split and split_folders:
+        yield within(split_folders)
     yield images
-    for chosen in (own, {folder for folder in splits if "image" in folder.lower()}):
+    for chosen in (split_folders, {folder for folder in splits if "image" in folder.lower()}):
         if chosen:
             yield within(chosen)
 
@@ -184,10 +193,12 @@ def _by_ending(images: list[str], depths: set[int]) -> tuple[dict[str, str], dic
     return index, repeated
 
 
-def _which_namesake(table: Path, one: str, other: str) -> UnclearDataError:
+def _ambiguous_name_error(table: Path, one: str, other: str) -> UnclearDataError:
     choices = {}
     for path, rival in ((one, other), (other, one)):
-        own_folders = [name for name in path.split("/")[:-1] if name not in rival.split("/")]
-        pattern = escape(own_folders[0]) if own_folders else f"*{posixpath.splitext(path)[1]}"
+        unshared_folders = [name for name in path.split("/")[:-1] if name not in rival.split("/")]
+        pattern = (
+            escape(unshared_folders[0]) if unshared_folders else f"*{posixpath.splitext(path)[1]}"
+        )
         choices[f"::exclude={pattern}"] = f"reads it as {rival}"
     return UnclearDataError(f"a row of {table} may stand for {one} or for {other}", choices)

@@ -44,16 +44,17 @@ def list_by_folders(
     listing = Listing(reader, reader.paths if isinstance(reader, FileReader) else as_paths(paths))
     if options.label == NONE:
         return listing
-    homes = folders_of(paths).filled("/")
-    folders = [() if home == "/" else tuple(home.split("/")) for home in homes.distinct]
+    image_folders = folders_of(paths).filled("/")
+    folders = [() if home == "/" else tuple(home.split("/")) for home in image_folders.distinct]
     no_classes = placeholders_among({name for folder in folders for name in folder})
     labelled = [folder for folder in folders if no_classes.isdisjoint(folder)]
+
     if options.folders:
         roles = _read_roles(options.folders)
     else:
         roles = _guess_roles(labelled)
         _check_one_reading(labelled, roles, options)
-    places = [_place(folder, roles) for folder in folders]
+    places = [_parse_folder(folder, roles) for folder in folders]
     for folder, place in zip(folders, places, strict=True):
         if not no_classes.isdisjoint(folder):
             place.pop("class", None)
@@ -61,13 +62,19 @@ def list_by_folders(
     if not options.folders:
         _drop_placeholders(places)
     _set_aside_unlabelled(places)
+
     columns = {
         "label" if role == "class" else role: Names.of(place.get(role) for place in places)
         for role in ("class", "split", "domain", "group")
     }
     listing = listing.with_columns(
-        **{role: names.take(homes.codes) for role, names in columns.items() if names.distinct}
+        **{
+            role: names.take(image_folders.codes)
+            for role, names in columns.items()
+            if names.distinct
+        }
     )
+
     stray = listing.splits.matching(NO_SPLIT.__eq__)
     if stray.any() and not quietly:
         message = "%d images outside the %s folders, such as %s, are in no split (see ::folders=)"
@@ -103,18 +110,23 @@ def _set_aside_unlabelled(places: Sequence[dict[str, str]]) -> None:
 
 def _check_one_reading(folders: Sequence[Folder], roles: list[str], options: SourceOptions) -> None:
     """Refuse a guess of the levels' roles where another reading is as plausible."""
-    places = [_place(folder, roles) for folder in folders]
+    places = [_parse_folder(folder, roles) for folder in folders]
     classes = {place["class"] for place in places if "class" in place}
+    if not options.has_domains:
+        _check_domains(places, classes, roles)
+    _check_subfolders(folders, places, classes, roles)
+    _check_generic_folder(places, classes, roles)
+    _check_trainval(folders, roles)
+
+
+def _check_domains(places: Sequence[dict[str, str]], classes: set[str], roles: list[str]) -> None:
+    """Refuse DOMAIN/CLASS folders whose outer names could just as well be the classes."""
     pattern = "/".join(roles)
-
-    def choice(old: str, new: str) -> str:
-        return f"::folders={pattern.replace(old, new)}"
-
     domains = sorted({place["domain"] for place in places if "domain" in place})
     # Different words, because `product_a` and `product_b` are classes.
     words = {match[1].lower() for match in map(_DOMAIN.fullmatch, domains) if match}
     are_known = 2 * len(words) > len(domains) or "domain" in words
-    if domains and not are_known and not options.has_domains:
+    if domains and not are_known:
         swapped = "/".join({"domain": "class", "class": "*"}.get(role, role) for role in roles)
         raise UnclearDataError(
             f"the folders {_some(classes)} recur under {_some(domains)}, so either may be classes",
@@ -124,6 +136,13 @@ def _check_one_reading(folders: Sequence[Folder], roles: list[str], options: Sou
                 **NO_LABELS,
             },
         )
+
+
+def _check_subfolders(
+    folders: Sequence[Folder], places: Sequence[dict[str, str]], classes: set[str], roles: list[str]
+) -> None:
+    """Refuse a class whose images all lie in subfolders, which may be classes or groups."""
+    pattern = "/".join(roles)
     below: defaultdict[str, set[Folder]] = defaultdict(set)
     for folder, place in zip(folders, places, strict=True):
         if "class" in place:
@@ -131,26 +150,39 @@ def _check_one_reading(folders: Sequence[Folder], roles: list[str], options: Sou
     divided = [name for name, inner in below.items() if len(inner) > 1 and () not in inner]
     if divided:
         inner = {folder[-1] for folder in below[divided[0]]}
+        innermost = pattern.replace("class", "**/class")
         raise UnclearDataError(
             f"the images of {divided[0]} lie in the further folders {_some(inner)}",
             {
                 f"::folders={pattern}": f"has the classes {_some(classes)}",
                 f"::folders={pattern}/group": "also keeps each further folder whole",
-                choice("class", "**/class"): f"has classes such as {_some(inner)}",
+                f"::folders={innermost}": f"has classes such as {_some(inner)}",
                 **NO_LABELS,
             },
         )
-    whole = sorted(filter(_ALL_IMAGES.fullmatch, classes))
+
+
+def _check_generic_folder(
+    places: Sequence[dict[str, str]], classes: set[str], roles: list[str]
+) -> None:
+    """Refuse a folder such as `images` that would become one of the classes."""
+    pattern = "/".join(roles)
+    generic = sorted(filter(_ALL_IMAGES.fullmatch, classes))
     trained = {place.get("class") for place in places if place.get("split", "train") == "train"}
-    if whole and len(classes) > 1 and whole[0] in trained:
+    if generic and len(classes) > 1 and generic[0] in trained:
         raise UnclearDataError(
-            f"{whole[0]} lies beside {_some(classes - {whole[0]})}, but hardly names a class",
+            f"{generic[0]} lies beside {_some(classes - {generic[0]})}, but hardly names a class",
             {
-                f"::exclude={whole[0]}": "leaves it out",
+                f"::exclude={generic[0]}": "leaves it out",
                 f"::folders={pattern}": "takes it as a class",
                 **NO_LABELS,
             },
         )
+
+
+def _check_trainval(folders: Sequence[Folder], roles: list[str]) -> None:
+    """Refuse `trainval` beside `val`, which would train on the validation images."""
+    pattern = "/".join(roles)
     splits = {name.lower(): name for folder in folders for name in folder[: len(roles)]}
     held_out = [name for name in splits.values() if split_name(name) == "val"]
     if "split" in roles and "trainval" in splits and held_out:
@@ -179,7 +211,8 @@ def _read_roles(pattern: str) -> list[str]:
     return roles
 
 
-def _place(folder: Folder, roles: Sequence[str]) -> dict[str, str]:
+def _parse_folder(folder: Folder, roles: Sequence[str]) -> dict[str, str]:
+    """Map each role to the folder's name at that level, as in `{"class": "cat"}`."""
     if "**" in roles:
         at = roles.index("**")
         roles = [*roles[:at], *["*"] * (len(folder) - len(roles) + 1), *roles[at + 1 :]]
@@ -196,13 +229,13 @@ def _drop_placeholders(places: Sequence[dict[str, str]]) -> None:
     """Unlabel a split kept whole in one folder such as `test/test` or `test/unknown`."""
     trained = {place.get("class") for place in places if place.get("split") == "train"}
     for split in ("val", "test"):
-        own = [place for place in places if place.get("split") == split and "class" in place]
-        names = {place["class"] for place in own}
+        in_split = [place for place in places if place.get("split") == split and "class" in place]
+        names = {place["class"] for place in in_split}
         if len(names) != 1 or names <= trained:
             continue
         name = names.pop()
         if split_within(name) == split or name.lower() in _PLACEHOLDERS:
-            for place in own:
+            for place in in_split:
                 del place["class"]
 
 
@@ -210,22 +243,32 @@ def _guess_roles(folders: Sequence[Folder]) -> list[str]:
     """Pass over wrapping folders, find the level of the splits, and tell domains from classes."""
     folders = [folder for folder in folders if folder]
     roles = []
-    while len(tops := _names(folders, 0)) == 1 and not split_name(*tops):
+
+    # A single folder that wraps all the others says nothing about the images.
+    while True:
+        tops = _names(folders, 0)
+        if len(tops) != 1 or split_name(*tops):
+            break
         inner = [folder[1:] for folder in folders if folder[1:]]
         if not inner:
             break
         folders = inner
         roles.append("*")
+
     level = next((level for level in range(3) if _holds_splits(folders, level)), None)
-    if level is None and (inner := _lone_data_set(folders)):
-        return [*roles, "*", *_guess_roles(inner)]
-    if level is not None:
+    if level is None:
+        inner = _inner_data_set(folders)
+        if inner:
+            return [*roles, "*", *_guess_roles(inner)]
+    else:
+        # The level of the splits is taken out here, and put back among the roles at the end.
         folders = [
             folder[:level] + folder[level + 1 :]
             for folder in folders
             if folder[level:] and split_within(folder[level])
         ]
         folders = [folder for folder in folders if folder]
+
     if _holds_domains(folders):
         levels = ["domain", "class"]
     else:
@@ -242,7 +285,7 @@ def _guess_roles(folders: Sequence[Folder]) -> list[str]:
     return roles + levels
 
 
-def _lone_data_set(folders: Sequence[Folder]) -> list[Folder]:
+def _inner_data_set(folders: Sequence[Folder]) -> list[Folder]:
     """In a clone, one folder holds the splits with their classes, and the others hold no data."""
     owners = {top for top, *below in folders if any(map(split_name, below[:2]))}
     inner = [folder[1:] for folder in folders if folder[0] in owners and folder[1:]]

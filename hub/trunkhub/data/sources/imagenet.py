@@ -30,8 +30,8 @@ def without_other_downloads(paths: list[str]) -> list[str]:
     downloads = {match.string: match[1] for match in matches if match}
     if len(downloads) in (0, len(paths)):
         return paths
-    found = " and ".join(dict.fromkeys(downloads.values()))
-    log.warning("leaving out %s: ImageNet-1K is its training and validation images alone", found)
+    names = " and ".join(dict.fromkeys(downloads.values()))
+    log.warning("leaving out %s: ImageNet-1K is its training and validation images alone", names)
     return [path for path in paths if path not in downloads]
 
 
@@ -39,24 +39,25 @@ def label_validation(listing: Listing, root: Path) -> Listing:
     """Label ImageNet's validation images, if there are any, from files in or above `root`."""
     is_sorted = listing.labels.matching(re.compile("n[0-9]{8}").fullmatch)
     numbers = {}
-    for row in np.flatnonzero(
-        (np.strings.find(listing.paths, "ILSVRC2012_val_") >= 0) & ~is_sorted
-    ):
+    is_validation = np.strings.find(listing.paths, "ILSVRC2012_val_") >= 0
+    for row in np.flatnonzero(is_validation & ~is_sorted):
         match = _VALIDATION_IMAGE.search(listing.paths[row])
         if match:
             numbers[int(row)] = int(match[1])
     rows = np.array(list(numbers), np.int64)
     if not numbers or len(listing.labels.take(rows).distinct) > 1:  # they are in class folders
         return listing
+
     truth = next(filter(None, map(_read_truth, [root, *root.parents[:4]])), {})
     if not truth:
         message = "ImageNet's validation images have no labels; put %s.tar.gz or %s in %s"
         log.warning(message, _DEVKIT, _SOLUTION, root)
     every_row = range(len(listing.paths))
-    found = Names.of(truth.get(numbers.get(row, 0)) for row in every_row)
+    labels = Names.of(truth.get(numbers.get(row, 0)) for row in every_row)
     is_flat = np.isin(every_row, rows)
     return listing.with_columns(
-        label=listing.labels.replaced(is_flat, found), split=listing.splits.replaced(is_flat, "val")
+        label=listing.labels.replaced(is_flat, labels),
+        split=listing.splits.replaced(is_flat, "val"),
     )
 
 
@@ -70,12 +71,14 @@ def _read_truth(folder: Path) -> dict[int, str]:
         devkit = folder / _DEVKIT
         if devkit.is_dir():
             meta, truth = ((devkit / name).read_bytes() for name in _DEVKIT_FILES)
-        elif (devkit := folder / f"{_DEVKIT}.tar.gz").is_file():
+        else:
+            devkit = folder / f"{_DEVKIT}.tar.gz"
+            if not devkit.is_file():
+                return {}
             with tarfile.open(devkit) as archive:
                 files = (archive.extractfile(f"{_DEVKIT}/{name}") for name in _DEVKIT_FILES)
                 meta, truth = (file.read() if file else b"" for file in files)
-        else:
-            return {}
+
         synsets = read_mat(io.BytesIO(meta))["synsets"]
         wnids = {int(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
         return {number: wnids[int(label)] for number, label in enumerate(truth.split(), 1)}

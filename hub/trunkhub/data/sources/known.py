@@ -89,10 +89,10 @@ def known_name(text: str) -> str | None:
 def fetch_known(name: str) -> tuple[Path, tuple[str, ...]]:
     """Return the folder of a known data set, downloading it if need be, and notes on its origin."""
     known = KNOWN[name]
-    home = (
+    data_root = (
         Path(os.environ.get("TRUNKHUB_DATA") or cache_location("datasets")).expanduser().absolute()
     )
-    for folder in (home / each for each in (name, *known.folders)):
+    for folder in (data_root / each for each in (name, *known.folders)):
         if folder.is_dir() and any(folder.iterdir()):
             return folder, ()
     try:
@@ -102,10 +102,10 @@ def fetch_known(name: str) -> tuple[Path, tuple[str, ...]]:
             raise TrunkhubError("it cannot be downloaded for you")
         if is_offline():
             raise TrunkhubError("downloads are turned off")
-        return _download(known.torchvision, home / name), ()
+        return _download(known.torchvision, data_root / name), ()
     except TrunkhubError as error:
         raise InputError(
-            f"{name} is not on this machine ({error}); put {known.needs} in {home / name}, "
+            f"{name} is not on this machine ({error}); put {known.needs} in {data_root / name}, "
             "or set TRUNKHUB_DATA to the folder that holds your data sets"
         ) from error
 
@@ -121,8 +121,10 @@ def _download(class_name: str, target: Path) -> Path:
         partial = make_folder(target.with_name(f".{target.name}.partial"))
         try:
             with contextlib.redirect_stdout(sys.stderr):
-                for options in ({}, {"split": "test"}) if class_name == "SVHN" else ({},):
-                    getattr(datasets, class_name)(str(partial), download=True, **options)
+                dataset_class = getattr(datasets, class_name)
+                dataset_class(str(partial), download=True)
+                if class_name == "SVHN":  # It alone downloads each split separately.
+                    dataset_class(str(partial), download=True, split="test")
         except Exception as error:  # network, checksum and archive errors have no common base
             raise TrunkhubError(f"its download failed: {first_line(error)}") from error
         return partial.replace(target)

@@ -15,11 +15,13 @@ _FORMULA_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#N
 
 def placeholders_among(names: set[str]) -> set[str]:
     """Return the names, such as `no_label`, under which tools keep images that have no class."""
-    found = {name for name in names if _NO_LABEL.fullmatch(re.sub(r"[\W_]", "", name.lower()))}
-    if any(re.search(r"(^|[\W_])label$", name.lower()) for name in names - found):
+    placeholders = {
+        name for name in names if _NO_LABEL.fullmatch(re.sub(r"[\W_]", "", name.lower()))
+    }
+    if any(re.search(r"(^|[\W_])label$", name.lower()) for name in names - placeholders):
         # Beside `torn_label`, `no_label` is what is wrong with the bottle.
-        return {name for name in found if not name.lower().startswith("no")}
-    return found
+        return {name for name in placeholders if not name.lower().startswith("no")}
+    return placeholders
 
 
 def with_one_label_each(listing: Listing, options: SourceOptions, source: object) -> Listing:

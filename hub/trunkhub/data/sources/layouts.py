@@ -23,10 +23,10 @@ def list_published(root: Path) -> Listing | None:
     for _ in range(4):
         for title, markers, read in _LAYOUTS:
             if all((root / marker).is_file() for marker in markers):
-                return _attempt(title, root, read)
+                return _read_layout(title, root, read)
         for folder in (root, root / _CALTECH):
             if folder.name == _CALTECH and folder.is_dir():
-                return _attempt("Caltech-101", folder, _caltech)
+                return _read_layout("Caltech-101", folder, _caltech)
         inner = subfolders(root)
         if len(inner) != 1:
             break
@@ -34,7 +34,7 @@ def list_published(root: Path) -> Listing | None:
     return None
 
 
-def _attempt(title: str, root: Path, read: Callable[[Path], Listing]) -> Listing:
+def _read_layout(title: str, root: Path, read: Callable[[Path], Listing]) -> Listing:
     try:
         return read(root)
     except InputError:

@@ -30,14 +30,14 @@ def list_manifests(root: Path, files: Sequence[Path], options: SourceOptions) ->
     finder = ImageFinder(root, options.exclusions)
     tables = []
     for file in files:
-        found = read_tables(file, finder, options)
-        if not found:
+        file_tables = read_tables(file, finder, options)
+        if not file_tables:
             raise InputError(
                 f"{file}: cannot tell which column has the images, as no file is there"
             )
-        tables += found
+        tables += file_tables
     check_columns([heading for table in tables for heading in table.headings], options, files[0])
-    listing = _one_below_the_other([list_table(table, finder, options) for table in tables])
+    listing = _concatenate([list_table(table, finder, options) for table in tables])
     if options.label == NONE:
         return listing
     return with_one_label_each(_labelled(listing, files[0], options), options, files[0])
@@ -54,8 +54,8 @@ def _labelled(listing: Listing, file: Path, options: SourceOptions) -> Listing:
     in_classes = leaves.given.all() and has_class_folders(paths)
     in_classes &= not listing.column("domain").distinct
     # In a table that was asked for, a single further column outweighs the folders.
-    is_rival = in_classes and len(listing.columns_under(OTHER)) > 1
-    listing = with_label(listing, file.name, paths if is_rival else None)
+    folders_compete = in_classes and len(listing.columns_under(OTHER)) > 1
+    listing = with_label(listing, file.name, paths if folders_compete else None)
     if listing.labels.distinct or not in_classes:
         return with_repeats_joined(listing)
     log.info("%s has no labels, so each image's folder is its class", file.name)
@@ -67,20 +67,23 @@ def list_table(table: Table, finder: ImageFinder, options: SourceOptions) -> Lis
     if not table.lines:
         raise InputError(f"{table.file} lists no images")
     columns = columns_by_role(table, options)
-    own_split = split_name(table.sheet) or split_within(_name(table, finder.root))
-    columns["split"] = columns["split"].filled(own_split)
+    table_split = split_name(table.sheet) or split_within(_name(table, finder.root))
+    columns["split"] = columns["split"].filled(table_split)
+
     cells = _image_cells(table)
     paths = as_paths(cells)
     is_any_there = False
     splits = columns["split"]
     is_absolute = np.array([cell[0] == "/" or cell[1:3] == ":/" for cell in cells])
+    # The paths of each split are located together, and absolute ones apart from relative ones.
     parts = 2 * splits.codes + is_absolute
     for part in np.unique(parts):
         rows = np.flatnonzero(parts == part)
-        found = finder.locate([cells[row] for row in rows.tolist()], table.file, splits[rows[0]])
-        if found:
-            paths[rows] = found
+        located = finder.locate([cells[row] for row in rows.tolist()], table.file, splits[rows[0]])
+        if located:
+            paths[rows] = located
             is_any_there = True
+
     if not is_any_there:
         raise InputError(
             f"the images of {table.file}, such as {cells[0]}, are not there; "
@@ -109,7 +112,7 @@ def _image_cells(table: Table) -> list[str]:
     return list(map(clean_path, cells))
 
 
-def _one_below_the_other(listings: Sequence[Listing]) -> Listing:
+def _concatenate(listings: Sequence[Listing]) -> Listing:
     if len(listings) == 1:
         return listings[0]
     paths = np.concatenate([listing.paths for listing in listings])
@@ -126,7 +129,7 @@ def merged(listings: Sequence[Listing], tables: Sequence[Table], root: Path) -> 
     Raises:
         UnclearDataError: If two of them say different things about an image.
     """
-    listing = _one_below_the_other([with_repeats_joined(each) for each in listings])
+    listing = _concatenate([with_repeats_joined(each) for each in listings])
     if len(listings) == 1:
         return listing
     images = Names.of(listing.paths.tolist()).codes
@@ -144,8 +147,8 @@ def merged(listings: Sequence[Listing], tables: Sequence[Table], root: Path) -> 
 def _first_rows(images: NDArray[np.int64], usable: NDArray[np.bool_]) -> NDArray[np.int64]:
     """Return each image's first usable row, or BLANK."""
     first_rows = np.full(images.max(initial=-1) + 1, BLANK)
-    found, places = np.unique(images[usable], return_index=True)
-    first_rows[found] = np.flatnonzero(usable)[places]
+    usable_images, places = np.unique(images[usable], return_index=True)
+    first_rows[usable_images] = np.flatnonzero(usable)[places]
     return first_rows
 
 
@@ -174,6 +177,7 @@ def with_repeats_joined(listing: Listing) -> Listing:
     first_rows: dict[str, int] = {}
     for row, (path, label) in enumerate(zip(paths, listing.labels, strict=True)):
         first_rows.setdefault(path, row)
-        labels_of[path].update([label] if label else [])
+        if label:
+            labels_of[path].add(label)
     labels = Names.of("|".join(sorted(labels_of[path])) for path in first_rows)
     return listing.take(np.array(list(first_rows.values()))).with_columns(label=labels)

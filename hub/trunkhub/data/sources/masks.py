@@ -29,7 +29,7 @@ class _Suspects:
     rows: list[int]
     pattern: str
     """The value of `::exclude` that matches them."""
-    is_plain: bool
+    is_conclusive: bool
     """Whether the sign alone makes it likely. A folder `mask` may well be a class of faces."""
 
 
@@ -47,16 +47,18 @@ def find_masks(paths: list[str], read: Callable[[str], bytes], options: SourceOp
     may_ask = photos and options.folders is None and options.label != NONE
     masks: set[int] = set()
     for kind in kinds:
-        own = [paths[row] for row in kind.rows]
-        stems = (_ENDING.sub("", stem_of(path)) for path in own)
+        candidates = [paths[row] for row in kind.rows]
+        stems = (_ENDING.sub("", stem_of(path)) for path in candidates)
         partners = [photos[stem] for stem in stems if stem in photos]
-        are_paired = 2 * len(partners) > len(own)
-        stand_out = _are_flat(own, read) and not _are_flat(partners or [*photos.values()], read)
+        are_paired = 2 * len(partners) > len(candidates)
+        stand_out = _are_flat(candidates, read) and not _are_flat(
+            partners or [*photos.values()], read
+        )
         if are_paired and stand_out:
             masks.update(kind.rows)
-        elif may_ask and (stand_out or (are_paired and kind.is_plain)):
+        elif may_ask and (stand_out or (are_paired and kind.is_conclusive)):
             raise UnclearDataError(
-                f"{len(own):,} images such as {own[0]} may be segmentation masks",
+                f"{len(candidates):,} images such as {candidates[0]} may be segmentation masks",
                 {f"::exclude={kind.pattern}": "leaves them out", **by_folders_choice(paths)},
             )
     return masks
@@ -86,21 +88,21 @@ def _suspects(paths: list[str]) -> Iterator[_Suspects]:
             elif marks[folder]:
                 by_folder[marks[folder]].append(row)
     for ending_text, rows in by_ending.items():
-        yield _Suspects(rows, f"*{ending_text}*", is_plain=True)
+        yield _Suspects(rows, f"*{ending_text}*", is_conclusive=True)
     for name, rows in by_folder.items():
         if len(rows) < len(paths):  # or it only wraps the data, as `seg_data` would
-            yield _Suspects(rows, escape(name), is_plain=False)
+            yield _Suspects(rows, escape(name), is_conclusive=False)
     if has_png_among_others:
-        yield from _png_twins(paths)
+        yield from _pngs_beside_photos(paths)
 
 
-def _png_twins(paths: list[str]) -> Iterator[_Suspects]:
+def _pngs_beside_photos(paths: list[str]) -> Iterator[_Suspects]:
     """A mask may differ from its photo in the extension alone: `7.png` beside `7.jpg`."""
     is_png = [path[-4:].lower() == ".png" for path in paths]
     photos = {path.rpartition(".")[0] for path, png in zip(paths, is_png, strict=True) if not png}
     rows = [row for row, path in enumerate(paths) if is_png[row] and path[:-4] in photos]
     if rows:
-        yield _Suspects(rows, "*.png", is_plain=False)
+        yield _Suspects(rows, "*.png", is_conclusive=False)
 
 
 def _are_flat(paths: list[str], read: Callable[[str], bytes]) -> bool:

@@ -101,13 +101,13 @@ class UnclearDataError(InputError):
     """A source can be read in several ways, and only its owner knows which is right.
 
     Args:
-        found: What was found, in words.
+        problem: What was found, in words.
         choices: Each way to settle it, with its effect. A choice is either options to append,
             such as `::label=dx`, or another source.
     """
 
-    def __init__(self, found: str, choices: Mapping[str, str] | None = None) -> None:
-        super().__init__(found)
+    def __init__(self, problem: str, choices: Mapping[str, str] | None = None) -> None:
+        super().__init__(problem)
         self.choices = dict(choices or {})
 
     def for_data(self, spec: Spec) -> "UnclearDataError":

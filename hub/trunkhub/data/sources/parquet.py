@@ -105,6 +105,7 @@ def _read_names(file: Path, name: str, options: SourceOptions) -> tuple[pa.Table
         image = _image_column(schema)
         if image is None:
             raise InputError(f"{file} has no column of images, only: {', '.join(schema.names)}")
+
         headings = [field.name for field in schema if field.name != image.removesuffix(".bytes")]
         check_columns(headings, options, file)
         places = find_columns(headings, options)
@@ -112,21 +113,24 @@ def _read_names(file: Path, name: str, options: SourceOptions) -> tuple[pa.Table
             kind = schema.field(headings[place]).type
             if not pa.types.is_nested(kind):
                 places[role] = place
-        found = {role: headings[place] for role, place in places.items()}
-        inner = image.replace(".bytes", ".path")
-        if inner != image and inner in (column.path for column in parquet.schema):
-            found["path"] = inner
-        asking = [
-            h
-            for h in headings
-            if h.lower().startswith(("is", "in")) and flagged_split(h) and "split" not in found
-        ]
-        flags = find_flags(parquet.read(asking).to_pydict(), name) if asking else {}
-        table = parquet.read(
-            sorted({*found.values(), *flags.values()}), use_threads=False
-        ).flatten()
+        heading_of = {role: headings[place] for role, place in places.items()}
+        path_field = image.replace(".bytes", ".path")
+        if path_field != image and path_field in (column.path for column in parquet.schema):
+            heading_of["path"] = path_field
+
+        # Without a split column, columns such as `is_train` may give the splits.
+        flag_headings = []
+        if "split" not in heading_of:
+            questions = [
+                heading for heading in headings if heading.lower().startswith(("is", "in"))
+            ]
+            flag_headings = [heading for heading in questions if flagged_split(heading)]
+        flags = find_flags(parquet.read(flag_headings).to_pydict(), name) if flag_headings else {}
+        needed = sorted({*heading_of.values(), *flags.values()})
+        table = parquet.read(needed, use_threads=False).flatten()
+
     columns = {role: pa.nulls(count, pa.large_string()) for role in COLUMNS}
-    for role, heading in found.items():
+    for role, heading in heading_of.items():
         if heading in table.column_names:
             columns[role] = _as_names(table[heading], role, _feature_names(schema, heading), file)
     if flags:
@@ -135,7 +139,7 @@ def _read_names(file: Path, name: str, options: SourceOptions) -> tuple[pa.Table
     if columns["path"].null_count:
         numbered = texts(f"{name}#{row}" for row in range(count))
         columns["path"] = pc.coalesce(columns["path"], numbered)
-    return pa.table(columns), _feature_names(schema, found.get("label"))
+    return pa.table(columns), _feature_names(schema, heading_of.get("label"))
 
 
 def _as_names(column: pa.ChunkedArray, role: str, names: list[str] | None, file: Path) -> pa.Array:
@@ -171,12 +175,12 @@ def _feature_names(schema: pa.Schema, column: str | None) -> list[str] | None:
 def _image_batches(file: Path) -> Iterator[pa.RecordBatch]:
     with _opened(file) as parquet:
         column = _image_column(parquet.schema_arrow)
-        filled = not parquet.metadata.num_rows
+        has_images = not parquet.metadata.num_rows
         for batch in parquet.iter_batches(256, columns=[column], use_threads=False):
             images = batch[0].flatten()[0] if pa.types.is_struct(batch[0].type) else batch[0]
-            filled |= images.null_count < len(images)
+            has_images |= images.null_count < len(images)
             yield pa.record_batch([images.cast(pa.large_binary())], _IMAGES)
-    if not filled:
+    if not has_images:
         raise InputError(f"{file} names its images but does not hold them; list them in a CSV file")
 
 
@@ -185,8 +189,11 @@ def _reader(files: Sequence[Path]) -> SourceReader:
     shards = {file: derived_path("parquet", file) for file in files}
     missing = [file for file, shard in shards.items() if not shard.exists()]
     size = sum(map(_unpacked_bytes, missing))
-    if len(missing) == len(files) and size <= IN_MEMORY_BYTES and (held := _held(files)):
-        return held
+    if len(missing) == len(files) and size <= IN_MEMORY_BYTES:
+        in_memory = _load_into_memory(files)
+        if in_memory:
+            return in_memory
+
     if missing:
         folder = make_folder(shards[missing[0]].parent)
         cost = f"about {decimal(size)}"
@@ -205,14 +212,14 @@ def _reader(files: Sequence[Path]) -> SourceReader:
     return SpanReader.over([(shard, read_shard(shard)[1]) for shard in shards.values()])
 
 
-def _held(files: Sequence[Path]) -> ColumnReader | None:
+def _load_into_memory(files: Sequence[Path]) -> ColumnReader | None:
     """Load the images, unless they are larger than the metadata says, as repeated images can be."""
     chunks = []
     size = 0
     for file in files:
         for batch in _image_batches(file):
             chunks.append(batch[0])
-            size = size + batch.nbytes
+            size += batch.nbytes
             if size > IN_MEMORY_BYTES:
                 return None
     return ColumnReader(pa.chunked_array(chunks, pa.large_binary()))

@@ -63,10 +63,10 @@ def find_file(root: Path, name: str) -> Path:
     path = root
     for part in Path(name).parts:
         try:
-            found = [] if (path / part).exists() else _spellings(path).get(folded(part), [])
+            spellings = [] if (path / part).exists() else _spellings(path).get(folded(part), [])
         except (OSError, ValueError):
             return root / name
-        path /= found[0] if len(found) == 1 else part
+        path /= spellings[0] if len(spellings) == 1 else part
     return path
 
 
@@ -79,6 +79,7 @@ def _spellings(folder: Path) -> dict[str, list[str]]:
 
 
 def folded(name: str) -> str:
+    """Normalise a name's case and accents, so that two spellings of it compare equal."""
     return name.strip().lower() if name.isascii() else tidy_name(name).casefold()
 
 

@@ -55,10 +55,12 @@ def list_tree(tree: Tree, options: SourceOptions) -> Listing:
 
 
 def _list_photos(tree: Tree, options: SourceOptions) -> Listing:
+    """Decide whether the folders, the tables or both give the labels, and list the images."""
     paths = as_paths(tree.images)
     photos = Listing(FileReader(str(tree.root), paths), paths)
     if options.label == NONE and tree.images:
         return photos
+
     tables, listings = _find_tables(tree, options)
     names = [table.file.relative_to(tree.root).as_posix() for table in tables]
     if not tree.images:
@@ -68,6 +70,7 @@ def _list_photos(tree: Tree, options: SourceOptions) -> Listing:
     if not tables:
         options.refuse_columns(tree.root)
         return _by_folders(photos, tree, names, options)
+
     check_columns([heading for table in tables for heading in table.headings], options, names[0])
     listed = merged(listings, tables, tree.root)
     rows = _rows_in(listed, tree.images)
@@ -75,9 +78,10 @@ def _list_photos(tree: Tree, options: SourceOptions) -> Listing:
         if options.label is not None:
             raise InputError("::label and ::folders both say what the classes are; drop one")
         return _with_table_columns(_by_folders(photos, tree, names, options), listed, rows, names)
+
     in_classes = has_class_folders(tree.images)
-    is_rival = in_classes and leaves_of(listed.paths.tolist()).distinct
-    listed = with_label(listed, names[0], tree.images if is_rival else None)
+    folders_compete = in_classes and leaves_of(listed.paths.tolist()).distinct
+    listed = with_label(listed, names[0], tree.images if folders_compete else None)
     listed = with_one_label_each(listed, options, names[0])
     if not listed.labels.distinct:
         return _with_table_columns(_by_folders(photos, tree, names, options), listed, rows, names)
@@ -101,11 +105,13 @@ def _find_tables(tree: Tree, options: SourceOptions) -> tuple[list[Table], list[
         # A text file may be a licence, and JSON may be annotations, which are named later.
         is_table = path.lower().endswith(TABLE_SUFFIXES)
         try:
-            found = read_tables(tree.root / path, finder, options)
-            found = [table for table in found if not _matches_by_chance(table, len(tree.images))]
-            is_table |= any(len(table.lines) > 1 for table in found)
-            listings += [list_table(table, finder, options) for table in found]
-            tables += found
+            file_tables = read_tables(tree.root / path, finder, options)
+            file_tables = [
+                table for table in file_tables if not _matches_by_chance(table, len(tree.images))
+            ]
+            is_table |= any(len(table.lines) > 1 for table in file_tables)
+            listings += [list_table(table, finder, options) for table in file_tables]
+            tables += file_tables
         except InputError as error:
             if is_table or (path.endswith(".txt") and _NAMED_AS_A_LIST.fullmatch(stem_of(path))):
                 choices = error.choices if isinstance(error, UnclearDataError) else {}
@@ -180,8 +186,8 @@ def _with_table_columns(listing: Listing, listed: Listing, rows: Rows, names: li
     splits = listed.splits.take(rows)
     is_trained_on = splits.matching("train".__eq__) & listing.splits.matching("test".__eq__)
     if is_trained_on.any():
-        found = f"{_in_words(names)} would train on {listing.paths[is_trained_on.argmax()]}"
-        raise UnclearDataError(found, _table_or_folders(listed, names))
+        problem = f"{_in_words(names)} would train on {listing.paths[is_trained_on.argmax()]}"
+        raise UnclearDataError(problem, _table_or_folders(listed, names))
     if splits.distinct:
         log.info("taking the splits from %s", _in_words(names))
     splits = splits.filled(listing.splits)
@@ -202,15 +208,17 @@ def _with_table_and_folders(
     leaves = leaves_of(images)
     row = _first_contradiction(labels, folders_of(images), leaves)
     if row is not None:
-        found = f"{_in_words(names)} and the folders disagree: {images[row]} is {labels[row]!r}"
-        raise UnclearDataError(found, _table_or_folders(listed, names))
+        problem = f"{_in_words(names)} and the folders disagree: {images[row]} is {labels[row]!r}"
+        raise UnclearDataError(problem, _table_or_folders(listed, names))
+
     completed = _folders_completed_by(labels, photos, options)
     if completed is not None:
         return _with_table_columns(completed, listed, rows, names)
+
     omitted = leaves.given & (rows == BLANK)
     if 2 * omitted.sum() > leaves.given.sum():
-        found = f"{_in_words(names)} has no row for {omitted.sum():,} images in the folders"
-        raise UnclearDataError(found, _table_or_folders(listed, names))
+        problem = f"{_in_words(names)} has no row for {omitted.sum():,} images in the folders"
+        raise UnclearDataError(problem, _table_or_folders(listed, names))
     if _are_numbers(labels) and is_one_to_one(labels, leaves):
         folder_names = dict(labels.pairs(leaves).keys())
         listed = listed.with_columns(label=listed.labels.renamed(lambda n: folder_names.get(n, n)))
@@ -224,6 +232,8 @@ def _first_contradiction(labels: Names, folders: Names, leaves: Names) -> int | 
         named = {folded(name) for name in folder.split("/") if not split_name(name)} & classes
         if named and folded(label) not in named:
             return int((folders.matching(folder.__eq__) & labels.matching(label.__eq__)).argmax())
+
+    # If folders and labels correspond one to one for 80% of the images, the rest are suspect.
     counts = Counter(leaves.pairs(labels))
     usual = {leaf: label for (leaf, label), _ in reversed(counts.most_common())}
     agreeing = sum(counts[pair] for pair in usual.items())

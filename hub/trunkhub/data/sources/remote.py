@@ -29,14 +29,15 @@ def is_offline() -> bool:
 
 def fetch_hub(reference: str) -> tuple[Path, str, str]:
     """Return the local folder of a Hub data set, its name, and a reference pinned to its commit."""
-    found = _REFERENCE.fullmatch(reference)
-    if found is None or ".." in reference.partition("@")[0].split("/"):
+    match = _REFERENCE.fullmatch(reference)
+    if match is None or ".." in reference.partition("@")[0].split("/"):
         raise InputError(f"cannot read {reference!r}; write hf:OWNER/NAME[/FOLDER][@REVISION]")
-    repo = found["repo"]
-    folder = (found["folder"] or "").strip("/")
-    revision = found["revision"]
+    repo = match["repo"]
+    folder = (match["folder"] or "").strip("/")
+    revision = match["revision"]
     snapshot = _snapshot(repo, folder, revision)
-    pinned = f"hf:{repo}{folder and '/'}{folder}@{snapshot.name}"
+    location = f"{repo}/{folder}" if folder else repo
+    pinned = f"hf:{location}@{snapshot.name}"
     name = "-".join(filter(None, [repo.partition("/")[2], *folder.split("/")]))
     return snapshot / folder, name, pinned
 
@@ -76,7 +77,8 @@ def _download(repo: str, folder: str, revision: str | None) -> Path:
 
     info = HfApi().dataset_info(repo, revision=revision, files_metadata=True, timeout=30)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-    names = _wanted([name for name in sizes if name.startswith(folder and f"{folder}/")])
+    prefix = f"{folder}/" if folder else ""
+    names = _files_to_download([name for name in sizes if name.startswith(prefix)])
     if not names:
         raise InputError(f"hf:{repo}/{folder} holds no Parquet files, tar shards or images")
     check_one_set([name for name in names if name.endswith((".parquet", ".tar"))], f"hf:{repo}")
@@ -96,7 +98,7 @@ def _download(repo: str, folder: str, revision: str | None) -> Path:
     return snapshot
 
 
-def _wanted(names: list[str]) -> list[str]:
+def _files_to_download(names: list[str]) -> list[str]:
     """Pick the shards, else the images and manifests. Splits such as `extra` stay behind."""
     for suffix in (".parquet", ".tar"):
         shards = [name for name in names if name.endswith(suffix)]
@@ -104,8 +106,10 @@ def _wanted(names: list[str]) -> list[str]:
             named = [name for name in shards if split_within(name)]
             return (named or shards) + [name for name in names if name.endswith("classes.txt")]
     images = [name for name in names if has_image_suffix(name)]
+    if not images:
+        return []
     may_hold_labels = (*TABLE_SUFFIXES, *MAYBE_TABLE_SUFFIXES, ".xml", ".cls")
-    return images and images + [name for name in names if name.lower().endswith(may_hold_labels)]
+    return images + [name for name in names if name.lower().endswith(may_hold_labels)]
 
 
 def _receipt(repo: str, folder: str, revision: str | None) -> Path:

@@ -44,11 +44,13 @@ def columns_by_role(table: Table, options: SourceOptions) -> dict[str, Names]:
         if is_repeated(headings, place):
             raise InputError(f"{table.file} has two columns called {headings[place]!r}; rename one")
     columns = {role: Names.of(table.columns[place]) for role, place in places.items()}
+
     others = {}
     # Columns before the images come last, as they often number the rows.
     for place in sorted(range(len(headings)), key=lambda place: place < table.image_column):
         if headings[place] and place not in places.values() and any(table.columns[place]):
             others[headings[place]] = Names.of(table.columns[place])
+
     if "split" in columns:
         columns["split"] = _stated_splits(columns["split"], table)
     else:
@@ -74,22 +76,25 @@ def _take_splits(others: dict[str, Names], table: Table, *, has_label: bool) -> 
     for heading, names in others.items():
         splits = set(map(_split_in, names.distinct[:6]))
         if len(names.distinct) <= 5 and "train" in splits and splits & {"val", "test"}:
-            _say_splits(table, heading)
+            _log_split_column(table, heading)
             return others.pop(heading).renamed(_split_in)
+
     binary = {heading: list(names) for heading, names in others.items() if _is_binary(names)}
     flags = find_flags(binary, split_name(table.file.parent.name) or table.file.name)
     if not has_label and len(binary) > len(flags):
         # Among one-hot columns, a bare "train" is a class.
         flags = {split: heading for split, heading in flags.items() if not split_name(heading)}
-    found = Names.repeated(None, len(table.lines))
+    row_splits = Names.repeated(None, len(table.lines))
     for split, heading in flags.items():
-        _say_splits(table, heading)
-        found = found.replaced(~found.given & others.pop(heading).matching(as_flag), split)
+        _log_split_column(table, heading)
+        row_splits = row_splits.replaced(
+            ~row_splits.given & others.pop(heading).matching(as_flag), split
+        )
     omitted = next((split for split in ("train", "test") if split not in flags), NO_SPLIT)
-    return found.filled(omitted) if flags else found
+    return row_splits.filled(omitted) if flags else row_splits
 
 
-def _say_splits(table: Table, heading: str) -> None:
+def _log_split_column(table: Table, heading: str) -> None:
     message = "%s: taking the splits from the column %r; ::splits=sampled ignores them"
     log.info(message, table.file.name, heading)
 
@@ -129,6 +134,7 @@ def with_label(listing: Listing, source: object, rival: list[str] | None = None)
     if heading is not None:
         log.info("%s: taking the column %r as the label; ::label= names another", source, heading)
         return listing.with_columns(label=others[heading])
+
     possible = {
         heading: names
         for heading, names in others.items()
@@ -142,7 +148,8 @@ def with_label(listing: Listing, source: object, rival: list[str] | None = None)
     if not possible or (rival and repeats_folders):
         return listing
     choices = {f"::label={heading}": _in_brief(names) for heading, names in possible.items()}
-    choices |= by_folders_choice(rival) if rival else {}
+    if rival:
+        choices |= by_folders_choice(rival)
     raise UnclearDataError(f"no column of {source} is called label", choices | NO_LABELS)
 
 

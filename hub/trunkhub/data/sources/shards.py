@@ -19,7 +19,7 @@ def write_shard(file: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
         size = 0
         for batch in batches:
             waiting.append(batch)
-            size = size + batch.nbytes
+            size += batch.nbytes
             if size >= _BATCH_BYTES:
                 writer.write_table(pa.Table.from_batches(waiting).combine_chunks())
                 waiting = []
@@ -36,6 +36,7 @@ def read_shard(file: Path) -> tuple[pa.Table, NDArray[np.int64]]:
         spans = [np.empty((0, 2), np.int64)]
         for chunk in table["image"].chunks:
             _, ends, contents = chunk.buffers()
+            # The buffers point into the memory map, so their addresses give offsets in the file.
             start = contents.address - mapped.address if contents.size else 0
             if chunk.type != pa.large_binary() or not 0 <= start <= mapped.size:
                 raise ValueError("its images are compressed or of another type")

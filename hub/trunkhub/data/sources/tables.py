@@ -49,7 +49,9 @@ class _Layout:
     """One way to divide a file into cells, and the columns that then name images."""
 
     way: str
+    """The separator; empty for a format that has cells of its own."""
     top: list[Row]
+    """The first rows of the file, divided in that way."""
     is_image: Callable[[str], bool]
     images: Counter[int]
     """How many different images each column names within `top`."""
@@ -151,7 +153,9 @@ def _find_layout(
         layouts = []
         for way, top in ways.items():
             # Far below the top, or between spaces, "image" is only a word.
-            searched = top if sign is not is_heading else top[: 0 if way.startswith(" ") else 1]
+            searched = top
+            if sign is is_heading:
+                searched = [] if way.startswith(" ") else top[:1]
             cells = {(at, cell) for _, row in searched for at, cell in enumerate(row) if cell}
             images = Counter(at for at, cell in sorted(cells) if is_image(cell))
             if images:
@@ -173,6 +177,7 @@ def _table(
     top = [cells for line, cells in layout.top if line > header_line]
     headings = header or [str(place + 1) for place in range(len(top[0]))]
     image_column = _find_image_column(file, headings, top, layout, finder, options)
+
     width = len(headings)
     columns: list[list[str]] = [[] for _ in headings]
     lines = []
@@ -185,16 +190,15 @@ def _table(
                 "put quotes around a value that holds the separator"
             )
         lines.append(line)
-        for column, cell in zip(
-            columns, itertools.chain(cells, itertools.repeat("")), strict=False
-        ):
+        padded_cells = itertools.chain(cells, itertools.repeat(""))
+        for column, cell in zip(columns, padded_cells, strict=False):
             column.append(cell)
     return Table(file, sheet, headings, bool(header), image_column, columns, lines)
 
 
 def _find_header(layout: _Layout, options: SourceOptions) -> tuple[int, list[str]]:
     """Return the header's line and cells, or else the last line of any title and no cells."""
-    ((column, _),) = layout.images.most_common(1)
+    column, _ = layout.images.most_common(1)[0]
 
     def is_data(row: Row) -> bool:
         cell = "".join(row[1][column : column + 1])

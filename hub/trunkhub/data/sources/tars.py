@@ -58,12 +58,14 @@ def list_tars(root: Path, files: Sequence[Path], options: SourceOptions) -> List
             with pa.OSFile(str(index)) as source:
                 tables.append(pa.ipc.open_file(source).read_all())
             advance()
+
     joined = pa.concat_tables(tables, promote_options="default")
     spans = [np.stack([table["offset"], table["length"]], axis=1) for table in tables]
     reader = SpanReader.over(list(zip(files, spans, strict=True)))
     shards = Names.of(names).take(np.repeat(np.arange(len(files)), [*map(len, tables)]))
     listing = listing_of(reader, joined.drop_columns(["offset", "length"]))
     listing = options.exclusions.applied_to(listing.with_columns(shard=shards))
+
     listing = _photos_of(listing, options)
     if not len(listing.paths):
         raise InputError(f"{files[0]} holds no images")
@@ -77,8 +79,8 @@ def list_tars(root: Path, files: Sequence[Path], options: SourceOptions) -> List
     else:
         split_of = dict(zip(names, splits_of_files(names), strict=True))
         splits = listing.splits.filled(listing.column("shard").renamed(split_of.get))
-        listing = _named(listing.with_columns(split=splits), root, files[0])
-    return replace(listing, paths=_within(stems, listing.paths))
+        listing = _with_class_names(listing.with_columns(split=splits), root, files[0])
+    return replace(listing, paths=_prepend_folders(stems, listing.paths))
 
 
 def _photos_of(listing: Listing, options: SourceOptions) -> Listing:
@@ -101,7 +103,7 @@ def _photos_of(listing: Listing, options: SourceOptions) -> Listing:
     return listing.take(np.setdiff1d(np.arange(len(paths)), list(masks))).with_note(note_on(masks))
 
 
-def _within(folders: Names, names: Paths) -> Paths:
+def _prepend_folders(folders: Names, names: Paths) -> Paths:
     prefixes = as_paths([f"{folder}/" for folder in folders.distinct])
     return np.strings.add(prefixes[folders.codes], names)
 
@@ -115,12 +117,12 @@ def _by_folders(listing: Listing, stems: Names, options: SourceOptions) -> dict[
             if not any("/" in path for path in paths):
                 return {"label": listing.labels}
             stems = stems.renamed(lambda stem: _NUMBERING.sub("", stem) or "shard")
-        paths = _within(stems, paths)
+        paths = _prepend_folders(stems, paths)
     by_folders = list_by_folders(listing.reader, paths.tolist(), options)
     return {"label": by_folders.labels, **by_folders.columns}
 
 
-def _named(listing: Listing, root: Path, first: Path) -> Listing:
+def _with_class_names(listing: Listing, root: Path, first: Path) -> Listing:
     """Give numbered classes their names, from `classes.txt` or else for timm's ImageNet."""
     file = root / "classes.txt"
     if file.is_file():
@@ -158,12 +160,13 @@ def _index(
         if repeated and has_image_suffix(name):
             raise ValueError(f"it holds {name} twice; give each image its own name, or unpack it")
         files[name] = offset, length
+
     rows = []
     for name, (offset, length) in files.items():
         if name.endswith(".tar") and not prefix:
             yield from _index(stream, offset, offset + length, f"{name[:-4]}/", options)
         elif has_image_suffix(name):
-            facts = _facts(stream, files, name, options)
+            facts = _sample_columns(stream, files, name, options)
             rows.append({**facts, "path": prefix + name, "offset": offset, "length": length})
         elif name.lower().endswith(TABLE_SUFFIXES):
             rows.append({"path": prefix + name, "offset": offset, "length": length})
@@ -184,7 +187,9 @@ def members(stream: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, int,
     spans: dict[str, tuple[int, int]] = {}
     try:
         archive = tarfile.TarFile(fileobj=stream, encoding="utf-8", errors="replace")
-        while (member := archive.next()) and member.offset < stop:
+        for member in iter(archive.next, None):
+            if member.offset >= stop:
+                break
             # Otherwise tarfile keeps every header in memory.
             archive.members.clear()  # type: ignore[attr-defined]
             if not 0 <= member.size <= stop - member.offset_data:
@@ -204,12 +209,13 @@ def members(stream: BinaryIO, start: int, stop: int) -> Iterator[tuple[str, int,
         raise ValueError(_CUT_SHORT if archive.offset + tarfile.BLOCKSIZE > stop else _DAMAGED)
 
 
-def _facts(
+def _sample_columns(
     stream: BinaryIO, files: dict[str, tuple[int, int]], image: str, options: SourceOptions
 ) -> dict[str, str | None]:
     """Read a sample's label from the `.cls` file with its key, and all else from the `.json`."""
 
     def read(suffix: str) -> bytes | None:
+        # A sample's key ends at the name's last dot or, as in WebDataset, at its first.
         for key in (image.rpartition(".")[0], image[: image.index(".", image.rfind("/") + 1)]):
             span = files.get(key + suffix)
             if span:
@@ -219,7 +225,8 @@ def _facts(
 
     facts: dict[str, str | None] = {}
     text = read(".json")
-    if text and isinstance(record := json.loads(text), dict):
+    record = json.loads(text) if text else None
+    if isinstance(record, dict):
         values = list(record.values())
         places = find_columns(tuple(record), options)
         for role, place in (places | find_identifiers(tuple(record), places)).items():
@@ -228,8 +235,11 @@ def _facts(
             elif role != "path":
                 facts[role] = as_text(values[place])
         facts["split"] = as_split(facts.get("split"), image)
-    if options.label is None and (text := read(".cls")):
-        facts["label"] = text.decode().strip()
+
+    if options.label is None:
+        text = read(".cls")
+        if text:
+            facts["label"] = text.decode().strip()
     if facts.get("label") == "-1":
         facts["label"] = None
     return facts

@@ -21,7 +21,9 @@ def read_text(file: Path, encoding: str | None = None) -> str:
     except OSError as error:
         raise InputError(f"cannot read {file}: {first_line(error)}") from error
     except UnicodeError:
-        found = f"{file} is not {encoding or 'Unicode'} text; save it in UTF-8 or name its encoding"
-        raise UnclearDataError(found, _CODE_PAGES) from None
+        problem = (
+            f"{file} is not {encoding or 'Unicode'} text; save it in UTF-8 or name its encoding"
+        )
+        raise UnclearDataError(problem, _CODE_PAGES) from None
     text = text.removeprefix("\ufeff").rstrip("\x1a")  # the second ends a file from DOS
     return text.replace("\r\n", "\n").replace("\r", "\n")

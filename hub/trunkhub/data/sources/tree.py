@@ -96,7 +96,8 @@ def scan(root: Path, exclusions: Exclusions | None = None) -> Tree:
     tree = Tree(root, [], [], [])
     for prefix, files in _walk(root, "", frozenset()):
         images = []
-        for file in _not_excluded(prefix, files, exclusions, tree) if exclusions else files:
+        included = _not_excluded(prefix, files, exclusions, tree) if exclusions else files
+        for file in included:
             if file.name.lower().endswith(EVERY_IMAGE_SUFFIX) or _is_image_by_contents(file):
                 images.append(prefix + file.name)
             elif file.is_file():  # reading a pipe would wait for ever
@@ -134,7 +135,10 @@ def _walk(
     files: list[os.DirEntry[str]] = []
     folders: list[os.DirEntry[str]] = []
     for entry in _entries(folder):
-        (folders if entry.is_dir() else files).append(entry)
+        if entry.is_dir():
+            folders.append(entry)
+        else:
+            files.append(entry)
     yield prefix, files
     for entry in folders:
         if not is_output_folder(entry):
