@@ -61,7 +61,7 @@ def logs_shown() -> Iterator[None]:
 
 @contextmanager
 def muted(mute: bool = True) -> Iterator[None]:
-    """Drop the log, where another process says the same."""
+    """Silence the log, as in the ranks that would repeat rank 0's lines."""
     before = log.disabled
     log.disabled = log.disabled or mute
     try:
@@ -99,29 +99,31 @@ def progress(label: str, total: int, *, done: int = 0, show: bool = True) -> Ite
     A terminal or a notebook gets a bar. Anything else gets a line of the log now and then.
     """
     bars = _bars()
-    task = bars.add_task(
+    task_id = bars.add_task(
         label, total=total, completed=done, note="", visible=show and not log.disabled
     )
-    state = next(each for each in bars.tasks if each.id == task)
+    task = next(each for each in bars.tasks if each.id == task_id)
 
     def advance(count: int = 1, note: str | None = None) -> None:
-        bars.update(task, advance=count, note=state.fields["note"] if note is None else note)
+        bars.update(task_id, advance=count, note=task.fields["note"] if note is None else note)
 
     with ExitStack() as stack:
-        stack.callback(bars.remove_task, task)
+        stack.callback(bars.remove_task, task_id)
         if show and not log.disabled:
             stack.enter_context(logs_shown())
             if _in_notebook():
-                _repeat(stack, _notebook_bar(stack, state), 0.5)
+                _repeat_in_background(stack, _notebook_bar(stack, task), 0.5)
             elif not _console().is_terminal:
-                _repeat(stack, lambda: log.info("%s", _in_words(state)), SECONDS_BETWEEN_LINES)
+                _repeat_in_background(
+                    stack, lambda: log.info("%s", _progress_line(task)), SECONDS_BETWEEN_LINES
+                )
             elif not bars.live.is_started:  # an inner bar joins the outer one
                 stack.enter_context(bars)
         yield advance
 
 
-def _repeat(stack: ExitStack, action: Callable[[], None], seconds: float) -> None:
-    """On a thread, so that one long step causes no silence."""
+def _repeat_in_background(stack: ExitStack, action: Callable[[], None], seconds: float) -> None:
+    """Call `action` every so often until `stack` closes. A thread goes on during a long step."""
     finished = threading.Event()
 
     def run() -> None:
@@ -134,7 +136,7 @@ def _repeat(stack: ExitStack, action: Callable[[], None], seconds: float) -> Non
     stack.callback(finished.set)
 
 
-def _in_words(task: "Task") -> str:
+def _progress_line(task: "Task") -> str:
     left = "" if task.time_remaining is None else f", {timedelta(seconds=task.time_remaining)} left"
     count = f"{task.completed:.0f}/{task.total:.0f}"
     return f"{task.description}: {count}{left}  {task.fields['note']}".strip()
@@ -153,6 +155,6 @@ def _notebook_bar(stack: ExitStack, task: "Task") -> Callable[[], None]:
 
     def redraw() -> None:
         bar = f'<progress value="{task.completed}" max="{task.total}"></progress>'
-        handle.update({"text/html": f"{bar} {html.escape(_in_words(task))}"}, raw=True)
+        handle.update({"text/html": f"{bar} {html.escape(_progress_line(task))}"}, raw=True)
 
     return redraw

@@ -27,9 +27,9 @@ class DistributedContext:
 
     def shard(self, count: int) -> slice:
         """Return this rank's part of `count` items. Parts differ in length by one at most."""
-        return slice(
-            count * self.rank // self.world_size, count * (self.rank + 1) // self.world_size
-        )
+        start = count * self.rank // self.world_size
+        stop = count * (self.rank + 1) // self.world_size
+        return slice(start, stop)
 
     def gather(self, local: Tensor) -> Tensor:
         """Concatenate every rank's equally shaped tensor. No gradient passes."""
@@ -47,16 +47,20 @@ class DistributedContext:
 
     def average_(self, tensors: list[Tensor]) -> None:
         """Average tensors across ranks in place, in one message."""
-        if self.world_size > 1:
-            flat = self.sum_(torch.cat([tensor.flatten() for tensor in tensors])) / self.world_size
-            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-                tensor.copy_(part.view_as(tensor))
+        if self.world_size == 1:
+            return
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        mean = self.sum_(flat) / self.world_size
+        parts = mean.split([tensor.numel() for tensor in tensors])
+        for tensor, part in zip(tensors, parts, strict=True):
+            tensor.copy_(part.view_as(tensor))
 
     def any(self, *flags: bool) -> list[bool]:
-        """Tell which flags are set on some rank. Hosts talk directly, so no GPU waits."""
+        """Tell which flags are set on some rank. They travel on the CPU, so no GPU waits."""
         if self.world_size == 1:
             return list(flags)
-        return [count > 0 for count in self.sum_(torch.tensor(flags, dtype=torch.int32)).tolist()]
+        counts = self.sum_(torch.tensor(flags, dtype=torch.int32))
+        return [count > 0 for count in counts.tolist()]
 
     def collect(self, item: T) -> list[T]:
         """Return every rank's Python object."""
@@ -96,18 +100,21 @@ def is_main_process() -> bool:
 @contextmanager
 def init_distributed(device: Device) -> Iterator[DistributedContext]:
     """Join the ranks that torchrun started, or else work alone."""
-    size = launched_ranks() or 1
-    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    check_process_count(device, local_size)
+    world_size = launched_ranks() or 1
+    local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    check_process_count(device, local_world_size)
     local_rank = os.environ.get("LOCAL_RANK")
     resolved = resolve_device(device, None if local_rank is None else int(local_rank))
     backend = claim_device(resolved)
-    owns_group = size > 1 and not dist.is_initialized()
+
+    # A caller that has set up its own process group keeps it.
+    owns_group = world_size > 1 and not dist.is_initialized()
     if owns_group:
         timeout = timedelta(seconds=float(os.environ.get("TRUNKHUB_RANK_TIMEOUT", 1800)))
         dist.init_process_group(backend, timeout=timeout)
     try:
-        yield DistributedContext(resolved, dist.get_rank() if size > 1 else 0, size, local_size)
+        rank = dist.get_rank() if world_size > 1 else 0
+        yield DistributedContext(resolved, rank, world_size, local_world_size)
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo/transport" in str(error):
             raise LostRankError(

@@ -59,15 +59,17 @@ def on_command_line() -> Iterator[None]:
 def suggest(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
     """Return a remedy for a wrong name: the nearest choice, else `otherwise`, else all choices."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    for nearest in difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
-        return f"did you mean {by_lower_case[nearest]!r}?"
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
+    if matches:
+        return f"did you mean {by_lower_case[matches[0]]!r}?"
     return otherwise or f"choose from {', '.join(by_lower_case.values())}"
 
 
 def first_line(error: BaseException) -> str:
     """Summarise another library's exception in one line."""
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    return next(iter(text.strip().splitlines()), type(error).__name__)
+    lines = text.strip().splitlines()
+    return lines[0] if lines else type(error).__name__
 
 
 def describe_os_error(error: OSError) -> str:

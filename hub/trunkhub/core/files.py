@@ -47,7 +47,7 @@ def output_file(out: PathLike, *suffixes: str, guard: OverwriteCheck | None = No
 def replacing_only(
     kind: str, is_ours: Callable[[Path], object], remedy: str = "remove it"
 ) -> OverwriteCheck:
-    """Return the guard that lets a writer replace a `kind` of file of its own, and no other."""
+    """Return a check that refuses to overwrite any file but one that `is_ours` recognises."""
 
     def guard(path: Path) -> None:
         if path.is_file() and path.stat().st_size:
@@ -90,10 +90,7 @@ def atomic_write(target: Path, guard: OverwriteCheck | None = None) -> Iterator[
     try:
         with draft(target.parent, target.suffix) as tmp:
             yield tmp
-            for file in tmp.rglob("*") if tmp.is_dir() else [tmp]:
-                if file.is_file():
-                    with file.open("rb+") as stream:
-                        os.fsync(stream.fileno())  # or a power cut could leave the new name empty
+            _flush_to_disk(tmp)
             if guard:
                 guard(target)  # another process may have taken the name meanwhile
             tmp.replace(target)
@@ -103,6 +100,15 @@ def atomic_write(target: Path, guard: OverwriteCheck | None = None) -> Iterator[
             if os.strerror(code) in f"{error} {error.__context__}":
                 raise OSError(code, os.strerror(code), str(target)) from error
         raise
+
+
+def _flush_to_disk(path: Path) -> None:
+    """Sync a file or a folder's files, or a power cut after the rename could leave them empty."""
+    files = path.rglob("*") if path.is_dir() else [path]
+    for file in files:
+        if file.is_file():
+            with file.open("rb+") as stream:
+                os.fsync(stream.fileno())
 
 
 def write_text(target: Path, text: str, guard: OverwriteCheck | None = None) -> None:
@@ -122,6 +128,7 @@ def remove_dead_drafts(folder: Path) -> None:
             if _DRAFT_LOCK.fullmatch(lock.name) and (
                 drafts or time.time() - lock.stat().st_mtime > 60
             ):
+                # Taking the lock succeeds only if its writer is dead.
                 FileLock(lock).acquire(blocking=False).lock.release()
                 _remove(*drafts, lock)
 

@@ -23,6 +23,10 @@ GPU: Device = "cuda"
 MPS: Device = "mps"
 """The GPU of Apple silicon."""
 
+# These are the numbers of two `mallopt` parameters in glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+
 
 def check_device(device: str) -> None:
     if device not in get_args(Device):
@@ -43,7 +47,7 @@ def resolve_device(device: Device, index: int | None = None, *, mps: bool = True
     ranks = int(os.environ.get("WORLD_SIZE", 1))
     wants_mps = device == MPS or (device == "auto" and mps and ranks == 1)
     if wants_mps and torch.backends.mps.is_available():
-        _check_alone(ranks)
+        _check_single_process(ranks)
         return torch.device(MPS, 0)
     if device in (GPU, MPS):
         kind = "GPU" if device == GPU else "Apple GPU"
@@ -56,7 +60,7 @@ def is_mps(device: torch.device | str) -> bool:
     return str(device).partition(":")[0] == MPS
 
 
-def _check_alone(processes: int) -> None:
+def _check_single_process(processes: int) -> None:
     if processes > 1:
         raise InputError(f"{processes} processes cannot share 'mps'; start one, or use 'cpu'")
 
@@ -66,7 +70,7 @@ def check_process_count(device: Device, processes: int) -> None:
     import torch
 
     if device == MPS:
-        _check_alone(processes)
+        _check_single_process(processes)
     if resolve_device(device, 0).type == GPU and processes > torch.cuda.device_count():
         raise InputError(
             f"{processes} processes need as many GPUs, but there are {torch.cuda.device_count()}; "
@@ -126,8 +130,8 @@ def has_native_bf16() -> bool:
     """Tell whether the CPU computes in bfloat16. Emulating it is slower than float32."""
     import torch
 
-    found = torch.cpu.get_capabilities()
-    return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 def unfuse_attention(model: torch.nn.Module) -> None:
@@ -152,7 +156,8 @@ def without_tf32(device: torch.device | None = None) -> Iterator[None]:
     import torch
 
     cudnn: Any = torch.backends.cudnn
-    switches = [cudnn.conv, torch.backends.cuda.matmul] if not device or device.type == GPU else []
+    may_be_gpu = device is None or device.type == GPU
+    switches = [cudnn.conv, torch.backends.cuda.matmul] if may_be_gpu else []
     before = [switch.fp32_precision for switch in switches]
     for switch in switches:
         switch.fp32_precision = "ieee"
@@ -175,6 +180,7 @@ def peak_memory(device: torch.device) -> int | None:
         return None
     import resource
 
+    # macOS reports bytes, and Linux kibibytes.
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
@@ -219,7 +225,9 @@ def keep_freed_memory() -> None:
 
     This lasts for the whole process, so only the command line calls it.
     """
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
-        trim_threshold, mmap_max = -1, -4  # from malloc.h
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "gnu_get_libc_version"):
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -37,34 +37,47 @@ def find_places(names: Sequence[str], imagenet: Sequence[tuple[str, str]]) -> li
     Words count only if nearly all names match: another set's "mouse" is no computer mouse. A name
     that means no single class takes its own position if the names agree in order.
     """
-    ids = {name: place for place, (name, _) in enumerate(imagenet)}
-    by_id = [ids.get(found[0]) if (found := WORDNET_ID.match(name)) else None for name in names]
+    place_of_id = {wordnet_id: place for place, (wordnet_id, _) in enumerate(imagenet)}
     aliases = _aliases(imagenet)
 
+    def by_id(name: str) -> int | None:
+        match = WORDNET_ID.match(name)
+        return place_of_id.get(match[0]) if match else None
+
     def by_words(name: str) -> int | None:
-        found = _NUMBERED.fullmatch(name)
-        if found and (place := int(found[2])) < len(imagenet):
-            return place if _means(found[1], imagenet[place][1]) else None
+        numbered = _NUMBERED.fullmatch(name)
+        if numbered and int(numbered[2]) < len(imagenet):
+            place = int(numbered[2])
+            return place if _means(numbered[1], imagenet[place][1]) else None
         return aliases.get(_plain(name))
 
-    places = [by_words(name) if at is None else at for name, at in zip(names, by_id, strict=True)]
+    places_by_id = [by_id(name) for name in names]
+    places = [
+        by_words(name) if place is None else place
+        for name, place in zip(names, places_by_id, strict=True)
+    ]
+
     if agree_in_order(names, imagenet):
         # A name leaves its position only for that of another which is out of place too.
-        doubted = {at for at, name in enumerate(names) if not _means(name, imagenet[at][1])}
-        moved = {at: places[at] for at in doubted if places[at] in doubted}
+        misplaced = {i for i, name in enumerate(names) if not _means(name, imagenet[i][1])}
+        moved = {i: places[i] for i in misplaced if places[i] in misplaced}
         taken = set(moved.values())
-        return [moved.get(at, None if at in taken else at) for at in range(len(names))]
-    return places if places.count(None) <= (1 - NEARLY_ALL) * len(names) else by_id
+        unmoved = [None if i in taken else i for i in range(len(names))]
+        return [moved.get(i, place) for i, place in enumerate(unmoved)]
+
+    nearly_all_match = places.count(None) <= (1 - NEARLY_ALL) * len(names)
+    return places if nearly_all_match else places_by_id
 
 
 def _aliases(imagenet: Sequence[tuple[str, str]]) -> dict[str, int]:
     """Names that mean one class only: ImageNet has two cranes and two maillots."""
     aliases: dict[str, int] = {}
+    # A class goes by its first synonym, such as `tench`, and by its whole description.
     for shorten in (lambda text: text.split(",")[0], str):
         meanings = defaultdict(list)
         for place, (_, description) in enumerate(imagenet):
             meanings[_plain(shorten(description))].append(place)
-        aliases |= {name: found[0] for name, found in meanings.items() if len(found) == 1}
+        aliases |= {name: places[0] for name, places in meanings.items() if len(places) == 1}
     return aliases
 
 

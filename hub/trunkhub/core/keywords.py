@@ -26,6 +26,7 @@ def keywords_of(declaration: type) -> dict[str, Keyword]:
 def with_defaults(declaration: type[T], given: T) -> T:
     """Fill in the options that were left out, and refuse unknown ones as a signature would."""
     defaults = {name: keyword.default for name, keyword in keywords_of(declaration).items()}
-    for name in given.keys() - defaults.keys():
-        raise TypeError(f"got an unexpected keyword argument {name!r}")
+    unknown = given.keys() - defaults.keys()
+    if unknown:
+        raise TypeError(f"got an unexpected keyword argument {next(iter(unknown))!r}")
     return cast(T, {**defaults, **given})

@@ -47,6 +47,7 @@ def launch(function: Callable[..., object], nproc: int, **arguments: Any) -> Any
             "log_level": log.getEffectiveLevel(),
         }
         Path(scratch, "job.json").write_text(json.dumps(job), encoding="utf-8")
+
         config = LaunchConfig(
             min_nodes=1,
             max_nodes=1,
@@ -63,9 +64,9 @@ def launch(function: Callable[..., object], nproc: int, **arguments: Any) -> Any
             with _agent_settings(nproc), time_to_save():
                 elastic_launch(config, sys.executable)("-P", "-m", __name__, scratch)
         except ChildFailedError as error:
-            raise _reported(Path(scratch)) or _death(Path(scratch), error) from None
+            raise _reported_error(Path(scratch)) or _crash_error(Path(scratch), error) from None
         except SignalException as error:
-            raise _reported(Path(scratch)) or KeyboardInterrupt from error
+            raise _reported_error(Path(scratch)) or KeyboardInterrupt from error
         return json.loads(Path(scratch, "result.json").read_text(encoding="utf-8"))
 
 
@@ -76,13 +77,16 @@ def _agent_settings(nproc: int) -> Iterator[None]:
     if sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"  # the host's name need not resolve
     added = {key: value for key, value in defaults.items() if key not in os.environ}
+
     numbers = [getattr(signal, name) for name in _AGENT_SIGNALS]
     handlers = {number: signal.getsignal(number) for number in numbers}
+
     agent = "torch.distributed.elastic"  # it gives each of its loggers a level
     names = [agent, *(name for name in logging.root.manager.loggerDict if name.startswith(agent))]
     levels = {logger: logger.level for logger in map(logging.getLogger, names)}
     for logger in levels:
         logger.setLevel(logging.CRITICAL)
+
     os.environ.update(added)
     try:
         yield
@@ -96,14 +100,17 @@ def _agent_settings(nproc: int) -> Iterator[None]:
                 signal.signal(number, handler)
 
 
-def _reported(scratch: Path) -> TrunkhubError | None:
+def _reported_error(scratch: Path) -> TrunkhubError | None:
+    """Return an error that one of the processes wrote down before it ended, if any did."""
     for report in sorted(scratch.glob("error-*.json")):
         fault = json.loads(report.read_text(encoding="utf-8"))
-        return (InputError if fault["input"] else TrunkhubError)(fault["message"])
+        error_type = InputError if fault["input"] else TrunkhubError
+        return error_type(fault["message"])
     return None
 
 
-def _death(scratch: Path, error: ChildFailedError) -> TrunkhubError:
+def _crash_error(scratch: Path, error: ChildFailedError) -> TrunkhubError:
+    """Name the process that failed first, passing over those that only lost contact with it."""
     culprits = [rank for rank in error.failures if not (scratch / f"lost-{rank}").exists()]
     # The agent stops the survivors with SIGTERM, so any other ending came first.
     rank = min(
@@ -114,17 +121,17 @@ def _death(scratch: Path, error: ChildFailedError) -> TrunkhubError:
     return TrunkhubError(f"process {rank} ended with {ending}, so the others were stopped")
 
 
-def _follow(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """End this process if the launcher is killed: it is in a session of its own."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)
 
 
-def _work(scratch: Path) -> None:
+def _run_worker(scratch: Path) -> None:
     job = json.loads((scratch / "job.json").read_text(encoding="utf-8"))
     rank = int(os.environ["RANK"])
-    threading.Thread(target=_follow, args=(job["parent"],), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(job["parent"],), daemon=True).start()
     show_logs(job["log_level"])
     sys.path[:] = job["path"]
     try:
@@ -147,4 +154,4 @@ def _work(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    _work(Path(sys.argv[1]))
+    _run_worker(Path(sys.argv[1]))

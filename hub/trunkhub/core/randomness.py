@@ -10,7 +10,7 @@ import zlib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's increment: 2**64 over the golden ratio.
 
 
 def random_bits(stream: str, *keys: ArrayLike) -> NDArray[np.uint64]:
@@ -46,6 +46,7 @@ class Draws:
     ) -> NDArray[np.float64]:
         """Draw from [low, high): shape (N,), or (N, count) for several."""
         bits = _mix(self._keys[:, None] ^ _stream_keys(stream, count))
+        # The top 53 bits fill a float64's mantissa, which gives a uniform number in [0, 1).
         values = low + (high - low) * (bits >> np.uint64(11)) * 2.0**-53
         return values if count != 1 else values[:, 0]
 

@@ -12,7 +12,7 @@ def printable(text: str) -> str:
 
 def escaped(text: str) -> str:
     """Like `printable`, for whole lines of output. Its escapes leave JSON's meaning as it is."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def check_utf8(name: str) -> None:
