@@ -52,6 +52,5 @@ def read_held_out(folder: Path | None, model: str) -> HeldOut:
             f"{model} has no record of its held-out images; name a run folder of 'trunkhub fit', "
             "and if an earlier release made it, repeat that command first"
         )
-    return HeldOut(
-        **read_arrays(folder / HELD_OUT, FORMAT, [each.name for each in fields(HeldOut)])
-    )
+    names = [field.name for field in fields(HeldOut)]
+    return HeldOut(**read_arrays(folder / HELD_OUT, FORMAT, names))

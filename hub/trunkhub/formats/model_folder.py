@@ -45,12 +45,6 @@ _TORCH_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
     for bits in (8, 16, 32, 64)
 }
 
-"""How a head says that an image is of a known class.
-
-`reciprocal` is ARPL's rule: the largest logit plus the mean of the squared features. `cosine` is
-the similarity to the nearest class's vector; a head with that rule reads normalised features.
-"""
-
 
 class Origin(Record):
     """The third-party checkpoint that a model was imported from."""
@@ -146,7 +140,7 @@ class Provenance(Record):
 
     @property
     def needed_format(self) -> int:
-        """The lowest format that holds this model, so that as many releases as can do read it."""
+        """The lowest format that can hold this model, so that older releases can read it too."""
         if self.adapter is None:
             return 1
         return 2 if self.adapter.is_last_layer else 3
@@ -193,11 +187,15 @@ def weights_hash(state: Mapping[str, "Tensor"]) -> str:
 
 def config_hash(config: Mapping[str, Any]) -> str:
     """Hash the rest of a model's identity: architecture, classes, adapter and preprocessing."""
+    # Optional parts are added only where they are set, so other models keep their stored hashes.
     network = [config.get(key) or None for key in ("architecture", "model_args", "global_pool")]
+    if config.get("projection"):
+        network.append("projection")
+
     preprocessing = [config.get("pretrained_cfg", config).get(key) for key in _PREPROCESSING_KEYS]
-    adapter = (config.get("trunkhub") or {}).get("adapter") or {}
     preprocessing += config.get("pixel_range") or []
-    network += ["projection"] if config.get("projection") else []
+
+    adapter = (config.get("trunkhub") or {}).get("adapter") or {}
     names = config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names")
     return hash_of([network, preprocessing, adapter.get("classes_sha256"), *(names or ())])[:16]
 
@@ -215,6 +213,7 @@ def stored_weights_hash(path: Path) -> str:
         mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
         memoryview(mapped) as content,
     ):
+        # A safetensors file is the header's length in 8 bytes, the JSON header, and the data.
         start = 8 + int.from_bytes(content[:8], "little")
         header = json.loads(bytes(content[8:start]))
         for name in sorted(header.keys() - {"__metadata__"}):
@@ -255,8 +254,8 @@ def provenance_of(config: Mapping[str, Any], where: str) -> Provenance | None:
     record = config.get("trunkhub")
     if record is None:
         return None
-    found = record.get("format") if isinstance(record, dict) else None
-    check_format(found, FORMAT, f"the model {where}")
+    version = record.get("format") if isinstance(record, dict) else None
+    check_format(version, FORMAT, f"the model {where}")
     try:
         return Provenance.model_validate(record)
     except ValidationError as error:
@@ -266,7 +265,7 @@ def provenance_of(config: Mapping[str, Any], where: str) -> Provenance | None:
 def write_model(
     folder: Path, state: Mapping[str, "Tensor"], config: Mapping[str, Any], provenance: Provenance
 ) -> None:
-    """Create `folder` with the weights and timm's `config`. Call it on a `atomic_write` name."""
+    """Create `folder` with the weights and timm's `config`. Call it on an `atomic_write` name."""
     from safetensors.torch import save_file
 
     folder.mkdir()

@@ -75,6 +75,7 @@ class Outcomes(Record):
         return self._inflate(self.objects, self.count) if self.objects else [*range(self.count)]
 
     def _inflate(self, packed: str, largest: int) -> list[int]:
+        # The limit keeps a damaged or hostile file from unpacking to any size.
         longest = self.count * (len(str(largest)) + 1)
         try:
             text = zlib.decompressobj().decompress(base64.b64decode(packed), longest)
@@ -135,7 +136,9 @@ class Result(Record):
     @property
     def key(self) -> str:
         """A hash of the question that was asked. Repeating a measurement gives the same."""
-        model = [self.weights_hash, self.runtime, self.variant, *filter(None, [self.config_hash])]
+        model = [self.weights_hash, self.runtime, self.variant]
+        if self.config_hash:
+            model.append(self.config_hash)
         question = [self.protocol, self.protocol_version, self.data.fingerprint, self.settings]
         return hash_of([model, question])
 
@@ -197,27 +200,31 @@ def describe_result(result: Result) -> str:
     settings = result.settings
     words = []
     if result.protocol == "fewshot":
-        words += [
-            f"{settings.get('method')}, {settings.get('ways')}-way {settings.get('shots')}-shot"
-        ]
-        usual = {"queries": 15, "episodes": 2000, "seed": 0}
-        words += [f"{k}={settings[k]}" for k, v in usual.items() if settings.get(k, v) != v]
-        words += ["inductive"] if settings.get("inductive") else []
-        words += ["centred"] if "base" in result.data.sizes else []
+        task = f"{settings.get('ways')}-way {settings.get('shots')}-shot"
+        words.append(f"{settings.get('method')}, {task}")
+        for name, default in {"queries": 15, "episodes": 2000, "seed": 0}.items():
+            if settings.get(name, default) != default:
+                words.append(f"{name}={settings[name]}")
+        if settings.get("inductive"):
+            words.append("inductive")
+        if "base" in result.data.sizes:
+            words.append("centred")
     elif result.protocol == "knn":
-        words += [f"k={settings.get('k')}"]
+        words.append(f"k={settings.get('k')}")
     elif result.protocol == "openset":
-        words += [str(settings.get("scoring"))]
-        words += [f"tpr={tpr}"] if (tpr := settings.get("tpr", 0.95)) != 0.95 else []
+        words.append(str(settings.get("scoring")))
+        if settings.get("tpr", 0.95) != 0.95:
+            words.append(f"tpr={settings['tpr']}")
     elif settings.get("solver") == "sgd":
-        words += [f"SGD, {settings.get('epochs')} epochs"]
+        words.append(f"SGD, {settings.get('epochs')} epochs")
     elif settings.get("full_crop"):
-        words += ["full crop"]
+        words.append("full crop")
     elif settings.get("gallery") == "self":
-        words += ["leave one out"]
+        words.append("leave one out")
+
     split = settings.get("split", "test")
     if split != "test":
-        words += [f"{split} images"]
+        words.append(f"{split} images")
     return f"{result.protocol} ({', '.join(words)})" if words else result.protocol
 
 
@@ -240,10 +247,15 @@ def store_result(result: Result, model_folder: Path | None, out: Path | None = N
 
     Repeating a measurement replaces its file; another model, data or settings get their own.
     """
-    path = out or _result_folders(model_folder, result.weights_hash)[-1] / _file_name(result)
-    in_cache = not out and not (model_folder and os.access(model_folder, os.W_OK))
-    if in_cache:
-        path = waiting_room(result.weights_hash) / path.name
+    in_cache = False
+    if out:
+        path = out
+    elif model_folder and os.access(model_folder, os.W_OK):
+        path = model_folder / "results" / _file_name(result)
+    else:
+        path = cached_results_folder(result.weights_hash) / _file_name(result)
+        in_cache = True
+
     with optional_write() if in_cache else nullcontext():
         write_text(path, result.to_json(), result_guard if out else None)
         log.info("Result saved to %s", path)
@@ -268,7 +280,9 @@ def discard_result(result: Result, model_folder: Path | None) -> None:
 
 def adopt_results(model_folder: Path, results: Iterable[Path]) -> None:
     """Move those of a model's results that are in the cache, such as an export's, to its folder."""
-    for path in (path for path in results if path.parent != model_folder / "results"):
+    for path in results:
+        if path.parent == model_folder / "results":
+            continue
         write_text(model_folder / "results" / path.name, path.read_text(encoding="utf-8"))
         with optional_write():
             path.unlink()
@@ -277,14 +291,17 @@ def adopt_results(model_folder: Path, results: Iterable[Path]) -> None:
 
 def waiting_results(weights_hash: str) -> list[Path]:
     """List the cached results of these weights."""
-    return sorted(waiting_room(weights_hash).glob("[!.]*.json"))
+    return sorted(cached_results_folder(weights_hash).glob("[!.]*.json"))
 
 
 def _result_folders(model_folder: Path | None, weights_hash: str) -> list[Path]:
-    return [waiting_room(weights_hash), *([model_folder / "results"] if model_folder else [])]
+    folders = [cached_results_folder(weights_hash)]
+    if model_folder:
+        folders.append(model_folder / "results")
+    return folders
 
 
-def waiting_room(weights_hash: str) -> Path:
+def cached_results_folder(weights_hash: str) -> Path:
     """Return the cache's folder for what belongs to weights that have no model folder at hand."""
     return cache_location("results", _slug(weights_hash))
 

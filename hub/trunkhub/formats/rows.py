@@ -26,7 +26,11 @@ def holds_predictions(path: Path) -> bool:
         return parquet.read_schema(path).names[:4] in _FIRST_COLUMNS
     with path.open("rb") as stream:  # we quote the header, and a spreadsheet would not
         start = stream.read(64)
-    return any(start.startswith('"{}"'.format('","'.join(c)).encode()) for c in _FIRST_COLUMNS)
+    for columns in _FIRST_COLUMNS:
+        header = ",".join(f'"{name}"' for name in columns)
+        if start.startswith(header.encode()):
+            return True
+    return False
 
 
 rows_guard = replacing_only("a table of predictions", holds_predictions)

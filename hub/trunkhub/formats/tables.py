@@ -71,13 +71,12 @@ def _title(result: Result) -> str:
 
 def _rows(result: Result) -> list[tuple[str, str, str]]:
     intervals = {name: f"{low:.1f} to {high:.1f}" for name, (low, high) in result.intervals.items()}
-    return [
-        (
-            name,
-            f"{value:.1f}"
-            if value is not None and name in intervals
-            else format_value(name, value),
-            intervals.get(name, ""),
-        )
-        for name, value in result.metrics.items()
-    ]
+    rows = []
+    for name, value in result.metrics.items():
+        # A value with an interval gets no more digits than the interval has.
+        if value is not None and name in intervals:
+            text = f"{value:.1f}"
+        else:
+            text = format_value(name, value)
+        rows.append((name, text, intervals.get(name, "")))
+    return rows

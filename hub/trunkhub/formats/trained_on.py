@@ -14,15 +14,16 @@ from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.files import atomic_write
 from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.model_folder import CLASSES, CONFIG, TRAINED_ON, config_hash
-from trunkhub.formats.results import waiting_room
+from trunkhub.formats.results import cached_results_folder
 from trunkhub.formats.split import SPLIT
 from trunkhub.formats.versions import read_json
 
 
 def trained_on(folder: Path | None) -> NDArray[np.bytes_]:
-    """Read the hashes in a model folder or a waiting room. They are empty if it has none."""
-    if folder is None or not (path := folder / TRAINED_ON).is_file():
+    """Read the hashes in a model's folder, or in its folder in the cache. There may be none."""
+    if folder is None or not (folder / TRAINED_ON).is_file():
         return np.empty(0, "S16")
+    path = folder / TRAINED_ON
     try:
         return np.load(path).astype("S16", casting="no")
     except (ValueError, TypeError, EOFError) as error:
@@ -36,7 +37,7 @@ def private_folder(folder: Path | None, model: ModelIdentity) -> Path:
     if folder is not None:
         return folder
     # A fitted model may have the very weights of the pretrained one, which saw none of its images.
-    of_weights = waiting_room(model.weights_hash)
+    of_weights = cached_results_folder(model.weights_hash)
     fitted = of_weights / str(model.config_hash)
     return fitted if fitted.is_dir() else of_weights
 
@@ -45,7 +46,7 @@ def keep_for_exports(folder: Path | None, weights_hash: str) -> None:
     """Copy those records to where an export that lies outside its model's folder finds them."""
     if folder is None or not (folder / TRAINED_ON).is_file():
         return
-    target = waiting_room(weights_hash)
+    target = cached_results_folder(weights_hash)
     if (folder / CLASSES).is_file():
         target /= config_hash(read_json(folder / CONFIG))
     for name in (TRAINED_ON, SPLIT):

@@ -63,10 +63,13 @@ def _accuracies(result: Result) -> str:
     split = result.settings["split"]
     count = result.data.sizes[split]
     objects = result.details["objects"]
-    images = "test images" if split == "test" else "images"
-    images = f"{count} {images}" + (f" of {objects} objects" if objects < count else "")
-    scope = f"On {images}" if split == "test" else f"Cross-validated on all {images}"
-    scope += ", without fine-tuning" if result.settings.get("frozen") else ""
+    scope = (
+        f"On {count} test images" if split == "test" else f"Cross-validated on all {count} images"
+    )
+    if objects < count:
+        scope += f" of {objects} objects"
+    if result.settings.get("frozen"):
+        scope += ", without fine-tuning"
     return (
         f"{scope}: top-1 {with_interval('top1')}, "
         f"balanced accuracy {with_interval('mean_per_class')}."
@@ -88,5 +91,6 @@ def _unmeasured(result: Result) -> list[str]:
     unmeasured += result.details.get("untested_classes", [])
     listed = ", ".join(unmeasured[:_UNMEASURED_LISTED])
     more = len(unmeasured) - _UNMEASURED_LISTED
-    listed += f" and {more} more" if more > 0 else ""
+    if more > 0:
+        listed += f" and {more} more"
     return [f"Unmeasured in the test split, with at most one object: {listed}."] if listed else []

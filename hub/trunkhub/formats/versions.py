@@ -8,13 +8,13 @@ from typing import Any
 from trunkhub.core.errors import InputError, first_line
 
 
-def check_format(found: object, newest: int, what: str) -> None:
+def check_format(version: object, newest: int, what: str) -> None:
     """Refuse a record, named by `what`, whose format number this version cannot read."""
-    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
-        raise InputError(f"{what} has no valid format number (found {found!r})")
-    if found > newest:
+    if not isinstance(version, int) or isinstance(version, bool) or version < 1:
+        raise InputError(f"{what} has no valid format number (found {version!r})")
+    if version > newest:
         raise InputError(
-            f"{what} has format {found}, but this trunkhub reads up to {newest}; upgrade trunkhub"
+            f"{what} has format {version}, but this trunkhub reads up to {newest}; upgrade trunkhub"
         )
 
 
