@@ -84,8 +84,9 @@ def main(arguments: list[str] | None = None) -> None:
         # Imports make many objects and little garbage, and an exit need collect none.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
-    # As an exception, it lets each writer remove its draft.
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+    # SIGTERM becomes an exception, so that each writer can remove its temporary file.
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         _app_for(arguments)(arguments, prog_name="trunkhub")
     except TrunkhubError as error:
@@ -112,4 +113,4 @@ def main(arguments: list[str] | None = None) -> None:
         echo(f"error: out of memory ({error}); use fewer images or classes", err=True)
         sys.exit(1)
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)

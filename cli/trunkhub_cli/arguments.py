@@ -41,6 +41,7 @@ def with_options(declaration: type) -> Callable[[Command], Command]:
     for name, keyword in keywords_of(declaration).items():
         spellings = (keyword.flag or flag_of(name)).split()
         if keyword.default is True:
+            # An option that is on by default needs a --no-... flag to turn it off.
             spellings[0] += f"/--no-{spellings[0].removeprefix('--')}"
         option = typer.Option(*spellings, metavar=keyword.metavar, help=helps[name])
         kind = keyword.cli_type or declaration.__annotations__[name].__origin__
@@ -48,6 +49,7 @@ def with_options(declaration: type) -> Callable[[Command], Command]:
         flags.append(parameter.replace(annotation=Annotated[kind, option]))
 
     def decorate(command: Any) -> Any:
+        # Typer reads the signature, so the flags take the place of `**options` in it.
         *arguments, _ = inspect.signature(command).parameters.values()
         command.__signature__ = inspect.Signature([*arguments, *flags])
         return command

@@ -38,14 +38,14 @@ def check(
     from trunkhub.data import check_data
 
     augment = None
-    view: Size | None = size
+    view_size: Size | None = size
     if recipe is not None:
         from trunkhub_train import load_recipe
 
-        chosen = load_recipe(recipe)
-        augment = chosen.augment
-        view = chosen.image_size if size is None else size
-    report = check_data(data, sheet=sheet, augment=augment, size=view)
+        loaded_recipe = load_recipe(recipe)
+        augment = loaded_recipe.augment
+        view_size = loaded_recipe.image_size if size is None else size
+    report = check_data(data, sheet=sheet, augment=augment, size=view_size)
     echo(report.model_dump_json() if json else report)
     if strict and not report.ok:
         raise typer.Exit(1)

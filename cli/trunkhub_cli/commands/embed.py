@@ -29,18 +29,18 @@ def embed(
 @app.command()
 def doctor(json: Json = False) -> None:
     """Report versions, devices and runtime providers. Exits with 1 if there is a problem."""
-    found = trunkhub_export.doctor()
+    report = trunkhub_export.doctor()
     if json:
-        echo(found.model_dump_json(indent=2))
+        echo(report.model_dump_json(indent=2))
     else:
         sections = {
-            "Versions": [f"{name:<26} {version}" for name, version in found.versions.items()],
-            "Devices": found.devices,
-            "ONNX Runtime": [f"{name:<26} {state}" for name, state in found.providers.items()],
-            "Cache": [found.cache],
-            "Problems": found.problems or ["none"],
+            "Versions": [f"{name:<26} {version}" for name, version in report.versions.items()],
+            "Devices": report.devices,
+            "ONNX Runtime": [f"{name:<26} {state}" for name, state in report.providers.items()],
+            "Cache": [report.cache],
+            "Problems": report.problems or ["none"],
         }
         for title, lines in sections.items():
             echo("\n  ".join([title, *lines]))
-    if found.problems:
+    if report.problems:
         raise typer.Exit(1)

@@ -26,6 +26,7 @@ def export(
     if json:
         echo(result.to_json(), nl=False)
         return
+
     metrics = result.metrics
     settings = result.settings
     takes = (
@@ -34,18 +35,20 @@ def export(
         else "normalised float32 NCHW images"
     )
     returns = "normalized embeddings" if settings["returns"] == "unit" else settings["returns"]
-    returns += " and class scores" * bool(settings.get("scores"))
+    if settings.get("scores"):
+        returns += " and class scores"
     megabytes = out.expanduser().stat().st_size / 1e6
     checked = f"{result.data.sizes['check']} images of {result.data.name}"
+
     echo(f"{out} matches {result.model} on {checked} ({settings['provider']})")
     echo(f"  {megabytes:.1f} MB in {settings['precision']}; takes {takes}, returns {returns}")
     echo(
         f"  cosine with the model: {metrics['cosine_mean']:.4f} on average, "
         f"{metrics['cosine_min']:.4f} at worst"
     )
-    kept = metrics["neighbour_agreement"]
-    if kept is not None:
-        echo(f"  {kept:.0f}% of the images keep their nearest neighbour")
-    kept = metrics["top1_agreement"]
-    if kept is not None:
-        echo(f"  {kept:.0f}% of the images keep their best class")
+    agreement = metrics["neighbour_agreement"]
+    if agreement is not None:
+        echo(f"  {agreement:.0f}% of the images keep their nearest neighbour")
+    agreement = metrics["top1_agreement"]
+    if agreement is not None:
+        echo(f"  {agreement:.0f}% of the images keep their best class")

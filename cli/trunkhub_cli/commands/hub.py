@@ -59,11 +59,14 @@ def info(model: Model, as_json: Json = False) -> None:
         return
     results = facts.pop("results")
     paper = facts.pop("paper")
-    lines = [[key, _words(value)] for key, value in facts.items() if value not in (None, {}, [])]
-    lines += [["result", _score(score)] for score in results]
+    lines = [
+        [key, _format_value(value)] for key, value in facts.items() if value not in (None, {}, [])
+    ]
+    lines += [["result", _format_score(score)] for score in results]
     if paper:
         lines += [
-            ["paper", f"{_score(score)}, from {paper['source']}"] for score in paper["results"]
+            ["paper", f"{_format_score(score)}, from {paper['source']}"]
+            for score in paper["results"]
         ]
     _print_table(lines)
 
@@ -89,19 +92,22 @@ def push(
     **options: Unpack[PushOptions],
 ) -> None:
     """Publish a model, its results, exports and card to the Hugging Face Hub in one commit."""
-    done = trunkhub.push(model, repo, **options)
+    result = trunkhub.push(model, repo, **options)
     if as_json:
-        echo(json.dumps(asdict(done)))
+        echo(json.dumps(asdict(result)))
         return
-    sizes = [[name, f"{file['size']:,} bytes"] for name, file in done.files.items()]
-    _print_table([*sizes, *([name, "removed"] for name in done.removed)])
+    sizes = [[name, f"{file['size']:,} bytes"] for name, file in result.files.items()]
+    _print_table([*sizes, *([name, "removed"] for name in result.removed)])
     if options["dry_run"]:
         verb = "Would publish"
     else:
-        verb = "Published" if done.changed else "Already published"
-    details = ["public" if done.public else "private", done.tag and f"tag {done.tag}"]
-    details += [done.commit and f"commit {done.commit[:8]}, read back and verified"]
-    echo(f"{verb}: {done.url} ({', '.join(filter(None, details))})")
+        verb = "Published" if result.changed else "Already published"
+    details = ["public" if result.public else "private"]
+    if result.tag:
+        details.append(f"tag {result.tag}")
+    if result.commit:
+        details.append(f"commit {result.commit[:8]}, read back and verified")
+    echo(f"{verb}: {result.url} ({', '.join(details)})")
 
 
 @app.command("import")
@@ -136,28 +142,31 @@ def _source(row: dict[str, Any]) -> str | None:
     return "download" if row.get("checkpoint") else row.get("recipe")
 
 
-def _score(score: dict[str, Any]) -> str:
+def _format_score(score: dict[str, Any]) -> str:
     metrics = [f"{key} {value:.4g}" for key, value in score["metrics"].items() if value is not None]
     runtime = f" in {score['runtime']}" if score["runtime"] else ""
     return f"{score['protocol']} on {score['data']}{runtime}: {', '.join(metrics)}"
 
 
-def _words(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key}={item}" for key, item in value.items() if item is not None)
     if isinstance(value, list):
-        return ", ".join(map(str, value[:10])) + (
-            f" and {len(value) - 10} more" * (len(value) > 10)
-        )
+        text = ", ".join(map(str, value[:10]))
+        if len(value) > 10:
+            text += f" and {len(value) - 10} more"
+        return text
     return str(value)
+
+
+def _format_cell(cell: object) -> str:
+    text = str(cell or "-")
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _print_table(rows: Sequence[Sequence[object]]) -> None:
     """Print whole cells in columns, so that a name or a command can be copied or searched for."""
-    cells = [
-        ["".join(c if c.isprintable() else " " for c in str(cell or "-")) for cell in row]
-        for row in rows
-    ]
+    cells = [[_format_cell(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -40,9 +40,9 @@ def predict(
     model: Source, data: Images, json: Json = False, **options: Unpack[PredictOptions]
 ) -> None:
     """Name each image's best classes, and say whether it is known at all."""
-    found = trunkhub_serve.predict(model, data, **options)
+    predictions = trunkhub_serve.predict(model, data, **options)
     if options["out"] is None:
-        echo(found.to_json() if json else found)
+        echo(predictions.to_json() if json else predictions)
     else:
         echo(jsonlib.dumps({"out": str(options["out"])}) if json else options["out"])
 
@@ -53,8 +53,11 @@ def search(
     gallery: Gallery, data: Images, json: Json = False, **options: Unpack[SearchOptions]
 ) -> None:
     """Find the most similar images in a gallery."""
-    found = trunkhub_serve.search(gallery, data, **options)
-    echo(found.to_json() if json else options["html"] or found)
+    matches = trunkhub_serve.search(gallery, data, **options)
+    if json:
+        echo(matches.to_json())
+    else:
+        echo(options["html"] or matches)
 
 
 @app.command()

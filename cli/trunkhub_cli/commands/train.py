@@ -82,7 +82,7 @@ def demo(
         echo(f"\n{model.method}")
         for label in ("folder", "onnx", "embeddings", "card"):
             echo(f"  {label:<12}{getattr(model, label)}")
-    echo(_NEXT_STEPS.format(trunkhub=_own_command()))
+    echo(_NEXT_STEPS.format(trunkhub=_program_name()))
 
 
 @app.command()
@@ -98,7 +98,7 @@ def recipes(
     elif all_options:
         raise typer.BadParameter("--all needs a recipe's NAME, such as supdcl-tiny")
     else:
-        _list(trunkhub_train.list_recipes())
+        _print_descriptions(trunkhub_train.list_recipes())
 
 
 @app.command()
@@ -122,16 +122,20 @@ def train(
     """Train a backbone. Repeat the command to resume."""
     keep_freed_memory()
     changes = overrides or ()
-    assumes = any(value is not None for value in assumptions.values())
-    if dry_run and (assumes or data is None or _lacks_its_gpu(recipe, changes)):
+    has_assumptions = any(value is not None for value in assumptions.values())
+
+    # A run that cannot be timed on this machine is estimated by counting its operations.
+    if dry_run and (has_assumptions or data is None or _lacks_its_gpu(recipe, changes)):
         echo(trunkhub_train.plan_run(recipe, changes, data=data, nproc=nproc, **assumptions))
-    elif assumes:
+    elif has_assumptions:
         raise typer.BadParameter("--images, --classes, --gpu-memory and --tflops need --dry-run")
     elif data is None:
         raise typer.BadParameter("training needs labelled images; name them with --data")
     elif dry_run:
-        found = trunkhub_train.train(recipe, changes, data=data, out=out, nproc=nproc, dry_run=True)
-        echo(_in_words(found))
+        estimate = trunkhub_train.train(
+            recipe, changes, data=data, out=out, nproc=nproc, dry_run=True
+        )
+        echo(_format_estimate(estimate))
     else:
         echo(trunkhub_train.train(recipe, changes, data=data, out=out or "", nproc=nproc))
 
@@ -154,7 +158,7 @@ def study(
 ) -> None:
     """Compare recipes over seeds. Repeat the command to resume."""
     if name is None:
-        _list(trunkhub_train.list_studies())
+        _print_descriptions(trunkhub_train.list_studies())
         return
     if not (data and out):
         raise typer.BadParameter("a study needs --data DATA and --out DIR")
@@ -165,7 +169,7 @@ def study(
     echo(summary.model_dump_json(indent=2) if as_json else summary.to_markdown().rstrip())
 
 
-def _list(descriptions: dict[str, str]) -> None:
+def _print_descriptions(descriptions: dict[str, str]) -> None:
     for name, description in descriptions.items():
         echo(f"{name:<{max(map(len, descriptions)) + 2}}{description}")
 
@@ -175,7 +179,7 @@ def _top1(result: "Result") -> str:
     return f"{result.metrics['top1']:.1f} ({low:.1f} to {high:.1f})"
 
 
-def _own_command() -> str:
+def _program_name() -> str:
     """Return how to call this program: `make demo` runs it from an environment not on the path."""
     import shutil
     import sys
@@ -193,7 +197,7 @@ def _lacks_its_gpu(recipe: str, changes: Sequence[str]) -> bool:
     return wants_gpu and not torch.cuda.is_available()
 
 
-def _in_words(estimate: "DryRunEstimate") -> str:
+def _format_estimate(estimate: "DryRunEstimate") -> str:
     from datetime import timedelta
 
     memory = (
@@ -203,9 +207,12 @@ def _in_words(estimate: "DryRunEstimate") -> str:
     def speed(seconds: float) -> str:
         return f"{seconds:.3g} s a step, {estimate.batch_size / seconds:.0f} images/s"
 
-    workers = f"workers={estimate.workers}" + ("" if estimate.workers else ", so they take turns")
-    remedy = "; raise workers if cores are free, or shrink the images with 'data pack --size'"
-    remedy *= estimate.limited_by == "loader"
+    workers = f"workers={estimate.workers}"
+    if not estimate.workers:
+        workers += ", so they take turns"
+    remedy = ""
+    if estimate.limited_by == "loader":
+        remedy = "; raise workers if cores are free, or shrink the images with 'data pack --size'"
     return (
         f"Steps:             {estimate.steps} of {estimate.batch_size} images\n"
         f"Speed:             {speed(estimate.seconds_per_step)}\n"
