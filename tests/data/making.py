@@ -62,7 +62,8 @@ def parquet(paths, names=None, *, image="image", **columns):
         {image: [{"bytes": image_for(path), "path": path} for path in paths], **columns},
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
-    pq.write_table(table, stream := io.BytesIO(), row_group_size=2, compression="zstd")
+    stream = io.BytesIO()
+    pq.write_table(table, stream, row_group_size=2, compression="zstd")
     return stream.getvalue()
 
 

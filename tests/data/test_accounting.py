@@ -53,7 +53,8 @@ def workbook(text):
     sheet = book.create_sheet("Labels")
     for line in text.splitlines():
         sheet.append([int(cell) if cell.isdecimal() else cell for cell in line.split(",")])
-    book.save(stream := io.BytesIO())
+    stream = io.BytesIO()
+    book.save(stream)
     return stream.getvalue()
 
 

@@ -51,11 +51,9 @@ def test_check_finds_each_planted_fault_and_no_other(faulty, cli):
 def test_check_passes_real_images_and_draws_them(clothes, tmp_path):
     report = check_data(clothes, sheet=tmp_path / "sheet.png")
     assert report.ok
-    assert (report.duplicates, report.warnings, report.splits) == (
-        (),
-        (),
-        {"train": 96, "test": 32},
-    )
+    assert report.duplicates == ()
+    assert report.warnings == ()
+    assert report.splits == {"train": 96, "test": 32}
     sheet = np.asarray(Image.open(report.sheet))
     tiles = [sheet[40:168, 6 + 134 * column :][:, :128] for column in range(7)]
     images = open_data(clothes).images
@@ -85,7 +83,8 @@ def test_check_finds_a_group_in_two_splits(tmp_path):
 
 def test_check_copes_with_nothing_readable(tmp_path):
     report = check_data(write(tmp_path, {"1.png": b""}))
-    assert (len(report.unreadable), report.sheet) == (1, None)
+    assert len(report.unreadable) == 1
+    assert report.sheet is None
 
 
 def test_a_pack_is_the_same_data_in_plain_arrow(tmp_path, monkeypatch, cli):
@@ -115,13 +114,15 @@ def test_packing_shrinks_large_images_upright_and_leaves_small_ones(tmp_path):
     source = open_data(write(tmp_path / "set", files)).images
     packed = open_data(pack_data(tmp_path / "set", tmp_path / "pack", size=40)).images
     assert difference(packed.image(0), source.image(0).resize((40, 60))).mean() < 4
-    assert (packed.image(1).size, packed.read(1)[1:4]) == ((40, 40), b"PNG")
+    assert packed.image(1).size == (40, 40)
+    assert packed.read(1)[1:4] == b"PNG"
     assert packed.read(2) == files["3.jpg"]
 
 
 def test_packing_stops_at_an_unreadable_image_and_overwrites_nothing(faulty, tmp_path, cli):
     stopped = cli("data", "pack", faulty, "--out", tmp_path / "pack")
-    assert (stopped.code, "broken.jpg" in stopped.err) == (2, True)
+    assert stopped.code == 2
+    assert "broken.jpg" in stopped.err
     assert [path.name for path in tmp_path.iterdir()] == ["faulty"]
     assert cli("data", "pack", faulty, "--out", tmp_path / "pack", "--skip-unreadable").code == 0
     assert len(open_data(tmp_path / "pack").images) == 7

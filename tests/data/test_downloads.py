@@ -75,7 +75,8 @@ def test_a_hub_set_is_fetched_once_and_pinned(host):
     publish(host, "org/pets", FILES)
     dataset = open_data("hf:org/pets")
     assert contents_of(dataset) == EXPECTED
-    assert (dataset.name, dataset.spec) == ("pets", f"hf:org/pets@{COMMIT}")
+    assert dataset.name == "pets"
+    assert dataset.spec == f"hf:org/pets@{COMMIT}"
     assert not [path for path in host.asked if "extra" in path or "README" in path]
     host.asked.clear()
     assert contents_of(open_data(dataset.spec)) == EXPECTED
@@ -115,7 +116,9 @@ def test_missing_and_gated_sets(host):
 def test_a_known_name_comes_from_the_hub(host):
     publish(host, "flwrlabs/pacs", FILES)
     dataset = open_data("pacs")
-    assert (dataset.name, dataset.domains, contents_of(dataset)) == ("pacs", ("x", "y"), EXPECTED)
+    assert dataset.name == "pacs"
+    assert dataset.domains == ("x", "y")
+    assert contents_of(dataset) == EXPECTED
 
 
 def test_a_known_name_comes_through_torchvision(host, monkeypatch, capfd):
@@ -125,7 +128,8 @@ def test_a_known_name_comes_through_torchvision(host, monkeypatch, capfd):
         f"dtd/images/a/{split}.jpg": image_for(f"{split}.jpg") for split in ("train", "val", "test")
     }
     files |= {f"dtd/labels/{s}1.txt": f"a/{s}.jpg\n".encode() for s in ("train", "val", "test")}
-    host.pages["/dtd.tar.gz"] = 200, {}, (archive := tar(files, mode="w:gz"))
+    archive = tar(files, mode="w:gz")
+    host.pages["/dtd.tar.gz"] = 200, {}, archive
     monkeypatch.setattr(DTD, "_MD5", hashlib.md5(archive).hexdigest())
     assert contents_of(open_data("dtd"))["val"] == {"val.jpg": "a"}
     host.asked.clear()

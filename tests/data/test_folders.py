@@ -82,7 +82,8 @@ def test_an_unlabelled_test_folder_is_not_scored(train, val, test, tmp_path):
     write(tmp_path, [f"{train}/cat/1.png", f"{train}/dog/2.png"])
     write(tmp_path, [f"{val}/cat/3.png", f"{val}/dog/4.png"])
     dataset = open_data(write(tmp_path, [f"{test}/5.png"]))
-    assert (contents_of(dataset), dataset.classes) == (PETS, ("cat", "dog"))
+    assert contents_of(dataset) == PETS
+    assert dataset.classes == ("cat", "dog")
     assert "no labels" in dataset.notes[0]
 
 
@@ -90,7 +91,8 @@ def test_an_unlabelled_test_folder_is_not_scored(train, val, test, tmp_path):
 def test_domain_folders(layout, tmp_path):
     cells = [("art", "cat"), ("art", "dog"), ("photo", "cat"), ("photo", "dog")]
     dataset = open_data(write(tmp_path, [layout.format(d=d, c=c) + "/1.png" for d, c in cells]))
-    assert (dataset.domains, dataset.classes) == (("art", "photo"), ("cat", "dog"))
+    assert dataset.domains == ("art", "photo")
+    assert dataset.classes == ("cat", "dog")
     assert dataset.images.domain_labels.tolist() == [0, 0, 1, 1]
 
 

@@ -136,7 +136,8 @@ def test_flags_in_parquet_are_splits(tmp_path):
 
 def test_stated_splits_can_be_ignored(tmp_path):
     data = open_data(f"{lay_out(tmp_path, '{split}/{label}/{name}')}::splits=sampled")
-    assert (len(data.split("train")), len(data.split("test"))) == (12, 3)
+    assert len(data.split("train")) == 12
+    assert len(data.split("test")) == 3
 
 
 def test_classes_at_uneven_depth(tmp_path):

@@ -108,7 +108,8 @@ def test_reduced_scale_decoding_shows_the_same_crop(orientation, size):
     tags[0x0112] = orientation
     file, box = encoded(scene(803, 601), "JPEG", exif=tags), (101, 50, 500, 555)
     pixels, boxes = photo(file).decode(np.array([box]), size)
-    resizing.resize_box(pixels, boxes[0], out := np.empty((size, size, 3), np.uint8), "bicubic")
+    out = np.empty((size, size, 3), np.uint8)
+    resizing.resize_box(pixels, boxes[0], out, "bicubic")
     expected = np.asarray(load_image(file).crop(box).resize((size, size)))
     one_pixel_off = difference(expected[:, 1:], expected[:, :-1]).mean()
     assert difference(out, expected).mean() < one_pixel_off / 2
@@ -131,7 +132,10 @@ def test_boxes_are_distributed_as_torchvisions(width, height):
 def test_shifts_are_uniform():
     left, top = crops.draw_shifts(4, DRAWS).T
     assert stats.chisquare(np.bincount(9 * left + top, minlength=81)).pvalue > 1e-3
-    assert (left.min(), left.max(), top.min(), top.max()) == (0, 8, 0, 8)
+    assert left.min() == 0
+    assert left.max() == 8
+    assert top.min() == 0
+    assert top.max() == 8
 
 
 def test_erased_boxes_are_distributed_as_timms():
@@ -244,4 +248,5 @@ def test_normalise_never_reuses_memory_that_a_view_or_a_graph_still_holds():
     part, loss = filled(255)[1, 0].numpy(), (filled(255) * weight).sum()
     assert not any(filled(0).any() for _ in range(3))
     loss.backward()
-    assert (part.sum(), weight.grad) == (16, 96)
+    assert part.sum() == 16
+    assert weight.grad == 96

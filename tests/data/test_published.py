@@ -16,7 +16,8 @@ from trunkhub.data.sources.known import KNOWN
 
 
 def mat(**variables):
-    savemat(stream := io.BytesIO(), variables)
+    stream = io.BytesIO()
+    savemat(stream, variables)
     return stream.getvalue()
 
 
@@ -194,7 +195,9 @@ def test_cubs_few_shot_classes(home):
     sets = {"base": (BIRDS[0], BIRDS[2]), "val": (BIRDS[1],), "novel": (BIRDS[3],)}
     assert open_data("cub").class_sets == open_data("cub-fewshot").class_sets == sets
     base = open_data("cub-fewshot::classes=base")
-    assert (base.classes, len(base.split("train")), len(base.split("test"))) == (sets["base"], 4, 2)
+    assert base.classes == sets["base"]
+    assert len(base.split("train")) == 4
+    assert len(base.split("test")) == 2
     assert len(open_data("cub-fewshot::classes=novel").split("test")) == 3
 
 
@@ -230,7 +233,8 @@ def python2_pickle(value):
 
         dispatch = {**pickle._Pickler.dispatch, bytes: save_string, str: save_string}  # noqa: RUF012
 
-    Pickler(stream := io.BytesIO(), 2).dump(value)
+    stream = io.BytesIO()
+    Pickler(stream, 2).dump(value)
     return stream.getvalue().replace(b"numpy._core", b"numpy.core")
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import shutil
 import tarfile
 
 import pyarrow as pa
@@ -53,7 +54,9 @@ def test_large_parquet_is_packed_once_and_again_when_it_changes(tmp_path, monkey
 
 
 def test_packing_that_cannot_fit_is_refused_beforehand(tmp_path, monkeypatch):
-    monkeypatch.setattr("trunkhub.data.sources.parquet._unpacked_bytes", lambda file: 10**18)
+    full_disk = shutil.disk_usage(tmp_path)._replace(free=0)
+    monkeypatch.setattr("trunkhub.data.sources.parquet.IN_MEMORY_BYTES", 10)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: full_disk)
     with pytest.raises(TrunkhubError, match="set TRUNKHUB_CACHE"):
         open_data(write(tmp_path, HUB_FILES))
 
@@ -68,7 +71,8 @@ def test_parquet_columns(tmp_path):
         domain=pa.array(["art", "photo"]).dictionary_encode(),
         split=[1, 0],
     )
-    dataset = open_data(path := write(tmp_path, {"all.parquet": file}) / "all.parquet")
+    path = write(tmp_path, {"all.parquet": file}) / "all.parquet"
+    dataset = open_data(path)
     assert contents_of(dataset) == {"test": {"1.png": "crane (0)"}, "train": {"2.png": "crane (1)"}}
     assert dataset.domains == ("art", "photo")
     assert open_data(f"{path}::label=coarse_label").images.labels.tolist() == [0, -1]
