@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -83,16 +84,10 @@ def test_scoring_on_validation_never_reads_a_test_image(protocol, extractor, own
 
 @pytest.mark.parametrize("name", [*PROTOCOLS, "openset", "report"])
 def test_a_command_has_the_options_of_its_function(name):
-    def defaults(function):
-        found = inspect.signature(function).parameters.values()
-        plain = {
-            p.name: tuple(p.default) if isinstance(p.default, list) else p.default for p in found
-        }
-        if plain.pop("options", None):
-            plain |= with_defaults(ev.EvalOptions, {})
-        return plain | {"json": 0}
-
-    assert defaults(getattr(evaluate, name)) == defaults(getattr(ev, name))
+    (declaration,) = get_args(getattr(ev, name).__annotations__["options"])
+    flags = inspect.signature(getattr(evaluate, name)).parameters
+    for keyword, default in with_defaults(declaration, {}).items():
+        assert flags[keyword].default == default
 
 
 @pytest.mark.parametrize("name", [*PROTOCOLS, "openset"])

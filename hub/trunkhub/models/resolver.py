@@ -53,7 +53,7 @@ class ModelRef:
         """What to give `timm.create_model`."""
         if self.kind == "export":
             raise InputError(
-                f"{self.location} is an exported file, which can only embed and be evaluated; "
+                f"{self.location} is an exported file, which runs but holds no timm model; "
                 "name the model that it was exported from"
             )
         if self.kind == "timm":

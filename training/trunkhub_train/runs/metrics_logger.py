@@ -23,7 +23,8 @@ _PANELS = {
     "Images a second": ("images_per_second",),
     "Fraction of time waiting for data": ("data_wait",),
 }
-_CELLS = [(1, 5), 2, 3, 4, 6, 7, 8]  # of a 2 x 4 grid, whose first column the losses fill
+# The panels' places in a 2 x 4 grid, whose first column the losses fill.
+_CELLS: list[Any] = [(1, 5), 2, 3, 4, 6, 7, 8]
 _MOST_POINTS = 1000
 
 
