@@ -431,6 +431,7 @@ def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(model_folder, 
     assert provenance(run / "model")["method"] is None
     assert len(load_extractor(run).head.classes) == 10
     done = cli(*arguments, "--json")
+    assert done.code == 0, done.err
     result = json.loads(done.out)
     assert "Fine-tuning for" not in done.err  # the budget is the killed run's
     assert provenance(run / "model")["method"] == "ce"

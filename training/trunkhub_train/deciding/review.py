@@ -34,7 +34,7 @@ class _Row:
     proposed: str | None
     probability: float | None
     doubt: float | None
-    """From 0 to 1: how far the model prefers another class, or without a label how torn it is."""
+    """From 0 to 1: how unlikely the model finds the label, or without one how torn it is."""
     split: str | None
     group: str | None
 
@@ -138,8 +138,8 @@ def _doubt(probabilities: Floats, label: int) -> float:
     if label < 0:
         second, first = np.sort(probabilities)[-2:]
         return float(1 - (first - second))
-    rival = np.delete(probabilities, label).max()
-    return float((1 + rival - probabilities[label]) / 2)
+    # A rival's lead would rank lookalike classes first, whose labels are mostly right.
+    return float(1 - probabilities[label])
 
 
 def _probabilities(images: ImageSet, fitted: Fitted, device: Device) -> Floats:
