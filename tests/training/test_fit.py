@@ -26,6 +26,8 @@ from trunkhub_export.running.similarity import cosines
 from trunkhub_serve import load_predictor
 from trunkhub_train import fit
 from trunkhub_train.fitting import activations, closing
+from trunkhub_train.fitting.activations import run_frozen
+from trunkhub_train.fitting.backbone import load_backbone
 from trunkhub_train.fitting.folder import KEPT_MODELS
 
 BUNDLED = "resnet18.ce_fashion_mnist"
@@ -443,3 +445,12 @@ def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(model_folder, 
         "report.html",
         "start",
     ]
+
+
+def test_the_frozen_blocks_output_comes_back_from_the_cache_as_it_was(model_folder, clothes):
+    images = trunkhub.open_data(clothes).split("test")
+    backbone = load_backbone(model_folder, images, size=None, crop_mode="squash", device="cpu")
+    computed = run_frozen(backbone, images, keep_trunk=True).trunk
+    cached = run_frozen(backbone, images, keep_trunk=True).trunk
+    rows = np.arange(len(images))
+    assert cached.take(rows, backbone.device).equal(computed.take(rows, backbone.device))

@@ -134,7 +134,8 @@ class FeatureCache:
         kept = (digests != b"") & (digests == self.images.subset(rows).digests())
         tensors = {
             "digests": digests[kept].view(np.uint8).reshape(-1, 16),
-            "features": values[kept],
+            # safetensors writes the memory as it lies, which for channels last is another order.
+            "features": np.ascontiguousarray(values[kept]),
         }
         name = hashlib.sha256(digests[kept].tobytes()).hexdigest()[:32]
         if kept.any():
