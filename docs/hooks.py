@@ -28,6 +28,8 @@ PROJECT_FILES = (
     "evidence/README.md",
     "evidence/*.png",
     "examples/imagenet.sbatch",
+    "hub/trunkhub/catalog/bundled/*/curves.png",
+    "hub/trunkhub/catalog/bundled/*/recipe.yaml",
     "model_cards/*.*",
 )
 """What the manual links to outside `docs/`."""
