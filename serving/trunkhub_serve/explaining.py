@@ -10,9 +10,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image, ImageOps
 
+from trunkhub.core.console import log
 from trunkhub.core.errors import InputError
 from trunkhub.core.files import PathLike, atomic_write, make_folder
-from trunkhub.data.images import ImageLike, load_image
+from trunkhub.data.images import HEAT_MAP_SUFFIX, ImageLike, load_image
 from trunkhub_export.arrays import Floats
 from trunkhub_serve.answers import Prediction
 from trunkhub_serve.predictor import Predictor
@@ -63,6 +64,7 @@ class HeatMapFolder:
 
     def __init__(self, folder: PathLike, predictor: Predictor) -> None:
         self._folder = make_folder(Path(folder).expanduser())
+        log.info("Writing heat maps to %s", self._folder)
         self._predictor = predictor
         self._names: set[Path] = set()
 
@@ -77,9 +79,9 @@ class HeatMapFolder:
         """Stay inside the folder whatever the path, and give equal names a number."""
         parts = [part for part in PurePosixPath(path).parts if part not in ("/", "..")]
         base = self._folder.joinpath(*(part.replace(":", "") for part in parts))
-        target = base.with_name(f"{base.name}.heat.png")
+        target = base.with_name(f"{base.name}{HEAT_MAP_SUFFIX}")
         if target in self._names:
-            target = base.with_name(f"{base.name}.{len(self._names)}.heat.png")
+            target = base.with_name(f"{base.name}.{len(self._names)}{HEAT_MAP_SUFFIX}")
         self._names.add(target)
         return target
 

@@ -283,8 +283,27 @@ def test_names_that_look_like_formulas_come_back_from_our_own_table(saved_as, tm
     assert labels_of(table) == truth
 
 
-def test_a_failed_formula_is_no_class(tmp_path):
-    lay_out(tmp_path, BATCHES, {"a.csv": NAMES.replace("p02.png,fox", "p02.png,#N/A")})
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"labels.csv.gz": b"\x1f\x8b"},
+        {"labels.dat": NAMES},
+        {f"{stem}.txt": label for stem, label in TRUTH.items()},
+        {
+            f"{name}.txt": "".join(f"{stem}.png\n" for stem in TRUTH if TRUTH[stem] == name)
+            for name in CLASSES
+        },
+    ],
+    ids=["compressed", "another suffix", "a file for each image", "a list for each class"],
+)
+def test_labels_in_a_form_that_is_not_read_stop_the_reading(files, tmp_path):
+    lay_out(tmp_path, BATCHES, files)
+    assert remedies(tmp_path, "CSV file of path,label")
+
+
+@pytest.mark.parametrize("cell", ["#N/A", "N/A", "NaN"])
+def test_a_failed_formula_or_a_missing_value_is_no_class(cell, tmp_path):
+    lay_out(tmp_path, BATCHES, {"a.csv": NAMES.replace("p02.png,fox", f"p02.png,{cell}")})
     assert labels_of(tmp_path) == {stem: TRUTH[stem] for stem in TRUTH if stem != "p02"}
 
 

@@ -61,10 +61,10 @@ def test_a_dead_pixel_does_not_set_the_range(tmp_path):
 
 
 def test_a_given_range_outranks_a_models_which_outranks_the_sets(thermal):
-    stored = PLAIN.model_copy(update={"pixel_range": (1.0, 2.0)})
+    stored = PLAIN.model_copy(update={"pixel_range": (1.0, 40000.0)})
     plain, given = (open_data(f"{thermal}{end}").images for end in ("", "::pixel_range=3:4"))
     found = [plain.with_range(PLAIN), plain.with_range(stored), given.with_range(stored)]
-    assert [each.pixel_range for each in found] == [(29000, 29500), (1, 2), (3, 4)]
+    assert [each.pixel_range for each in found] == [(29000, 29500), (1, 40000), (3, 4)]
 
 
 @pytest.fixture
@@ -123,3 +123,11 @@ def test_one_stray_float_changes_no_other_pixel(outlier):
     values[0, 0] = outlier
     shown = np.asarray(load_image(encoded(values, "TIFF")))[1:, :, 0]
     assert difference(shown, 255 * values[1:]).max() <= 0.51
+
+
+@pytest.mark.parametrize("model_range", [(29000, 30000), (0, 65535)])
+def test_images_that_a_models_range_would_blank_are_refused(model_range, tmp_path):
+    floats = deep_set(tmp_path, [RAMP, 1 - RAMP], np.float32)
+    preprocessing = PLAIN.model_copy(update={"pixel_range": model_range})
+    with pytest.raises(InputError, match="range from 0 to 1, but the model or gallery"):
+        open_data(floats).images.range_for(preprocessing)

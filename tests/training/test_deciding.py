@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -15,7 +16,7 @@ from PIL import Image
 import trunkhub_eval as ev
 from tests.data.making import encoded, scene, write
 from tests.training.test_fit import BUNDLED, write_garments
-from trunkhub import InputError
+from trunkhub import InputError, open_data
 from trunkhub.formats.decision import DecisionRule
 from trunkhub.formats.trained_on import trained_on
 from trunkhub_export import export, load_extractor
@@ -331,3 +332,36 @@ def test_a_regression_on_one_class_is_listed_and_exits_1(finished, run, tops, cl
     assert comparison["worse_classes"][0]["beyond_noise"]
     assert {each["new"] for each in comparison["changed"]} == {"shirt"}
     assert cli("compare", finished.run, run, "--data", tops).code == 0
+
+
+def test_a_refused_precision_names_one_that_holds():
+    probabilities = np.linspace(1, 0, 200)
+    is_right = np.arange(200) % 12 != 3
+    with pytest.raises(InputError, match="which holds") as refusal:
+        sure_threshold(probabilities, is_right, 0.99, 0.95)
+    offered = float(re.search(r"ask for ([\d.]+),", str(refusal.value))[1])
+    assert (
+        is_right[probabilities >= sure_threshold(probabilities, is_right, offered, 0.95)].mean()
+        > offered
+    )
+
+
+def test_where_the_images_leave_a_gap_a_costly_miss_lowers_the_threshold():
+    alarms = np.array([0.001, 0.002, 0.9, 0.95])
+    assert cheapest_threshold(alarms, alarms > 0.5, miss_cost=4) == pytest.approx(0.2)
+
+
+def test_the_report_eval_and_a_refit_each_tell_of_an_alarm_rule(run, tops):
+    calibrate(run, find="shirt", miss_cost=20)
+    assert "The figures above are without it" in (run / "report.html").read_text("utf-8")
+    assert "follows the model's rule" in ev.classify(run, tops).data.notes[-1]
+    assert "The earlier model had a rule to find shirt" in str(
+        fit_without_export(tops, run, seed=1)
+    )
+
+
+def test_heat_maps_among_the_photos_are_no_data(finished, tmp_path):
+    write(tmp_path, {"a/x.png": encoded(scene(60, 30))})
+    predict(finished.onnx, tmp_path / "a/x.png", explain=tmp_path / "a")
+    assert len(list(tmp_path.glob("a/*"))) == 2
+    assert list(open_data(tmp_path).images.paths()) == ["a/x.png"]

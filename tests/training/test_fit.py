@@ -332,6 +332,7 @@ def test_a_fitted_model_is_a_start_too(quick, fitted, clothes):
         (None, "cannot read train/bag/x.png"),
         ("train/coat", "is the same as"),
         ("train/bagg", "may mean the class 'bag'"),
+        ("train/bga", "may mean the class 'bag'"),
     ],
 )
 def test_faults_stop_it_unless_they_are_skipped(target, message, quick, photos, tmp_path):
@@ -339,7 +340,7 @@ def test_faults_stop_it_unless_they_are_skipped(target, message, quick, photos, 
         (photos / "train/bag/x.png").write_bytes(b"not an image")
     else:
         (photos / target).mkdir(exist_ok=True)
-        place = shutil.move if target == "train/bagg" else shutil.copy
+        place = shutil.move if "may mean" in message else shutil.copy
         place(next(photos.glob("train/bag/*")), photos / target / "x.png")
     with pytest.raises(InputError, match=message):
         quick(photos)
@@ -454,3 +455,13 @@ def test_the_frozen_blocks_output_comes_back_from_the_cache_as_it_was(model_fold
     cached = run_frozen(backbone, images, keep_trunk=True).trunk
     rows = np.arange(len(images))
     assert cached.take(rows, backbone.device).equal(computed.take(rows, backbone.device))
+
+
+def test_a_class_that_a_spreadsheet_has_renamed_is_refused(quick, photos):
+    for split in ("train", "test"):
+        (photos / split / "bag").rename(photos / split / "007")
+    quick(photos)
+    for split in ("train", "test"):
+        (photos / split / "007").rename(photos / split / "7")
+    with pytest.raises(InputError, match="the class '007', but the data calls it '7'"):
+        quick(photos)

@@ -29,9 +29,9 @@ class CalibrateOptions(TypedDict, total=False):
     recall: Annotated[float | None, Keyword(None, metavar="SHARE")]
     """Raise alarms so that this share of the defects is found."""
     find: Annotated[str | Sequence[str] | None, _CLASS_NAMES]
-    """A class that counts as a defect, or several."""
+    """A class that counts as a defect. Repeat the option, or in Python give a list, for several."""
     normal: Annotated[str | Sequence[str] | None, _CLASS_NAMES]
-    """A class that does not, or several. All others then do."""
+    """A class that is no defect, in place of `find`. All others then are."""
     reset: Annotated[bool, Keyword(False)]
     """Remove the rule."""
 

@@ -69,6 +69,13 @@ def classify(model: Model, data: Data, **options: Unpack[EvalOptions]) -> Result
     train = evaluator.dataset.splits.get("train", scored.images)
     scores.details["majority"] = majority_baseline(predictions.correct, scored.images, train)
 
+    rule = matched.head.decision
+    if rule and rule.alarm_classes:
+        evaluator.note(
+            "This scores the most probable class. 'predict' follows the model's rule to "
+            f"{rule.goal}."
+        )
+
     # If the model has more classes than the data, also score it among the data's alone.
     data_outputs = np.setdiff1d(matched.outputs, UNKNOWN)
     if len(data_outputs) < len(matched.names):

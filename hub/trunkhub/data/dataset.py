@@ -14,6 +14,7 @@ from PIL import Image
 from trunkhub.core.console import progress
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.hardware import usable_cores
+from trunkhub.data.depth import check_same_scale
 from trunkhub.data.digests import Digests, digests_of
 from trunkhub.data.images import UnreadableImageError, load_image
 from trunkhub.data.listing import NO_SPLIT, Paths, Reader, split_name
@@ -142,11 +143,12 @@ class ImageSet:
         """
         if self.pixel_range:
             return self.pixel_range
-        if preprocessing and preprocessing.pixel_range:
-            return preprocessing.pixel_range
-        if self._source_range is None:
-            return None
-        return self._source_range.value
+        source_range = self._source_range.value if self._source_range else None
+        if not (preprocessing and preprocessing.pixel_range):
+            return source_range
+        if source_range:
+            check_same_scale(source_range, preprocessing.pixel_range)
+        return preprocessing.pixel_range
 
     def with_range(self, preprocessing: Preprocessing) -> Preprocessing:
         """Add these images' pixel range to the preprocessing that a model or gallery stores.

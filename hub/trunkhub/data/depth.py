@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
 
+from trunkhub.core.errors import InputError
+
 PixelRange = tuple[float, float]
 
 USUAL_RANGES = ((0.0, 1.0), (0.0, 255.0), (0.0, 65535.0))
@@ -81,6 +83,18 @@ def range_of_set(image: Image.Image, bounds: PixelRange) -> PixelRange:
     low, high = bounds
     bottom, top = usual_range(image, bounds)
     return bounds if 0 < high - low < _NARROW * (top - bottom) else (bottom, top)
+
+
+def check_same_scale(source: PixelRange, model: PixelRange) -> None:
+    """Refuse images that a model's range would turn all black or all white."""
+    is_apart = source[1] <= model[0] or model[1] <= source[0]
+    mixes_floats_and_16_bits = USUAL_RANGES[0] in (source, model) and max(source[1], model[1]) > 255
+    if is_apart or mixes_floats_and_16_bits:
+        raise InputError(
+            f"these images' values range from {source[0]:g} to {source[1]:g}, but the model or "
+            f"gallery was made for {model[0]:g} to {model[1]:g}; convert them to that scale, or "
+            f"add ::pixel_range={model[0]:g}:{model[1]:g} if they are meant to be blank"
+        )
 
 
 def _in_8_bits(values: NDArray[Any], pixel_range: PixelRange) -> NDArray[np.uint8]:

@@ -20,6 +20,8 @@ from trunkhub.data.repairs import with_end_marker, without_faulty_metadata
 
 ImageLike = PathLike | bytes | Image.Image | NDArray[Any]
 
+HEAT_MAP_SUFFIX = ".heat.png"
+"""Marks what `predict --explain` writes, which is never read as data."""
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".dib"),
     *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".avif", ".heic", ".heif"),

@@ -40,7 +40,7 @@ class SourceRange:
         other_bounds = [bounds for _, bounds in self._measure(_MEASURED)]
         bounds = np.array([first_bounds, *other_bounds])  # (images, 2)
         low, high = range_of_set(first_image, (float(bounds.min()), float(bounds.max())))
-        log.info("the images' values from %g to %g become black to white", low, high)
+        log.info("the images' pixel range is %g to %g", low, high)
         return low, high
 
     def _measure(self, count: int) -> Iterator[tuple[Image.Image, PixelRange]]:

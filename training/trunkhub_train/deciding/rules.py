@@ -31,14 +31,32 @@ def sure_threshold(
         precision: The least share of the given answers that must be right.
         confidence: How sure that promise must be.
     """
+    threshold = _threshold_for(probabilities, is_right, precision, confidence)
+    if threshold is not None:
+        return threshold
+
+    count = len(probabilities)
+    fewest = fewest_for_precision(precision, 1 - confidence)
+    promise = f"a precision of {precision:.1%} with {confidence:.0%} confidence"
+    if count < fewest:
+        cause = f"{count} held-out objects are too few to promise {promise}, which takes {fewest}"
+        remedy = "add photos of other objects"
+    else:
+        cause = f"no threshold promises {promise}, as too many sure answers are wrong"
+        remedy = "look for wrong labels with 'trunkhub review'"
+    for percent in range(math.floor(100 * precision), 49, -1):
+        if _threshold_for(probabilities, is_right, percent / 100, confidence) is not None:
+            raise InputError(f"{cause}; {remedy}, or ask for {percent / 100:g}, which holds")
+    raise InputError(f"{cause}; {remedy}")
+
+
+def _threshold_for(
+    probabilities: Floats, is_right: Mask, precision: float, confidence: float
+) -> float | None:
     count = len(probabilities)
     fewest = fewest_for_precision(precision, 1 - confidence)
     if count < fewest:
-        raise InputError(
-            f"{count} held-out objects are too few to promise a precision of {precision:.1%} with "
-            f"{confidence:.0%} confidence: that takes {fewest} without a mistake; add photos of "
-            f"other objects, or ask for at most {_best_promise(count, confidence):.1%}"
-        )
+        return None
     number_of_starts = 1 + int(math.log(count / fewest, _START_RATIO))
     risk = (1 - confidence) / number_of_starts
     first_start = fewest_for_precision(precision, risk)
@@ -53,14 +71,7 @@ def sure_threshold(
         if start <= count and passes[start - 1]:
             failures = np.flatnonzero(~passes[start - 1 :])
             reached = max(reached, start - 1 + failures[0] if len(failures) else count)
-    if not reached:
-        surest = min(first_start, count)
-        raise InputError(
-            f"no threshold promises a precision of {precision:.1%} with {confidence:.0%} "
-            f"confidence: {mistakes[surest - 1]} of even the {surest} surest held-out answers are "
-            "wrong; ask for less, or look for wrong labels with 'trunkhub review'"
-        )
-    return float(ranked[reached - 1])
+    return float(ranked[reached - 1]) if reached else None
 
 
 def cheapest_threshold(alarms: Floats, is_defect: Mask, miss_cost: float) -> float:
@@ -69,7 +80,11 @@ def cheapest_threshold(alarms: Floats, is_defect: Mask, miss_cost: float) -> flo
     Each is the probability that an image shows a defect. A false alarm costs 1.
     """
     levels = np.unique(alarms)
-    thresholds = np.concatenate([[0.0], (levels[:-1] + levels[1:]) / 2, [1.0]])
+    # All thresholds between two neighbouring levels cost the same here. Of those, take the one
+    # nearest to the best threshold for true probabilities, but keep a tenth away from the levels.
+    margins = np.diff(levels) / 10
+    between = np.clip(1 / (1 + miss_cost), levels[:-1] + margins, levels[1:] - margins)
+    thresholds = np.concatenate([[0.0], between, [1.0]])
     misses = np.searchsorted(np.sort(alarms[is_defect]), thresholds)
     false_alarms = np.sum(~is_defect) - np.searchsorted(np.sort(alarms[~is_defect]), thresholds)
     return float(thresholds[np.argmin(miss_cost * misses + false_alarms)])
@@ -89,7 +104,3 @@ def recall_threshold(defect_alarms: Floats, objects: int, recall: float) -> floa
             "other objects, or ask for less"
         )
     return float(np.sort(defect_alarms)[int(max(0.0, missed_share) * len(defect_alarms))])
-
-
-def _best_promise(count: int, confidence: float) -> float:
-    return math.floor(1000 * (1 - confidence) ** (1 / max(1, count))) / 1000

@@ -1,7 +1,7 @@
 """What `fit` refuses in its data, and what it leaves out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -15,6 +15,7 @@ from trunkhub.data.dataset import concatenate
 from trunkhub.data.digests import Digests
 
 _MOST_TYPOS = 2
+_NUMBER = re.compile(r"\d+(\.\d+)?")
 _MARKS = re.compile(r"\d+|(?<![^\W_])[^\W_](?![^\W_])")
 
 
@@ -92,6 +93,22 @@ def _misspelt_classes(images: ImageSet) -> Iterator[tuple[int, str]]:
         for match in get_close_matches(name, larger, n=1, cutoff=0.8):
             if abs(len(match) - len(name)) <= 1:  # `unripe` is no slip for `ripe`
                 yield label, larger[match]
+                break
+        else:  # Swapped letters change most of a short name, as in `godo`.
+            for other in larger:
+                if len(name) > 2 and sorted(other) == sorted(name):
+                    yield label, larger[other]
+
+
+def check_numbers_kept_their_form(classes: Sequence[str], earlier: Sequence[str]) -> None:
+    """Refuse the class `7` where a run had `007`, as that is what a spreadsheet makes of it."""
+    for gone in set(earlier) - set(classes):
+        for new in set(classes) - set(earlier):
+            if _NUMBER.fullmatch(gone) and _NUMBER.fullmatch(new) and float(gone) == float(new):
+                raise InputError(
+                    f"this run has the class {gone!r}, but the data calls it {new!r}; if a "
+                    "spreadsheet changed that, import the column as text, and else fit a new run"
+                )
 
 
 def _named(images: ImageSet, index: int) -> str:

@@ -29,7 +29,7 @@ from trunkhub_train.engine.final_model import public_spec
 from trunkhub_train.fitting.activations import run_frozen
 from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.budget import reason_not_to_tune
-from trunkhub_train.fitting.checks import checked
+from trunkhub_train.fitting.checks import check_numbers_kept_their_form, checked
 from trunkhub_train.fitting.closing import complete_draft, restore
 from trunkhub_train.fitting.folder import MODEL, FitFolder, FitRecord
 from trunkhub_train.fitting.folds import plan_validation
@@ -60,6 +60,7 @@ def fit(data: PathLike | Dataset, out: PathLike, **options: Unpack[FitOptions]) 
     options = _checked_options(out, options)
     run = FitFolder(Path(out).expanduser())
     dataset, faulty = checked(open_data(data), skip_faulty=options["skip_faulty"])
+    check_numbers_kept_their_form(dataset.classes, run.classes)
     images, _ = all_images(dataset)
     starts = load_starts(options, images, run)
     key = _run_key(dataset, starts, options)
@@ -96,6 +97,13 @@ def fit(data: PathLike | Dataset, out: PathLike, **options: Unpack[FitOptions]) 
             deadline = began + 60 * options["time"]
             frozen = passes[choice.winner.backbone]
             choice = fine_tune(choice, frozen, split, validation, run, deadline)
+
+        if run.decision:  # Its threshold was for the earlier model's probabilities.
+            reminder = (
+                f"The earlier model had a rule to {run.decision.goal}. "
+                "This one has none until you run 'trunkhub calibrate' again."
+            )
+            choice = replace(choice, advice=f"{choice.advice} {reminder}")
 
         draft = run.new_draft()
         final = finalise(choice, split, validation)

@@ -13,7 +13,8 @@ from trunkhub.core.console import log
 from trunkhub.core.errors import InputError
 from trunkhub.core.files import write_text
 from trunkhub.core.options import describe
-from trunkhub.formats.model_folder import FIT
+from trunkhub.formats.decision import DecisionRule
+from trunkhub.formats.model_folder import FIT, Provenance, provenance_of, read_config
 from trunkhub.formats.results import Record
 from trunkhub.formats.versions import check_format, read_json
 from trunkhub_train.fitting.budget import Budget
@@ -57,6 +58,26 @@ class FitFolder:
     @property
     def result(self) -> FitResult:
         return FitResult.model_validate({**(self.record.result or {}), "run": self.path})
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Those of the finished model, if there is one."""
+        provenance = self._provenance()
+        return provenance.adapter.classes if provenance and provenance.adapter else ()
+
+    @property
+    def decision(self) -> DecisionRule | None:
+        """The rule that `calibrate` stored with the finished model."""
+        provenance = self._provenance()
+        return provenance.decision if provenance else None
+
+    def _provenance(self) -> Provenance | None:
+        if not self.has_finished_model:
+            return None
+        try:
+            return provenance_of(read_config(self.model), str(self.model))
+        except InputError:  # A damaged model must not keep `fit` from making its successor.
+            return None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -86,6 +86,7 @@ def write_page(out: Path, result: FitResult, model: Path, data: Dataset) -> None
         threshold=adapter.threshold,
         refused=_percent(scored.similarities < (adapter.threshold or -1)),
         decision=provenance.decision,
+        right_by_rule=_percent(answers == scored.labels),
         unsure=_percent(confidence < rule.sure_from),
         coverage_plot=_coverage_plot(answers == scored.labels, confidence),
         commands={

@@ -9,23 +9,16 @@ from trunkhub.data.sources.tree import Tree, stem_of
 
 _START_BYTES = 1 << 20
 _PROBES = 20
-_BINARY_SUFFIXES = (
-    ".mat",
-    ".npy",
-    ".npz",
-    ".pkl",
-    ".pickle",
-    ".h5",
-    ".db",
-    ".sqlite",
-    ".numbers",
-    ".zip",
+_UNREAD_SUFFIXES = (
+    *(".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".rds", ".feather", ".arrow"),
+    *(".db", ".sqlite", ".numbers", ".dat", ".data", ".lst"),
+    *(".zip", ".gz", ".bz2", ".xz", ".zst", ".7z"),
 )
 _CROP = "crop each box into the folder of its class, or write a CSV file of path,label"
 _TABLE = "write a CSV file of path,label"
 # A file's extension, a sign in its contents, its kind, and what makes data for a classifier of it.
 _KINDS = (
-    (".txt", r"\A\s*\d+( +-?\d*\.?\d+(e-?\d+)?){4,}", "YOLO boxes, which data.yaml names", _CROP),
+    (".txt", r"\A\s*\d+( +-?\d*\.?\d+(e-?\d+)?){4,}", "YOLO boxes", _CROP),
     (".xml", r"<annotations>", "CVAT annotations", "export them from CVAT as ImageNet"),
     (".xml", r"<annotation[ >]", "Pascal VOC annotations", _CROP),
     (".json", r'"(categories|images)"\s*:\s*\[\s*\{|"category_id"', "COCO annotations", _CROP),
@@ -41,7 +34,7 @@ def refuse_annotations(tree: Tree, tables: set[str]) -> None:
     Raises:
         UnclearDataError: If there is one.
     """
-    for suffix in (".txt", ".xml", ".json", ".cls", ".yaml", *_BINARY_SUFFIXES):
+    for suffix in (".txt", ".xml", ".json", ".cls", ".yaml", *_UNREAD_SUFFIXES):
         paths = [path for path in tree.ending(suffix) if path not in tables]
         sidecars = [path for path in paths if tree.is_sidecar(path)]
         others = [path for path in paths if not tree.is_sidecar(path)]
@@ -58,7 +51,7 @@ def _sample(paths: list[str]) -> list[str]:
 
 def _describe(tree: Tree, path: str, suffix: str) -> str | None:
     """Say what annotations a file seems to hold and how to use them, or return None."""
-    if suffix in _BINARY_SUFFIXES:
+    if suffix in _UNREAD_SUFFIXES:
         is_named_so = re.search("label|annot|truth", stem_of(path), re.IGNORECASE)
         return f"{path} cannot be read. If it has labels, {_TABLE}" if is_named_so else None
     try:
@@ -78,6 +71,9 @@ def _describe(tree: Tree, path: str, suffix: str) -> str | None:
             and re.search(pattern, start)
         ):
             return f"{path} holds {kind}. They are not read: to use them, {remedy}"
+    is_shorter_than_a_caption = 0 < len(start.split()) <= 2
+    if suffix == ".txt" and tree.is_sidecar(path) and is_shorter_than_a_caption:
+        return f"{path} may hold its image's label. It is not read: to use such files, {_TABLE}"
     if sum(map(tree.is_sidecar, named)) >= max(2, min(_PROBES, len(tree.images) / 2)):
         return f"{path} names these images, but is no table. If it has labels, {_TABLE}"
     return None

@@ -11,6 +11,8 @@ _NO_LABEL = re.compile(
 )
 # What a spreadsheet shows where its formula, such as the look-up of a label, has failed.
 _FORMULA_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+# What people and pandas write for a missing value. `NA` and `None` are classes too often.
+_MISSING = {"N/A", "n/a", "NaN", "nan", "<NA>"}
 
 
 def placeholders_among(names: set[str]) -> set[str]:
@@ -31,7 +33,7 @@ def with_one_label_each(listing: Listing, options: SourceOptions, source: object
         UnclearDataError: If an image has several labels, and `::multilabel` is not given.
     """
     names = set(listing.labels.distinct)
-    no_classes = placeholders_among(names) | _FORMULA_ERRORS
+    no_classes = placeholders_among(names) | _FORMULA_ERRORS | _MISSING
     unused = listing.labels.matching(no_classes.__contains__)
     several = listing.labels.matching(lambda name: _lists_several(name, names))
     if several.any() and options.multilabel is None:

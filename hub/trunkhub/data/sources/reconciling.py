@@ -20,7 +20,12 @@ from trunkhub.data.names import BLANK, Names
 from trunkhub.data.sources.annotations import refuse_annotations
 from trunkhub.data.sources.columns import check_columns
 from trunkhub.data.sources.finding import ImageFinder
-from trunkhub.data.sources.folders import has_class_folders, leaves_of, list_by_folders
+from trunkhub.data.sources.folders import (
+    by_folders_choice,
+    has_class_folders,
+    leaves_of,
+    list_by_folders,
+)
 from trunkhub.data.sources.labels import with_one_label_each
 from trunkhub.data.sources.manifests import list_manifests, list_table, merged
 from trunkhub.data.sources.masks import find_masks, note_on
@@ -84,6 +89,7 @@ def _list_photos(tree: Tree, options: SourceOptions) -> Listing:
     listed = with_label(listed, names[0], tree.images if folders_compete else None)
     listed = with_one_label_each(listed, options, names[0])
     if not listed.labels.distinct:
+        _refuse_lists_of_classes(tables, tree)
         return _with_table_columns(_by_folders(photos, tree, names, options), listed, rows, names)
     if options.label is None and in_classes:
         return _with_table_and_folders(photos, listed, rows, names, options)
@@ -94,6 +100,24 @@ def _by_folders(photos: Listing, tree: Tree, tables: list[str], options: SourceO
     if options.folders is None:
         refuse_annotations(tree, set(tables))
     return list_by_folders(photos.reader, tree.images, options)
+
+
+def _refuse_lists_of_classes(tables: list[Table], tree: Tree) -> None:
+    """Bare lists of images, such as `cat.txt` and `dog.txt`, may be named for their classes."""
+    folder_names = {folded(name) for name in leaves_of(tree.images).distinct}
+    lists = [
+        table.file.name
+        for table in tables
+        if len(table.columns) == 1
+        and not split_within(table.file.relative_to(tree.root).as_posix())
+        and folded(table.file.stem) not in folder_names
+    ]
+    if len(lists) > 1:
+        raise UnclearDataError(
+            f"{lists[0]} and {lists[1]} list these images. If they are the classes, write one CSV "
+            "file of path,label in their place",
+            by_folders_choice(tree.images) | NO_LABELS,
+        )
 
 
 def _find_tables(tree: Tree, options: SourceOptions) -> tuple[list[Table], list[Listing]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from trunkhub.core.errors import InputError, first_line
 from trunkhub.core.text import check_utf8
-from trunkhub.data.images import EVERY_IMAGE_SUFFIX, is_image_file
+from trunkhub.data.images import EVERY_IMAGE_SUFFIX, HEAT_MAP_SUFFIX, is_image_file
 from trunkhub.data.names import Names
 from trunkhub.data.sources.options import Exclusions
 
@@ -102,7 +102,10 @@ def scan(root: Path, exclusions: Exclusions | None = None) -> Tree:
                 images.append(prefix + file.name)
             elif file.is_file():  # reading a pipe would wait for ever
                 tree.others.append(prefix + file.name)
-        if not "".join(images).isascii():
+        joined = "".join(images)  # Testing them all at once spares a million calls.
+        if HEAT_MAP_SUFFIX in joined:
+            images = [path for path in images if not path.endswith(HEAT_MAP_SUFFIX)]
+        if not joined.isascii():
             for path in images:
                 check_utf8(path)
         tree.images.extend(images)
