@@ -100,7 +100,10 @@ READ = {
     "a table of sizes": (FOLDERS, {"a.csv": lines("path,width,height", "{stem}.png,{half},8")}),
     "a table of other things": (FOLDERS, {"notes/prices.csv": "a,b\n1,2\n"}),
     "prose that mentions an image": (FOLDERS, {"labels.txt": "Hello\nSee p00.png here\nBye now"}),
-    "captions": (FOLDERS, {f"{label}/{stem}.txt": "a photo" for stem, label in TRUTH.items()}),
+    "captions": (
+        FOLDERS,
+        {f"{label}/{stem}.txt": "a photo of a pet" for stem, label in TRUTH.items()},
+    ),
     "unlabelled folders": (FOLDERS, {"no_label/x.png": MASK, "_Unlabeled/y.png": MASK}),
     "a labelled folder": ("labeled/" + FOLDERS, {"unlabeled/x.png": MASK}),
 }
