@@ -34,6 +34,7 @@ def measure(
         return frozen_pass(init, images).activations.pooled
 
     for source in data:
+        name = open_data(source).name
         even = open_data(source, classes="0::2")
         odd = open_data(source, classes="1::2")
         result = fit_without_export(even, report.scratch / even.name, init=init, time=time)
@@ -46,7 +47,7 @@ def measure(
         fitted_on_others = mean_average_precision(odd, embed_fitted)
         report.add(
             {
-                "Data": even.name,
+                "Data": name,
                 "Own classes, frozen": mean_average_precision(even, embed_frozen),
                 "Own classes, `fit`": mean_average_precision(even, embed_fitted),
                 "Others, frozen": frozen_on_others,
@@ -55,4 +56,4 @@ def measure(
                 "Strangers refused, %": 100 * np.mean(stranger_scores < head.threshold),
             }
         )
-        report.check(f"{even.name}: other classes", fitted_on_others >= frozen_on_others - 1)
+        report.check(f"{name}: other classes", fitted_on_others >= frozen_on_others - 1)
