@@ -8,21 +8,23 @@ from statistics import mean
 from benchmarks.common.fitting import fit_without_export
 from benchmarks.common.report import Report
 from trunkhub import open_data, read_result
+from trunkhub.core.hardware import compute_threads
 from trunkhub_train import FitResult
 from trunkhub_train.options import DEFAULT_INIT
 
 PEER = "The frozen backbone, with the linear classifier that validates best on it."
 TARGET = "A top-1 and a balanced accuracy for each set and budget; a calibration error of 5 points."
 
+# By the data's name and the budget in core-minutes.
 _LEAST_ACCURACIES = {
     ("leaves", 0): (89, 85),
     ("solar", 0): (88, 84),
     ("tiles", 0): (70, 65),
     ("grocery", 0): (88, 0),
-    ("leaves", 15): (92, 88),
-    ("solar", 15): (90, 86),
-    ("tiles", 15): (82, 72),
-    ("grocery", 15): (93, 0),
+    ("leaves", 30): (92, 88),
+    ("solar", 30): (90, 86),
+    ("tiles", 30): (82, 72),
+    ("grocery", 30): (93, 0),
 }
 _MOST_CALIBRATION_ERROR = 5
 
@@ -58,8 +60,9 @@ def measure(
             }
         )
         report.check(f"{source.name}: calibration error", error <= _MOST_CALIBRATION_ERROR)
-        if (source.name, time) in _LEAST_ACCURACIES:
-            least_top1, least_balanced = _LEAST_ACCURACIES[source.name, time]
+        case = (source.name, time * compute_threads())
+        if case in _LEAST_ACCURACIES:
+            least_top1, least_balanced = _LEAST_ACCURACIES[case]
             report.check(f"{source.name}: top-1 of {least_top1}", top1 >= least_top1)
             if least_balanced:
                 claim = f"{source.name}: balanced accuracy of {least_balanced}"

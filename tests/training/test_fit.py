@@ -25,7 +25,7 @@ from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.running.similarity import cosines
 from trunkhub_serve import load_predictor
 from trunkhub_train import fit
-from trunkhub_train.fitting import activations, closing
+from trunkhub_train.fitting import activations, closing, search
 from trunkhub_train.fitting.activations import run_frozen
 from trunkhub_train.fitting.backbone import load_backbone
 from trunkhub_train.fitting.folder import KEPT_MODELS
@@ -416,16 +416,38 @@ def repeat_six_filters(state):
     return state | {name: state[name][np.arange(32) % 6] for name in names}
 
 
-@pytest.mark.slow
-def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(model_folder, tmp_path, cli):
-    edit_weights(model_folder, repeat_six_filters)
-    run, data = tmp_path / "run", str(tmp_path / "photos")
+@pytest.fixture
+def ten_classes(tmp_path):
     for split, count in (("train", 50), ("test", 10)):
         images = trunkhub.open_data("sample").split(split)
         for label in range(10):
-            (folder := tmp_path / "photos" / split / str(label)).mkdir(parents=True)
+            folder = tmp_path / "photos" / split / str(label)
+            folder.mkdir(parents=True)
             for row in np.flatnonzero(images.labels == label)[:count]:
                 (folder / f"{row}.png").write_bytes(images.read(row))
+    return tmp_path / "photos"
+
+
+@pytest.mark.slow
+def test_a_trial_that_gains_but_does_not_lead_gets_the_remaining_time(
+    model_folder, ten_classes, tmp_path, monkeypatch, caplog
+):
+    edit_weights(model_folder, repeat_six_filters)
+    verdicts = [lambda *_, **__: 0, search.choose]  # The frozen candidate wins the first round.
+    monkeypatch.setattr(search, "choose", lambda *args, **kwargs: verdicts.pop(0)(*args, **kwargs))
+    result = fit(ten_classes, tmp_path / "run", init=model_folder, favour="known")
+    assert "its trial gets the remaining time" in caplog.text
+    assert provenance(result.model)["method"] == "ce"
+    assert result.test["model"]["map"] > result.test["start"]["map"] + 5
+
+
+@pytest.mark.slow
+def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(
+    model_folder, ten_classes, tmp_path, cli
+):
+    edit_weights(model_folder, repeat_six_filters)
+    run = tmp_path / "run"
+    data = str(ten_classes)
     arguments = ["fit", data, "--init", str(model_folder), "--out", str(run), "--favour", "known"]
     process = start(arguments)
     wait_for(process, run, "training/trial.pt")

@@ -35,7 +35,7 @@ class Budget(Record):
     trial_steps: int
     """On one fold's training images."""
     final_steps: int
-    """On all training images, going on from the trial."""
+    """Going on from the trial: on all training images if it has won, and else on its fold."""
     views: int
     """Of each training image. The first is not augmented, and is cached already."""
 
@@ -51,7 +51,7 @@ def plan_budget(timings: Timings, images: int, view_bytes: int, seconds: float) 
 
 def seconds_of(budget: Budget, timings: Timings) -> float:
     training = (budget.trial_steps + budget.final_steps) * timings.step
-    return training + (budget.views - 1) * timings.view + 2 * timings.scoring + CLOSING_SECONDS
+    return training + (budget.views - 1) * timings.view + 3 * timings.scoring + CLOSING_SECONDS
 
 
 def least_budget(images: int) -> Budget:

@@ -25,7 +25,7 @@ from trunkhub_train.fitting.scoring import (
     score_backbones,
     score_routes,
 )
-from trunkhub_train.fitting.selection import choose
+from trunkhub_train.fitting.selection import choose, merit
 from trunkhub_train.fitting.splitting import Split
 from trunkhub_train.fitting.tuner import Tuner
 
@@ -85,7 +85,7 @@ def fine_tune(
     run: FitFolder,
     deadline: float,
 ) -> Choice:
-    """Train on one fold. If that wins there, go on training with all images."""
+    """Train on one fold. If that wins there, go on with all images, and if it only gains, there."""
     tuner = Tuner(
         choice.winner.backbone, split.images, frozen.trunk, validation.labels, validation.seed
     )
@@ -99,23 +99,40 @@ def fine_tune(
         run.update(budget=budget, advice=advice)
 
     fold = validation.trial_fold()
-    tuner.add_views(validation.train, budget.views)
-    tuner.train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
-    embedder = Embedder(tuner.activations(validation.visible), validation, tuner.backbone.heads)
-    rivals = score_routes(tuner.backbone, embedder, validation, [fold])
     earlier = score_backbones(choice.embedders, validation, [fold])
     incumbent = next(each for each in earlier if each.name == choice.winner.name)
-    contenders = [incumbent, *rivals]
-    # The trial has had less than half of the steps, so any lead at all is reason to go on.
-    scores = [each.scores for each in contenders]
-    winner = contenders[choose(scores, validation.favour, earlier[0].scores, margin=0)]
+    pretrained = earlier[0].scores
+
+    def compete() -> tuple[Candidate, list[Candidate]]:
+        """Return the best candidate on the fold, and all that the tuned backbone gives."""
+        embedder = Embedder(tuner.activations(validation.visible), validation, tuner.backbone.heads)
+        rivals = score_routes(tuner.backbone, embedder, validation, [fold])
+        contenders = [incumbent, *rivals]
+        # Training has not had all its steps or images yet, so any lead at all counts.
+        place = choose(
+            [each.scores for each in contenders], validation.favour, pretrained, margin=0
+        )
+        return contenders[place], rivals
+
+    tuner.add_views(validation.train, budget.views)
+    tuner.train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
+    winner, rivals = compete()
+
+    steps_left = budget.final_steps
+    has_learnt = merit(rivals[0].scores, validation.favour) > merit(pretrained, validation.favour)
+    if winner is incumbent and has_learnt:
+        log.info("Fine-tuning gains, but does not lead yet, so its trial gets the remaining time")
+        tuner.train(fold.fitted, steps_left, run.training / "longer.pt")
+        steps_left = 0
+        winner, rivals = compete()
     if winner is incumbent:
         log.info("Fine-tuning did not help in validation")
         return replace(choice, advice=f"Fine-tuning did not help in validation. {advice}")
 
-    log.info("Fine-tuning helps in validation, so it goes on with all training images")
     outputs = held_out_outputs(winner, validation, [fold])
-    tuner.train(validation.train, budget.final_steps, run.training / "final.pt")
+    if steps_left:
+        log.info("Fine-tuning helps in validation, so it goes on with all training images")
+        tuner.train(validation.train, steps_left, run.training / "final.pt")
     activations = tuner.activations(np.arange(len(split.images)))
     final = replace(winner, embedder=Embedder(activations, validation, tuner.backbone.heads))
     if final.route not in final.embedder.routes(with_supdcl=True):  # its tokens have changed
