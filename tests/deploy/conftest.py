@@ -9,7 +9,6 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.hub.helpers import edit_config
-from tests.serving.conftest import browser, page  # noqa: F401
 from trunkhub_export import export
 
 ROOT = Path(__file__).parents[2]

@@ -100,6 +100,8 @@ def test_a_run_of_fit_shows_its_result(stored_fit):
 
 def test_a_run_of_fit_keeps_its_split_and_its_held_out_answers(tmp_path):
     run = shutil.copytree(Path(__file__).with_name("fit-2") / "fit", tmp_path / "run")
-    rule = load_extractor(run).head.decision
-    assert calibrate(run, normal=load_extractor(run).head.classes[0], miss_cost=5).rule == rule
+    head = load_extractor(run).head
+    assert head.decision.alarm_classes == (1, 2)
+    again = calibrate(run, normal=head.classes[0], miss_cost=5)
+    assert again.test["defects"] + again.test["normal"] == 40
     assert sorted(set(read_split(run / "model").sides)) == ["test", "train"]

@@ -406,7 +406,7 @@ def test_another_folder_is_refused(cli, photos):
 def test_a_budget_that_is_too_small_is_named_and_leaves_a_model(quick, wardrobe, caplog):
     result = quick(wardrobe, time=0.01)
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
-    assert ["--time is too small" in warning for warning in warnings] == [True, True]
+    assert ["`time` is too small" in warning for warning in warnings] == [True, True]
     assert provenance(result.model)["method"] is None
 
 
