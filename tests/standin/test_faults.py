@@ -78,14 +78,14 @@ FAULTS = {
     "features are computed in TF32": (
         SCRIPT,
         "TF32|differs",
-        {EXPORT + "extractors.pytorch.without_tf32": nullcontext},
+        {EXPORT + "running.backends.pytorch.without_tf32": nullcontext},
     ),
     "TF32 is traced": (
         SCRIPT,
         "TF32|differs",
         {
-            EXPORT + "exporting.programs.without_tf32": nullcontext,
-            EXPORT + "extractors.pytorch._forbid_tf32": stay,
+            EXPORT + "writing.programs.without_tf32": nullcontext,
+            EXPORT + "running.backends.pytorch._forbid_tf32": stay,
         },
     ),
     "a bound input is not waited for": (

@@ -160,11 +160,12 @@ class Tuner:
     def _backward(self, batch: Ints, view: int, classes: Ints) -> None:
         """Add up the gradient over passes that suit the device. Other classes take no part."""
         backbone = self.backbone
+        columns = torch.from_numpy(classes).long().to(backbone.device)
         for part in blocks(len(batch), batch_size_for(backbone.device)):
             rows = batch[part]
             with autocast(backbone.device, backbone.dtype):
                 final = self._trained_blocks(self._views[view].take(rows, backbone.device))
-            logits = self._head(pool(backbone.model, final.float()))[:, classes.tolist()]
+            logits = self._head(pool(backbone.model, final.float())).index_select(1, columns)
             loss = loss_of(logits, np.searchsorted(classes, self._labels[rows]))
             torch.autograd.backward(loss * len(rows) / BATCH_SIZE)
 
