@@ -1,7 +1,7 @@
 """Measure the catalog's Hub models for their cards and the leaderboard.
 
-    python tools/measure_catalog.py DATA... [--model NAME]... [--per-class N]
-    python tools/measure_catalog.py --speed
+    python -m tools.measure_catalog DATA... [--model NAME]... [--per-class N]
+    python -m tools.measure_catalog --speed
 
 The first form runs the linear probe, k-NN and retrieval on each DATA, and replaces a model's
 results on any other part of that data set. The second times the models on one core. Both update
@@ -10,9 +10,8 @@ hub/trunkhub/catalog/results.json, the cards, the leaderboard and its plot.
 
 import argparse
 import json
-import statistics
-import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 import trunkhub_eval
+from benchmarks.common.timer import cpu_clock, race
 from trunkhub import Dataset, open_data
 from trunkhub.cards.collection import refresh_cards
 from trunkhub.cards.leaderboard import PLOT, rank
@@ -86,14 +86,10 @@ def time_model(name: str) -> None:
     torch.set_num_threads(1)
     extractor = load_extractor(name, device="cpu")
     batch = np.random.default_rng(0).random((4, *extractor.preprocessing.input_size), np.float32)
-    seconds = []
-    for _ in range(4):
-        start = time.process_time()
-        extractor.run(batch)
-        seconds.append((time.process_time() - start) / len(batch))
+    seconds = race({name: partial(extractor.run, batch)}, 3, clock=cpu_clock)[name] / len(batch)
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].splitlines()[0].strip("\t: ")
     machine = f"one core of an {cpu}, batches of {len(batch)}"
-    metrics = {"ms_per_image": round(1000 * statistics.median(seconds[1:]), 1)}
+    metrics = {"ms_per_image": round(1000 * seconds, 1)}
     store(name, Score(protocol="speed", data=machine, metrics=metrics, runtime="eager"))
 
 

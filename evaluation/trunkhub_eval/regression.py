@@ -82,7 +82,7 @@ class Comparison(BaseModel):
             lines += ["", f"{title}: {len(items) or 'none'}"]
             lines += [f"  {item}" for item in items[:_LISTED]]
             if len(items) > _LISTED:
-                lines.append(f"  and {len(items) - _LISTED} more, which --json lists")
+                lines.append(f"  and {len(items) - _LISTED} more, which the JSON lists")
         return "\n".join(map(printable, lines))
 
 

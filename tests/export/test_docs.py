@@ -64,7 +64,7 @@ def test_the_standalone_snippet_resizes_as_timm_does(crop_mode, input_size, phot
 
 
 def test_the_export_example(model_folder):
-    Path("run").mkdir()
-    model_folder.rename("run/model")
+    Path("runs/small").mkdir(parents=True)
+    model_folder.rename("runs/small/model")
     exec(snippet("export.md"), names := {})
     assert names["result"].metrics["cosine_min"] > 0.9999

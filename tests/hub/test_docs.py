@@ -15,6 +15,7 @@ PAGES = ("models", "backbones", "publishing")
 @pytest.fixture
 def _workspace(model_folder, photo, tmp_path, monkeypatch):
     shutil.copytree(model_folder, tmp_path / "run" / "model")
+    shutil.copytree(model_folder, tmp_path / "runs" / "small" / "model")
     monkeypatch.chdir(tmp_path)
 
 

@@ -67,7 +67,7 @@ class StartComparison(Record):
     start: float
     final: float
     init_weight: float = 0.0
-    """The weight of the start in the average that became the model."""
+    """The weight of the pretrained model in the average that became the model."""
 
     @property
     def is_worse(self) -> bool:

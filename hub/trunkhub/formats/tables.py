@@ -50,7 +50,7 @@ def _class_lines(result: Result) -> list[str]:
             f"  {row['images']:6}  {row['objects']:7}{remark}"
         )
     if len(classes) > len(names):
-        lines.append(f"  and {len(classes) - len(names)} better classes, which --json lists")
+        lines.append(f"  and {len(classes) - len(names)} better classes, which the JSON lists")
     return lines
 
 

@@ -51,7 +51,7 @@ def fit(data: PathLike | Dataset, out: PathLike, **options: Unpack[FitOptions]) 
     Args:
         data: Any labelled DATA. Its test split is scored once, after the choice.
         out: The run folder: new, empty, or left by `fit`.
-        **options: The start models, the time budget and other `FitOptions`.
+        **options: The pretrained backbones, the time budget and other `FitOptions`.
 
     Returns:
         The model's files, the candidates and the test scores. It is itself a MODEL.

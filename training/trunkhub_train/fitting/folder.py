@@ -31,7 +31,7 @@ START = "start"
 class FitRecord(Record):
     format: int = FORMAT
     key: str = ""
-    """A hash of the images, labels, start models and options of the finished model."""
+    """A hash of the images, labels, backbones and options of the finished model."""
     data: str | None = None
     """Its DATA string, for `review`."""
     result: dict[str, Any] | None = None

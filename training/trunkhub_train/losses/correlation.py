@@ -102,7 +102,7 @@ def _unit_columns(columns: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _ColumnCorrelations(torch.autograd.Function):
-    """Each column's correlation with its twin, and whether that twin varies."""
+    """Each column's correlation with the other matrix's, and whether that one varies."""
 
     @staticmethod
     def forward(ctx: Any, z1: Tensor, z2: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,8 +4,7 @@ extend: ce-tiny
 method:
   name: supdcl
   embedding_size: 128  # the paper's, on CIFAR-100
-  # The heads have the paper's depth. Shallower ones learn sooner and lower the backbone's NC1, but
-  # transfer no better. Nor does twice the width with less class weight.
+  # The heads have the paper's depth, as shallower or wider ones transfer no better.
   projector_width: 256
   ortho: 0.001  # our reading of the paper's figure 4b
   # Our choices: a short run needs far more class weight than the paper's 1.

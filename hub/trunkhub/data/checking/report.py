@@ -119,4 +119,4 @@ def _section(title: str, items: Sequence[object]) -> Iterator[str]:
     yield f"{title}: {len(items) or 'none'}"
     yield from (f"  {item}" for item in items[:_LISTED])
     if len(items) > _LISTED:
-        yield f"  and {len(items) - _LISTED:,} more, which --json lists"
+        yield f"  and {len(items) - _LISTED:,} more, which the JSON lists"
