@@ -277,7 +277,7 @@ def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
         assert budget.seconds_of(budget.least_budget(images), timings) > seconds
     else:
         steps = planned.trial_steps + planned.final_steps
-        spent = steps * step + (planned.views - 1) * timings.view + 20 + budget.CLOSING_SECONDS
+        spent = steps * step + (planned.views - 1) * timings.view + 30 + budget.CLOSING_SECONDS
         assert spent <= seconds + 1e-6
         assert planned == budget.full_budget(images, 1) or seconds - spent < step + timings.view
 
