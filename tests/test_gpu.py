@@ -96,6 +96,7 @@ def test_a_protocol_scores_as_on_the_cpu(name, model_folder, clothes, monkeypatc
 def test_fit_fine_tunes_and_exports_what_timm_computes(wardrobe, tmp_path, monkeypatch):
     short = budget.Budget(trial_steps=2, final_steps=2, views=2)
     monkeypatch.setattr(budget, "plan_budget", lambda *_: short)
+    monkeypatch.setattr(budget, "after_trial", lambda *_: short)
     start = write_toy_transformer(tmp_path / "start")
     result = fit(wardrobe, tmp_path / "run", init=start, favour="known")
     tuned = any("fine-tuned" in candidate.name for candidate in result.candidates)

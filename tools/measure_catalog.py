@@ -1,16 +1,14 @@
 """Measure the catalog's Hub models for their cards and the leaderboard.
 
-    python -m tools.measure_catalog DATA... [--model NAME]... [--per-class N]
+    python -m tools.measure_catalog DATA... [--model NAME]...
     python -m tools.measure_catalog --speed
 
-The first form runs the linear probe, k-NN and retrieval on each DATA, and replaces a model's
-results on any other part of that data set. The second times the models on one core. Both update
-hub/trunkhub/catalog/results.json, the cards, the leaderboard and its plot.
+The first form runs the linear probe, k-NN and retrieval on each DATA. The second times the models
+on one core. Both update hub/trunkhub/catalog/results.json, the cards, the leaderboard and its plot.
 """
 
 import argparse
 import json
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -31,16 +29,16 @@ from trunkhub.catalog.sources import RESULTS, built_in_entries
 from trunkhub.core.cache import cache_location
 from trunkhub.core.files import make_folder, write_text
 from trunkhub.core.hardware import keep_freed_memory
-from trunkhub.data.splits import places_within
 from trunkhub_export import load_extractor
 
 MODEL_CARDS = Path(__file__).parents[1] / "model_cards"
 METRICS = ("top1", "map", "recall_at_1")
+BATCH_SIZE = 4  # larger ones fall out of a CPU's cache
 
 
 def subject_of(score: Score) -> tuple[str, str]:
-    """A model keeps one score for each subject: one speed, and one for any part of a data set."""
-    return score.protocol, "" if score.protocol == "speed" else score.data.partition(",")[0]
+    """A model keeps one score for each subject: one speed, and one a protocol and data set."""
+    return score.protocol, "" if score.protocol == "speed" else score.data
 
 
 def store(name: str, score: Score) -> None:
@@ -54,22 +52,11 @@ def store(name: str, score: Score) -> None:
     print(name, score, flush=True)
 
 
-def thinned(data: Dataset, per_class: int | None) -> Dataset:
-    """Keep the first images of each class in each split, and say so in the name."""
-    if per_class is None:
-        return data
-    splits = {
-        name: images.subset(places_within(images.labels, np.arange(len(images))) < per_class)
-        for name, images in data.splits.items()
-    }
-    return replace(data, name=f"{data.name}, {per_class} a class", splits=splits)
-
-
 def measure(name: str, sources: list[Dataset]) -> None:
     """Measure as `trunkhub eval` does, which keeps the whole of a wide image."""
     for data in sources:
         for protocol in (trunkhub_eval.linear, trunkhub_eval.knn, trunkhub_eval.retrieval):
-            result = protocol(name, data, precision="auto")
+            result = protocol(name, data, precision="auto", batch_size=BATCH_SIZE)
             kept = [key for key in result.metrics if key in METRICS]
             metrics = {key: round(result.metrics[key] or 0, 2) for key in kept}
             intervals = {
@@ -85,7 +72,8 @@ def time_model(name: str) -> None:
     """Count this process's CPU time on one thread, which other programs barely change."""
     torch.set_num_threads(1)
     extractor = load_extractor(name, device="cpu")
-    batch = np.random.default_rng(0).random((4, *extractor.preprocessing.input_size), np.float32)
+    shape = (BATCH_SIZE, *extractor.preprocessing.input_size)
+    batch = np.random.default_rng(0).random(shape, np.float32)
     seconds = race({name: partial(extractor.run, batch)}, 3, clock=cpu_clock)[name] / len(batch)
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].splitlines()[0].strip("\t: ")
     machine = f"one core of an {cpu}, batches of {len(batch)}"
@@ -125,9 +113,8 @@ def main() -> None:
     parser.add_argument("data", nargs="*")
     parser.add_argument("--model", action="append")
     parser.add_argument("--speed", action="store_true")
-    parser.add_argument("--per-class", type=int, help="the most images of a class in a split")
     options = parser.parse_args()
-    sources = [thinned(open_data(data), options.per_class) for data in options.data]
+    sources = [open_data(data) for data in options.data]
     keep_freed_memory()
     for name in options.model or [entry.name for entry in built_in_entries() if entry.repo]:
         if options.speed:

@@ -27,8 +27,9 @@ from trunkhub_train.fitting.pooling import AttentionPooling, class_token_pooling
 from trunkhub_train.fitting.row_file import RowFile
 from trunkhub_train.fitting.scoring import score_routes
 from trunkhub_train.fitting.selection import Scores, choose
+from trunkhub_train.fitting.shortcut import ClassTokenBlock
 from trunkhub_train.fitting.splitting import patch_links
-from trunkhub_train.fitting.tuner import ClassTokenBlock, Tuner
+from trunkhub_train.fitting.tuner import Tuner
 
 CPU = torch.device("cpu")
 
@@ -113,6 +114,16 @@ def test_the_pooling_finds_one_telling_patch_among_many():
     assert mean_average_precision(tokens[300:].mean(axis=1), labels[300:]) < 0.65
 
 
+def test_one_patch_that_comes_near_the_class_token_does_not_cost_the_adapters():
+    tokens = np.random.default_rng(0).normal(0, 0.1, size=(40, 17, 16))
+    tokens[:, 0, 0] += 5
+    tokens[1, 3] = tokens[1, 0]
+    tokens[1, 3, 0] -= 1  # a fifth of the usual margin
+    pooling = class_token_pooling(activations_of(tokens), np.arange(40), heads=2)
+    pooled = pooling.embed(activations_of(tokens), np.arange(40))
+    np.testing.assert_allclose(pooled, tokens[:, 0], atol=0.005)
+
+
 def test_a_class_token_that_is_like_the_patches_holds_no_adapter():
     tokens = np.random.default_rng(0).normal(size=(40, 17, 16))
     assert class_token_pooling(activations_of(tokens), np.arange(40), heads=2) is None
@@ -162,6 +173,17 @@ def test_fine_tuning_resumes_to_the_same_weights(transformer, tmp_path, monkeypa
             tuned("cut.pt")
     np.testing.assert_array_equal(tuned("cut.pt"), uninterrupted)
     assert not np.allclose(uninterrupted, frozen.activations.pooled, atol=0.005)
+
+
+def test_the_tuners_activations_are_those_of_its_present_weights(transformer, tmp_path):
+    backbone, images, frozen = transformer
+    rows = np.arange(len(images))
+    tuner = Tuner(backbone, images, frozen.trunk, images.labels)
+    tuner.activations(rows[:40])
+    tuner.train(rows, 6, tmp_path / "checkpoint.pt")
+    tuner.activations(rows[20:50])
+    from_pixels = tuner.backbone.embed(backbone.prepare(images, rows.tolist()))
+    np.testing.assert_allclose(tuner.activations(rows).pooled, from_pixels, atol=0.003)
 
 
 def test_a_rare_class_is_drawn_by_the_root_of_its_size():
@@ -277,9 +299,20 @@ def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
         assert budget.seconds_of(budget.least_budget(images), timings) > seconds
     else:
         steps = planned.trial_steps + planned.final_steps
-        spent = steps * step + (planned.views - 1) * timings.view + 30 + budget.CLOSING_SECONDS
+        spent = steps * step + (planned.views - 1) * timings.view + 20 + budget.CLOSING_SECONDS
         assert spent <= seconds + 1e-6
         assert planned == budget.full_budget(images, 1) or seconds - spent < step + timings.view
+
+
+@pytest.mark.parametrize(
+    ("step", "seconds", "final_steps"),
+    [(2, 270, 100), (1, 270, 200), (1, 9000, 360), (1, -5, 12)],
+    ids=["as planned", "faster", "no more than helps", "late"],
+)
+def test_the_rest_of_the_training_is_sized_at_the_trials_speed(step, seconds, final_steps):
+    planned = budget.Budget(trial_steps=40, final_steps=60, views=1)
+    timings = budget.Timings(step=step, view=1, scoring=10)
+    assert budget.after_trial(planned, timings, 100, seconds).final_steps == final_steps
 
 
 def test_augmented_views_stay_within_their_disk_limit():

@@ -28,7 +28,10 @@ class Timings:
     view: float
     """Taking one augmented view of every training image through the frozen blocks."""
     scoring: float
-    """Taking every image through the trained blocks, and validating the candidates on them."""
+    """Taking every image through the trained blocks, and validating the candidates on them.
+
+    It is done after the trial, and after the rest of the training.
+    """
 
 
 class Budget(Record):
@@ -49,9 +52,17 @@ def plan_budget(timings: Timings, images: int, view_bytes: int, seconds: float) 
     return None
 
 
+def after_trial(budget: Budget, timings: Timings, images: int, seconds: float) -> Budget:
+    """Size the rest of the training anew, at the trial's speed, to the `seconds` that are left."""
+    affordable = math.floor((seconds - timings.scoring - CLOSING_SECONDS) / timings.step)
+    most = _full_steps(images) - budget.trial_steps
+    fewest = least_budget(images).final_steps
+    return budget.model_copy(update={"final_steps": min(most, max(fewest, affordable))})
+
+
 def seconds_of(budget: Budget, timings: Timings) -> float:
     training = (budget.trial_steps + budget.final_steps) * timings.step
-    return training + (budget.views - 1) * timings.view + 3 * timings.scoring + CLOSING_SECONDS
+    return training + (budget.views - 1) * timings.view + 2 * timings.scoring + CLOSING_SECONDS
 
 
 def least_budget(images: int) -> Budget:
@@ -65,6 +76,18 @@ def full_budget(images: int, view_bytes: int) -> Budget:
 
 def epochs_of(budget: Budget, images: int) -> int:
     return round((budget.trial_steps + budget.final_steps) * BATCH_SIZE / images)
+
+
+def advice_on(budget: Budget, timings: Timings, images: int, view_bytes: int) -> str:
+    """Say what more time would probably buy."""
+    full = full_budget(images, view_bytes)
+    if budget.trial_steps + budget.final_steps == full.trial_steps + full.final_steps:
+        return "More time would not help, as the training had its full length."
+    minutes = math.ceil((seconds_of(full, timings) - seconds_of(budget, timings)) / 60)
+    return (
+        f"More time may help: there was room for {epochs_of(budget, images)} of "
+        f"{epochs_of(full, images)} epochs, and all of them take {minutes} minutes more."
+    )
 
 
 def reason_not_to_tune(pretrained: Scores, best: Scores, favour: Favour) -> str | None:

@@ -25,8 +25,8 @@ _EPOCHS = 10
 _FEWEST_STEPS = 150
 _MOST_STEPS = 3000
 _SELECTOR_IMAGES = range(16, 257)
-_LEAST_MARGIN = 0.25
-_SATURATION = 100.0  # times the least margin, it leaves a patch a weight of exp(-25)
+_LEAST_MARGIN = 0.15
+_SATURATION = 100.0  # times the least margin, it leaves a patch a weight of exp(-15)
 
 
 class AttentionPooling(nn.Module):
@@ -132,17 +132,12 @@ def class_token_pooling(
     if not np.allclose(tokens[:, 0], activations.pooled[rows], rtol=1e-2, atol=1e-2):
         return None
 
-    class_tokens = tokens[::2, 0].double()
-    others = tokens[::2, 1:].flatten(0, 1).double()
-    gap = class_tokens.mean(0) - others.mean(0)
-    scatter = class_tokens.T.cov() + others.T.cov()
-    ridge = 1e-3 * scatter.diagonal().mean() * torch.eye(len(gap))
-    direction = torch.linalg.solve(scatter + ridge, gap)  # Fisher's discriminant
-    direction = (direction / (direction @ gap)).float()  # the mean margin is now 1
-    scores = tokens @ direction
-    if not (scores[:, 0] - scores[:, 1:].amax(dim=1)).min() >= _LEAST_MARGIN:
+    scores = tokens @ _class_token_direction(tokens[::2])
+    margins = scores[:, 0] - scores[:, 1:].amax(dim=1)
+    if not margins.min() >= _LEAST_MARGIN:
         return None
 
+    direction = _class_token_direction(tokens)  # more images carry it further
     pooling = AttentionPooling(len(direction), heads)
     head_width = pooling.query.shape[1]
     pooling.query.fill_(_SATURATION / head_width**0.5)
@@ -150,3 +145,14 @@ def class_token_pooling(
     nn.init.eye_(pooling.value.weight)
     nn.init.eye_(pooling.projection.weight)
     return pooling.to(activations.device)
+
+
+def _class_token_direction(tokens: Tensor) -> Tensor:
+    """Return Fisher's discriminant of class tokens and patches, with a mean margin of 1."""
+    class_tokens = tokens[:, 0]
+    patches = tokens[:, 1:].flatten(0, 1)
+    gap = (class_tokens.mean(0) - patches.mean(0)).double()
+    scatter = (class_tokens.T.cov() + patches.T.cov()).double()
+    ridge = 1e-3 * scatter.diagonal().mean() * torch.eye(len(gap))
+    direction: Tensor = torch.linalg.solve(scatter + ridge, gap)
+    return (direction / (direction @ gap)).float()

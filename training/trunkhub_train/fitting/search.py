@@ -89,14 +89,27 @@ def fine_tune(
     tuner = Tuner(
         choice.winner.backbone, split.images, frozen.trunk, validation.labels, validation.seed
     )
-    budget = run.record.budget  # a resumed run keeps its own
-    advice = run.record.advice
+    count = len(validation.train)
+    view_bytes = count * tuner.view_bytes
+
+    def adopt(budget: Budget, timings: Timings) -> None:
+        advice = budgeting.advice_on(budget, timings, count, view_bytes)
+        run.update(budget=budget, advice=advice)
+
+    budget = run.record.budget
+    timings = None  # a resumed run keeps its budget
     if budget is None:
-        budget, advice = _plan(tuner, choice, split, validation, deadline)
+        timings = _measure(tuner, choice, split, validation)
+        seconds_left = deadline - time.monotonic()
+        budget = budgeting.plan_budget(timings, count, view_bytes, seconds_left)
         if budget is None:
+            advice = _too_little_time(timings, count, view_bytes, seconds_left)
             log.warning("%s", advice)
             return replace(choice, advice=advice)
-        run.update(budget=budget, advice=advice)
+        adopt(budget, timings)
+        minutes = math.ceil(budgeting.seconds_of(budget, timings) / 60)
+        epochs = budgeting.epochs_of(budget, count)
+        log.info("Fine-tuning for %d epochs: up to %d minutes more", epochs, minutes)
 
     fold = validation.trial_fold()
     earlier = score_backbones(choice.embedders, validation, [fold])
@@ -115,9 +128,16 @@ def fine_tune(
         return contenders[place], rivals
 
     tuner.add_views(validation.train, budget.views)
+    began = time.monotonic()
     tuner.train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
+    seconds_a_step = (time.monotonic() - began) / budget.trial_steps
     winner, rivals = compete()
 
+    if timings is not None:
+        timings = replace(timings, step=seconds_a_step)
+        budget = budgeting.after_trial(budget, timings, count, deadline - time.monotonic())
+        adopt(budget, timings)
+    advice = run.record.advice
     steps_left = budget.final_steps
     has_learnt = merit(rivals[0].scores, validation.favour) > merit(pretrained, validation.favour)
     if winner is incumbent and has_learnt:
@@ -141,38 +161,21 @@ def fine_tune(
     return replace(choice, winner=final, table=table, outputs=outputs, advice=advice)
 
 
-def _plan(
-    tuner: Tuner, choice: Choice, split: Split, validation: Validation, deadline: float
-) -> tuple[Budget | None, str]:
-    """Time a few steps, and return the budget with a sentence on what more time would buy."""
-    count = len(validation.train)
+def _measure(tuner: Tuner, choice: Choice, split: Split, validation: Validation) -> Timings:
     step = tuner.seconds_per_step(validation.train)
     one_pass = _BLOCKS_SHARE * step * len(split.images) / BATCH_SIZE
-    timings = Timings(
-        step=step,
-        view=count * tuner.backbone.seconds_per_image(split.images),
-        scoring=one_pass + 2 * choice.validation_seconds,
-    )
-    view_bytes = count * tuner.view_bytes
-    seconds_left = deadline - time.monotonic()
+    frozen_share = tuner.backbone.defaults.freeze if tuner.backbone.is_cut else 0
+    one_view = frozen_share * len(validation.train) * tuner.backbone.seconds_per_image(split.images)
+    return Timings(step=step, view=one_view, scoring=one_pass + choice.validation_seconds)
 
+
+def _too_little_time(timings: Timings, images: int, view_bytes: int, seconds_left: float) -> str:
     def minutes_more(wanted: Budget) -> int:
         return math.ceil((budgeting.seconds_of(wanted, timings) - seconds_left) / 60)
 
-    budget = budgeting.plan_budget(timings, count, view_bytes, seconds_left)
-    full = budgeting.full_budget(count, view_bytes)
-    if budget is None:
-        return None, (
-            f"{as_option('time')} is too small to fine-tune, which may help here; add at least "
-            f"{minutes_more(budgeting.least_budget(count))} minutes, or {minutes_more(full)} "
-            "for the full training."
-        )
-    epochs = budgeting.epochs_of(budget, count)
-    minutes = math.ceil(budgeting.seconds_of(budget, timings) / 60)
-    log.info("Fine-tuning for %d epochs: up to %d minutes more", epochs, minutes)
-    if budget == full:
-        return budget, "More time would not help, as the training had its full length."
-    return budget, (
-        f"More time may help: there was room for {epochs} of {budgeting.epochs_of(full, count)} "
-        f"epochs, and all of them take {minutes_more(full)} minutes more."
+    least = minutes_more(budgeting.least_budget(images))
+    full = minutes_more(budgeting.full_budget(images, view_bytes))
+    return (
+        f"{as_option('time')} is too small to fine-tune, which may help here; add at least "
+        f"{least} minutes, or {full} for the full training."
     )

@@ -5,14 +5,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from timm.layers import Attention
-from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
-from torch.nn import functional
 
 from trunkhub import ImageSet
 from trunkhub.core.console import progress
@@ -35,12 +31,14 @@ from trunkhub_train.fitting.descent import (
     take_step,
 )
 from trunkhub_train.fitting.row_file import RowFile
+from trunkhub_train.fitting.shortcut import blocks_for_training
 
 # Crops stay large, as a small one may lose the defect that gives an image its label.
 _AUGMENT = Augment(
     scale=(0.8, 1.0), jitter=0.5, brightness=0.3, contrast=0.3, saturation=0.2, hue=0
 )
 CHECKPOINT_SECONDS = 60
+_TIMED_STEPS = 3
 
 
 class Tuner:
@@ -61,11 +59,13 @@ class Tuner:
         self._labels = labels
         self._seed = seed
         self._views = [trunk or self._pixels()]
-        self._trained_blocks = self._blocks_for_training()
+        example = self._views[0].take(np.arange(1), self.backbone.device)
+        self._trained_blocks = blocks_for_training(self.backbone, example)
 
         width = self.backbone.embed(self.backbone.probes(images)[:1]).shape[1]
         self._head = seeded_linear(width, labels.max() + 1, torch.Generator().manual_seed(seed))
         self._head.to(self.backbone.device)
+        self._forget_activations()
 
     @property
     def view_bytes(self) -> int:
@@ -75,15 +75,15 @@ class Tuner:
     def seconds_per_step(self, rows: Ints) -> float:
         """Time forward and backward passes, which change no weight."""
         batches = BalancedBatches(rows, self._labels)
-        self._backward(batches(0)[:2], 0, np.unique(self._labels))  # sets up the kernels
-        began = time.monotonic()
-        for step in range(2):
+        seconds = []
+        for step in range(_TIMED_STEPS):
+            began = time.monotonic()
             self._backward(batches(step), 0, np.unique(self._labels))
-        self._head.bias.cpu()  # waits for a GPU
-        seconds = (time.monotonic() - began) / 2
+            self._head.bias.cpu()  # waits for a GPU
+            seconds.append(time.monotonic() - began)
         for module in (self.backbone.model, self._head):
             module.zero_grad()
-        return seconds
+        return min(seconds)  # the first also sets up the kernels, and any may meet a busy moment
 
     @torch.no_grad()
     def add_views(self, rows: Ints, count: int) -> None:
@@ -111,6 +111,7 @@ class Tuner:
 
     def train(self, rows: Ints, steps: int, checkpoint: Path) -> None:
         """Train on these rows, or go on from the checkpoint that an earlier call left."""
+        self._forget_activations()
         defaults = self.backbone.defaults
         last_block_first = [
             [parameter for parameter in block if parameter.requires_grad]
@@ -140,21 +141,27 @@ class Tuner:
 
     @torch.no_grad()
     def activations(self, rows: Ints) -> Activations:
-        """Take these rows through the trained blocks. Any other row is left at zero."""
+        """Take these rows through the trained blocks, unless that was done since they changed."""
         backbone = self.backbone
-        pooled = np.zeros((len(self._images), self._head.in_features), np.float32)
-        tokens = RowFile() if backbone.pooling_args else None
-        with progress("Features", len(rows)) as advance:
-            for part in blocks(len(rows), batch_size_for(backbone.device)):
+        activations = self._activations
+        missing = np.setdiff1d(rows, self._computed_rows)
+        with progress("Features", len(missing)) as advance:
+            for part in blocks(len(missing), batch_size_for(backbone.device)):
+                batch = missing[part]
                 with autocast(backbone.device, backbone.dtype):
-                    final = backbone.halves.trained(
-                        self._views[0].take(rows[part], backbone.device)
-                    )
-                pooled[rows[part]] = pool(backbone.model, final.float()).cpu().numpy()
-                if tokens is not None:
-                    tokens.put(rows[part], to_half(final))
-                advance(len(final))
-        return Activations(pooled, tokens, backbone.device)
+                    final = backbone.halves.trained(self._views[0].take(batch, backbone.device))
+                activations.pooled[batch] = pool(backbone.model, final.float()).cpu().numpy()
+                if activations.tokens is not None:
+                    activations.tokens.put(batch, to_half(final))
+                advance(len(batch))
+        self._computed_rows = np.union1d(self._computed_rows, missing)
+        return activations
+
+    def _forget_activations(self) -> None:
+        pooled = np.zeros((len(self._images), self._head.in_features), np.float32)
+        tokens = RowFile() if self.backbone.pooling_args else None
+        self._activations = Activations(pooled, tokens, self.backbone.device)
+        self._computed_rows = np.empty(0, np.int64)
 
     @torch.enable_grad()
     def _backward(self, batch: Ints, view: int, classes: Ints) -> None:
@@ -174,41 +181,6 @@ class Tuner:
         for rows, pixels in batches_of(self.backbone, self._images, np.arange(len(self._images))):
             file.put(rows, to_half(pixels))
         return file
-
-    def _blocks_for_training(self) -> Any:
-        """Where only the class token is pooled, the last block need compute no other."""
-        model = self.backbone.model
-        whole = self.backbone.halves.trained
-        if type(model) is not VisionTransformer or model.global_pool != "token":
-            return whole
-        blocks = [block for block in model.blocks if next(block.parameters()).requires_grad]
-        is_plain = blocks and (type(blocks[-1]), type(blocks[-1].attn)) == (Block, Attention)
-        if not (self.backbone.is_cut and is_plain):
-            return whole
-        shortcut = nn.Sequential(*blocks[:-1], ClassTokenBlock(blocks[-1]), model.norm)
-        with torch.no_grad():
-            example = self._views[0].take(np.arange(1), self.backbone.device)
-            agrees = torch.allclose(shortcut(example), whole(example)[:, :1], rtol=1e-2, atol=1e-2)
-        return shortcut if agrees else whole
-
-
-class ClassTokenBlock(nn.Module):
-    """A timm ViT block, with the same parameters, that maps (N, T, D) to its first token alone."""
-
-    def __init__(self, block: Any) -> None:
-        super().__init__()
-        self.block = block
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        block = self.block
-        attention = block.attn
-        projected = attention.qkv(block.norm1(tokens)).unflatten(2, (3, attention.num_heads, -1))
-        query, key, value = projected.permute(2, 0, 3, 1, 4)  # each (N, heads, T, head width)
-        attended = functional.scaled_dot_product_attention(
-            attention.q_norm(query[:, :, :1]), attention.k_norm(key), value
-        )
-        first = tokens[:, :1] + block.ls1(attention.proj(attended.transpose(1, 2).flatten(2)))
-        return first + block.ls2(block.mlp(block.norm2(first)))
 
 
 def _save(
