@@ -139,6 +139,12 @@ class Tuner:
                     saved = time.monotonic()
                 advance()
 
+    def _forget_activations(self) -> None:
+        pooled = np.zeros((len(self._images), self._head.in_features), np.float32)
+        tokens = RowFile() if self.backbone.pooling_args else None
+        self._activations = Activations(pooled, tokens, self.backbone.device)
+        self._computed_rows = np.empty(0, np.int64)
+
     @torch.no_grad()
     def activations(self, rows: Ints) -> Activations:
         """Take these rows through the trained blocks, unless that was done since they changed."""
@@ -156,12 +162,6 @@ class Tuner:
                 advance(len(batch))
         self._computed_rows = np.union1d(self._computed_rows, missing)
         return activations
-
-    def _forget_activations(self) -> None:
-        pooled = np.zeros((len(self._images), self._head.in_features), np.float32)
-        tokens = RowFile() if self.backbone.pooling_args else None
-        self._activations = Activations(pooled, tokens, self.backbone.device)
-        self._computed_rows = np.empty(0, np.int64)
 
     @torch.enable_grad()
     def _backward(self, batch: Ints, view: int, classes: Ints) -> None:
