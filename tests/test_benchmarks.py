@@ -10,8 +10,11 @@ from unittest import mock
 import pytest
 import torch
 
+import trunkhub
 from benchmarks import __main__ as runner
+from benchmarks import fit_race
 from benchmarks.common import report, timer
+from benchmarks.common.inputs import write_class_folders
 from tests.conftest import write_toy_model
 
 TOY_ARGUMENTS = {
@@ -27,6 +30,8 @@ TOY_ARGUMENTS = {
     "export_speed": "{clothes} --models {resnet} --rounds 1",
     "fit_accuracy": "{wardrobe} --init {vit} --seeds 1",
     "fit_honesty": "{clothes} --init {vit} --seeds 1",
+    "fit_race": "{wardrobe} --init {vit} --resnet {resnet} --time 0",
+    "fit_scale": "--images 200 --image-size 28",
     "fit_search": "{clothes} {wardrobe} --init {vit}",
     "fit_speed": "{clothes} --init {vit}",
     "fit_tuning": "{clothes} --init {vit} --time 0.01",
@@ -93,6 +98,31 @@ def test_a_missed_target_exits_with_1_and_is_written(seconds, code, monkeypatch,
     monkeypatch.setitem(sys.modules, "benchmarks.help_start", module)
     assert run("help_start", seconds, "--json", tmp_path / "out.json") == code
     assert json.loads((tmp_path / "out.json").read_bytes())["checks"] == {"quick": code == 0}
+
+
+@pytest.mark.parametrize(
+    ("peer_mistakes", "peer_seconds", "checks"),
+    [(2, 900, [True, True]), (2, 200, [True, False]), (0, 900, [False, False])],
+    ids=["won", "too slow", "level"],
+)
+def test_a_race_is_judged_on_the_images_that_all_answered(
+    peer_mistakes, peer_seconds, checks, wardrobe, tmp_path
+):
+    source = trunkhub.open_data(wardrobe)
+    photos = write_class_folders(source.split("test"), tmp_path / "test")
+    truth = {file.stem: file.parent.name for file in photos.glob("*/*")}
+    repeat, *others = truth
+
+    def run_with(mistakes, seconds):
+        answers = truth | dict.fromkeys([repeat, *others[:mistakes]], "wrong")
+        return fit_race.Run("tool", "model", seconds, answers)
+
+    ours = [run_with(1, 100), run_with(0, 900), run_with(5, 900)]
+    del ours[0].answers[repeat]
+    filled = report.Report("", "", tmp_path)
+    fit_race.judge(filled, source, ours, [run_with(peer_mistakes, peer_seconds)])
+    assert filled.rows[1]["Top-1"] == 100
+    assert list(filled.checks.values()) == checks
 
 
 def test_an_unknown_benchmark_is_named(capsys):

@@ -1,6 +1,5 @@
 """The files and models that benchmarks start from."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,15 +17,18 @@ from trunkhub_train.engine.trainer import Trainer
 from trunkhub_train.recipes.plan import make_plan
 
 
+def name_by_digest(digest: bytes) -> str:
+    return digest[:8].hex()
+
+
 def write_class_folders(images: ImageSet, folder: Path) -> Path:
     """Name each file by its hash, so that the names say nothing of the objects."""
     if folder.exists():
         return folder
-    for row, label in enumerate(images.labels):
-        contents = images.read(row)
-        name = hashlib.sha256(contents).hexdigest()[:16] + Path(images.path(row)).suffix
+    for row, (digest, label) in enumerate(zip(images.digests(), images.labels, strict=True)):
+        name = name_by_digest(digest) + Path(images.path(row)).suffix
         (folder / images.classes[label]).mkdir(parents=True, exist_ok=True)
-        (folder / images.classes[label] / name).write_bytes(contents)
+        (folder / images.classes[label] / name).write_bytes(images.read(row))
     return folder
 
 

@@ -1,0 +1,146 @@
+"""`fit` against fastai and AutoGluon MultiModal, with the same photos and the same minutes.
+
+Each peer needs an environment of its own, whose Python the options name:
+
+    python -m venv fastai && fastai/bin/pip install fastai timm
+    python -m venv autogluon && autogluon/bin/pip install autogluon.multimodal
+
+A peer runs once for each of its models, and its best counts. Its minutes cover training alone,
+whereas those of `fit` include its test scores, its export and its report. `fit` also starts from
+the peers' ResNet, so that the backbone does not decide. All are scored on the test images that
+repeat no training image. With --scratch, a stopped race goes on where it was.
+"""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
+
+from benchmarks.common.inputs import name_by_digest, write_class_folders
+from benchmarks.common.report import Report
+from benchmarks.common.timer import run_trunkhub
+from trunkhub import Dataset, open_data
+from trunkhub.formats.held_out import read_held_out
+from trunkhub.models.resolver import resolve_model
+from trunkhub.models.stored import fetch
+from trunkhub_train.fitting.folder import FitFolder
+from trunkhub_train.options import DEFAULT_INIT
+
+PEER = "fastai and AutoGluon MultiModal."
+TARGET = "The best top-1 on every set, and the better peer's in a third of its time."
+
+RESNET = "resnet18.a1_in1k"
+FASTAI_MODELS = [DEFAULT_INIT, RESNET]
+# AutoGluon's old timm could run DINOv2 only at 518 px.
+AUTOGLUON_MODELS = ["mobilenetv3_large_100.ra_in1k", RESNET]
+_SCRIPTS = Path(__file__).with_name("peers")
+
+
+class Run(NamedTuple):
+    tool: str
+    model: str
+    seconds: float
+    answers: dict[str, str]
+    """The class that it gives each test image, by the file's name without its suffix."""
+
+
+def run_fit(photos: Path, model: str, minutes: float, folder: Path) -> Run:
+    record = folder.with_name(f"{folder.name}.json")
+    if not record.exists():
+        weights = _weights_of(model)
+        os.environ["TRUNKHUB_CACHE"] = str(folder.with_name(f"{folder.name}-cache"))  # an empty one
+        usage = run_trunkhub("fit", photos, "--out", folder, "--time", minutes, "--init", weights)
+        run = FitFolder(folder)
+        test = read_held_out(run.model, model).of_role("test")
+        answers = {
+            name_by_digest(digest): run.classes[best]
+            for digest, best in zip(test.digests, test.probabilities.argmax(axis=1), strict=True)
+        }
+        record.write_text(json.dumps({"seconds": usage.seconds, "answers": answers}))
+    return _read_run(f"`fit --time {minutes:g}`", model, record)
+
+
+def run_peer(
+    tool: str, python: Path, photos: Path, model: str, minutes: float, record: Path
+) -> Run:
+    if not record.exists():
+        script = _SCRIPTS / f"train_{tool.lower()}.py"
+        timm_name = f"local-dir:{_weights_of(model)}" if tool == "fastai" else model
+        subprocess.run([python, script, photos, timm_name, str(60 * minutes), record], check=True)
+    return _read_run(tool, model, record)
+
+
+def _weights_of(model: str) -> Path:
+    return fetch(resolve_model(model), weights=True).folder
+
+
+def _read_run(tool: str, model: str, record: Path) -> Run:
+    fields = json.loads(record.read_bytes())
+    answers = {Path(name).stem: label for name, label in fields["answers"].items()}
+    return Run(tool, Path(model).name, fields["seconds"], answers)
+
+
+def judge(report: Report, source: Dataset, ours: list[Run], peers: list[Run]) -> None:
+    test = source.split("test")
+    truth = {
+        name_by_digest(digest): test.classes[label]
+        for digest, label in zip(test.digests(), test.labels, strict=True)
+    }
+    names = sorted(set.intersection(*(set(run.answers) for run in [*ours, *peers])))
+    labels = [truth[name] for name in names]
+
+    def top1(run: Run) -> float:
+        return 100 * accuracy_score(labels, [run.answers[name] for name in names])
+
+    for run in [*ours, *peers]:
+        answers = [run.answers[name] for name in names]
+        report.add(
+            {
+                "Data": source.name,
+                "Tool": run.tool,
+                "Backbone": run.model,
+                "Minutes": run.seconds / 60,
+                "Top-1": top1(run),
+                "Balanced": 100 * balanced_accuracy_score(labels, answers),
+            }
+        )
+    if peers:
+        best_peer = max(peers, key=top1)
+        quick, full, _ = ours
+        is_soon = quick.seconds <= best_peer.seconds / 3
+        report.check(f"{source.name}: the lead", top1(full) > top1(best_peer))
+        report.check(f"{source.name}: a third", is_soon and top1(quick) >= top1(best_peer))
+
+
+def measure(
+    report: Report,
+    data: list[str],
+    time: float = 15,
+    init: str = DEFAULT_INIT,
+    resnet: str = RESNET,
+    fastai: Path | None = None,
+    autogluon: Path | None = None,
+    fastai_model: list[str] = FASTAI_MODELS,
+    autogluon_model: list[str] = AUTOGLUON_MODELS,
+) -> None:
+    rivals = [("fastai", fastai, model) for model in fastai_model]
+    rivals += [("AutoGluon", autogluon, model) for model in autogluon_model]
+    for source in map(open_data, data):
+        folder = report.scratch / source.name
+        photos = folder / "photos"
+        for split in ("train", "test"):
+            write_class_folders(source.split(split), photos / split)
+
+        ours = [
+            run_fit(photos, model, minutes, folder / f"fit-{Path(model).name}-{minutes:g}")
+            for model, minutes in ((init, 0), (init, time), (resnet, time))
+        ]
+        peers = []
+        for tool, python, model in rivals:
+            if python is not None:
+                record = folder / f"{tool}-{Path(model).name}-{time:g}.json"
+                peers.append(run_peer(tool, python, photos, model, time, record))
+        judge(report, source, ours, peers)
