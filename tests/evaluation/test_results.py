@@ -11,7 +11,6 @@ from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.results import (
     DataRecord,
     Outcomes,
-    adopt_results,
     store_result,
     stored_results,
     waiting_results,
@@ -56,10 +55,8 @@ def test_a_repeat_replaces_its_file_and_any_other_question_does_not(tmp_path):
     assert stored_results(tmp_path, ModelIdentity("other weights", None)) == []
 
 
-def test_results_wait_in_the_cache_for_their_model_folder(tmp_path):
+def test_results_of_a_model_without_a_folder_wait_in_the_cache(tmp_path):
     assert [store_result(RESULT, None)] == waiting_results("abc")
-    adopt_results(tmp_path, waiting_results("abc"))
-    assert waiting_results("abc") == []
     assert stored_results(tmp_path, ModelIdentity("abc", None)) == [RESULT]
 
 

@@ -75,13 +75,17 @@ def test_results_of_other_weights_are_left_out(cli, model_folder, measure):
     assert "71.8" not in (model_folder / "README.md").read_text()
 
 
-def test_cached_results_are_adopted(model_folder, measure):
+def test_a_cached_result_is_shown_only_once_its_user_has_moved_it(cli, model_folder, measure):
     result = measure(model_folder, runtime="onnx", variant="int8")
     store_result(result, None)
     (cached,) = waiting_results(result.weights_hash)
+    assert cached.name in cli("card", model_folder).err
+    assert "| onnx int8 |" not in (model_folder / "README.md").read_text()
+    assert not [*model_folder.rglob(cached.name)]
+
+    (model_folder / "results").mkdir(exist_ok=True)
+    cached.rename(model_folder / "results" / cached.name)
     assert "| onnx int8 |" in trunkhub.write_card(model_folder).read_text()
-    assert not cached.exists()
-    assert (model_folder / "results" / cached.name).exists()
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

@@ -94,7 +94,6 @@ def gather(folder: Path, name: str, *, cached: bool = True) -> Evidence:
 
     result_files = {path.name: path for path in _files(folder / RESULTS, (".json",))}
     if cached:
-        # As when they are adopted, a cached result replaces the folder's of the same name.
         result_files |= {path.name: path for path in waiting_results(weights_hash)}
     results = {}
     for _, path in sorted(result_files.items()):

@@ -22,8 +22,8 @@ from trunkhub.core.cache import cache_location
 from trunkhub.core.console import log, muted
 from trunkhub.core.files import PathLike, atomic_write, output_file, write_text
 from trunkhub.formats.card import UNKNOWN_LICENSE, Card, read_card
-from trunkhub.formats.model_folder import CARD
-from trunkhub.formats.results import adopt_results
+from trunkhub.formats.model_folder import CARD, RESULTS
+from trunkhub.formats.results import waiting_results
 from trunkhub.models.resolver import ModelRef, resolve_model
 from trunkhub.models.stored import local_copy
 
@@ -32,7 +32,7 @@ def write_card(model: PathLike, *, out: PathLike | None = None, license: str | N
     """Write a model's card from its results and exports.
 
     Text outside the card's two markers is kept, and so are keys that a person added to its header.
-    Cached results of the same weights, such as those of an export, move into the model's folder.
+    A folder's card shows only the results in that folder, as it may be published.
 
     Args:
         model: A model or run folder, a catalog or timm name, or `hf-hub:owner/name`.
@@ -53,11 +53,12 @@ def write_card(model: PathLike, *, out: PathLike | None = None, license: str | N
         card = entry_card(ref.entry, old, chosen)
     else:
         folder, repo = local_copy(ref)
-        evidence = gather(folder, ref.name)
+        evidence = gather(folder, ref.name, cached=ref.folder is None)
         if evidence.weights_hash != evidence.provenance.weights_hash:
             log.warning("The weights of %s have changed since they were recorded", ref.name)
         elif ref.folder:
-            adopt_results(folder, evidence.results)
+            for file in waiting_results(evidence.weights_hash):
+                log.info("Left out %s; to publish it, move it to %s", file, folder / RESULTS)
         place = _place_of(ref, folder, repo, path)
         template = old if path.exists() else read_card(folder / CARD)
         card = model_card(evidence, place, template, chosen)

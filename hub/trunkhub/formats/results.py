@@ -278,17 +278,6 @@ def discard_result(result: Result, model_folder: Path | None) -> None:
             (folder / _file_name(result)).unlink(missing_ok=True)
 
 
-def adopt_results(model_folder: Path, results: Iterable[Path]) -> None:
-    """Move those of a model's results that are in the cache, such as an export's, to its folder."""
-    for path in results:
-        if path.parent == model_folder / "results":
-            continue
-        write_text(model_folder / "results" / path.name, path.read_text(encoding="utf-8"))
-        with optional_write():
-            path.unlink()
-        log.info("Moved %s from the cache to %s", path.name, model_folder / "results")
-
-
 def waiting_results(weights_hash: str) -> list[Path]:
     """List the cached results of these weights."""
     return sorted(cached_results_folder(weights_hash).glob("[!.]*.json"))
