@@ -182,6 +182,8 @@ def test_list_and_info(cli, model_folder, measure):
     assert names == ["resnet101.cdl_uni_in1k", "resnet101.cdl_self_in1k"]
     assert "resnet50.a1_in1k" in cli("list", "resnet50", "--all", "--pretrained").out
     assert "supdcl2048" not in cli("list", "--pretrained").out
+    assert "--all" in cli("list", "dinov3").err
+    assert "@96f46a1" in trunkhub.model_info("timm/mobilenetv3_large_100.ra_in1k")["weights"]
     assert "trunkhub train supdcl1024-in1k" in cli("info", "resnet50.supdcl1024_in1k").out
     assert "hf-hub:timm/resnet18.a1_in1k" in cli("info", "resnet18").out
     assert json.loads(cli("info", "wrn28_10", "--json").out)["status"] == "architecture"

@@ -100,6 +100,15 @@ def test_a_picture_gets_transformers_embedding(kind, tmp_path):
     assert cosine(load_extractor(tmp_path)([picture(kind)]), expected) > 0.9999
 
 
+def test_an_oblong_picture_gets_naflexs_embedding_at_the_size_that_transformers_picks(tmp_path):
+    model, processor = save("siglip2", tmp_path)
+    inputs = processor(picture(), return_tensors="pt")
+    height, width = (NAFLEX["patch_size"] * inputs["spatial_shapes"][0]).tolist()
+    assert height < width
+    found = load_extractor(tmp_path, image_size=(height, width))([picture()])
+    assert cosine(found, their_embedding(model, inputs)) > 0.9999
+
+
 @pytest.mark.parametrize("kind", [kind for kind in FAMILIES if kind != "siglip2"])
 def test_pixels_of_another_size_get_transformers_embedding(kind, tmp_path):
     model, _ = save(kind, tmp_path)
@@ -156,6 +165,7 @@ def test_a_projection_names_no_classes(tmp_path):
     save("clip", tmp_path)
     with pytest.raises(InputError, match="has no classes"):
         trunkhub_serve.load_predictor(tmp_path)(picture())
+    assert trunkhub.model_info(tmp_path)["num_classes"] == 0
 
 
 def test_fine_tuning_puts_a_classifier_in_the_projections_place(clothes, tmp_path):

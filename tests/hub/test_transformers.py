@@ -178,6 +178,7 @@ def test_a_wrong_path_below_a_folder_is_not_sent_to_the_hub(hub, tmp_path):
     command = [sys.executable, "-m", "trunkhub_cli", "info", "runs/typo"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "runs/typo does not exist; MODEL is" in done.stderr
+    assert "hf-hub:runs/typo" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -187,6 +188,10 @@ def test_a_wrong_path_below_a_folder_is_not_sent_to_the_hub(hub, tmp_path):
             {"model_type": "swin"},
             "'swin'; the types that load are dinov2, .* such as swin_base_patch4_window7_224",
         ),
+        ({"model_type": "beit"}, "such as beit_base_patch16_224"),
+        ({"model_type": "deit"}, "such as deit_base_"),
+        ({"model_type": "aimv2_vision_model"}, "such as aimv2_large_"),
+        ({"model_type": "pvt_v2"}, "such as pvt_v2_"),
         ({"hidden_act": "relu"}, "hidden_act='relu'"),
         ({"hidden_size": None}, "cannot convert the config"),
         ({"num_hidden_layers": 3}, "blocks.2"),

@@ -66,6 +66,7 @@ def test_supdcl_names_the_remedy_for_logits():
     [
         (CDLLoss, {"variant": "cdl_self"}),
         (CDLLoss, {"tau": 0}),
+        (CDLLoss, {"gamma": -1}),
         (SupDCLLoss, {"reduction": "none"}),
     ],
 )
@@ -73,6 +74,11 @@ def test_a_wrong_option_is_named(kind, option):
     sizes = (CLASSES,) if kind is CDLLoss else (FEATURES, CLASSES)
     with pytest.raises(ValueError, match=next(iter(option))):
         kind(*sizes, **option)
+
+
+def test_cdl_refuses_the_logits_of_other_classes():
+    with pytest.raises(ValueError, match=r"\(B, 4\), got \(2, 5\)"):
+        CDLLoss(4)(torch.zeros(2, 5), torch.tensor([0, 1]))
 
 
 def confident_logits():

@@ -80,7 +80,7 @@ class RunPlan:
             f"images of {self.classes:,} classes",
             "Memory": f"{self.memory / _GIB:.1f} GiB a GPU, with {self.gpus} x {share} images",
             f"Fits {self.gpu_memory:g} GiB": fitting,
-            "FLOPs": f"{self.flops:.3g}",
+            "FLOPs": f"{self.flops:.3g}, with what fits",
             "GPU-hours": f"{self.gpu_hours:,.1f} at {self.tflops:g} TFLOP/s, so "
             f"{self.gpu_hours / self.gpus:,.1f} hours",
         }

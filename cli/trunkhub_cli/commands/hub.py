@@ -48,6 +48,8 @@ def list_(
     hidden = len(rows) - len(shown)
     if hidden:
         echo(f"{hidden} more must be trained or imported first; see: trunkhub list '*'", err=True)
+    if not rows and not all:
+        echo("Nothing in the catalog matches; --all adds timm's own models", err=True)
 
 
 @app.command()

@@ -73,6 +73,8 @@ def model_info(model: PathLike) -> dict[str, Any]:
         info |= _stored_info(ref)
     if ref.entry:
         info |= {key: value for key, value in _row(ref.entry).items() if value and key != "weights"}
+        if ref.entry.is_timms:
+            info["weights"] = ref.entry.weights  # with the commit, which timm's config lacks
     return info
 
 
@@ -115,6 +117,8 @@ def _stored_info(ref: ModelRef) -> dict[str, Any]:
         "pretrained_cfg": config.get("pretrained_cfg", {}),
         **{key: config.get(key) for key in ("num_classes", "model_args", "label_names")},
     }
+    if config.get("projection"):  # timm holds it where a classifier would be
+        info["num_classes"] = 0
     info |= _provenance_info(stored.provenance)
     if ref.kind == "folder" and (stored.folder / WEIGHTS).is_file():
         evidence = gather(stored.folder, ref.name)

@@ -84,7 +84,8 @@ def find_backbone(
     if not copies:
         contents = f"its tensors are {some_of(list(tensors))}" if tensors else "it holds no tensors"
         raise InputError(
-            f"found no {architecture} in {where}, in any layout that timm knows: {contents}"
+            f"found no {architecture} in {where}, in any layout that timm knows: {contents}; "
+            f"a model of another depth or width needs {as_option('model_args')}"
         )
 
     choices = ", ".join(repr(backbone.prefix) for backbone in copies)

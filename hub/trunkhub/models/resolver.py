@@ -209,7 +209,10 @@ def _from_disk(path: Path) -> ModelRef:
         return ModelRef("folder", name, str(folder))
 
     if not path.exists():
-        raise InputError(f"no such model: {path} does not exist; {_FORMS}")
+        remedy = _FORMS
+        if re.fullmatch(HUB_PATTERN, str(path)) and path.parent.is_dir():
+            remedy += f"; {path.parent} is a folder here, so the Hub's model is hf-hub:{path}"
+        raise InputError(f"no such model: {path} does not exist; {remedy}")
     if path.is_file():
         if path.suffix.lower() not in EXPORT_SUFFIXES:
             raise InputError(

@@ -61,8 +61,14 @@ def _timm_counterpart(family: str) -> str:
     names = [name for name in timm.list_models(pretrained=True) if word in name.replace("_", "")]
     if not word or not names:
         return "any model in timm's format loads too"
-    leading = [name for name in names if name.replace("_", "").startswith(word)]
-    return f"timm's weights of this family load, such as {(leading or names)[0]}"
+
+    def likeness(name: str) -> tuple[bool, ...]:
+        """`beit_base` is of the family `beit`, and `beit3_base` only begins like it."""
+        parts = name.split("_")
+        begins_alike = "".join(parts).startswith(word)
+        return parts[0] == word, begins_alike, "base" in parts, "large" in parts
+
+    return f"timm's weights of this family load, such as {max(names, key=likeness)}"
 
 
 def converted_folder(

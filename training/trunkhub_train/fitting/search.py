@@ -176,6 +176,6 @@ def _too_little_time(timings: Timings, images: int, view_bytes: int, seconds_lef
     least = minutes_more(budgeting.least_budget(images))
     full = minutes_more(budgeting.full_budget(images, view_bytes))
     return (
-        f"{as_option('time')} is too small to fine-tune, which may help here; add at least "
-        f"{least} minutes, or {full} for the full training."
+        f"{as_option('time')} is too small to fine-tune, which may help here; raise it by at least "
+        f"{least}, or by {full} for the full training."
     )

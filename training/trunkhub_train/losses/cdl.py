@@ -46,6 +46,9 @@ class CDLLoss(nn.Module):
             raise ValueError(f"variant must be 'uni' or 'self', not {variant!r}")
         if not (0 <= alpha <= 1 and tau > 0):
             raise ValueError(f"alpha must be from 0 to 1 and tau above 0, not {alpha} and {tau}")
+        if not gamma >= 0:
+            raise ValueError(f"gamma must be 0 or more, not {gamma}")
+        self.num_classes = num_classes
         self.gamma = gamma
         self.alpha = alpha
         self.tau = tau
@@ -84,6 +87,8 @@ class CDLLoss(nn.Module):
         Returns:
             The weighted mean, a scalar.
         """
+        if logits.shape[1:] != (self.num_classes,):
+            raise ValueError(f"expected logits (B, {self.num_classes}), got {tuple(logits.shape)}")
         dissimilarity = None
         if self.table is not None:
             uniform = (1 - self.alpha) / (len(self.table.means) - 1)
