@@ -13,10 +13,10 @@ import trunkhub
 from tests.hub.helpers import assert_refused, edit_weights, nudge, snippets
 from trunkhub import InputError
 from trunkhub.cards.collection import refresh_cards, stale_cards
-from trunkhub.cards.leaderboard import Accuracy, mean_of, rank
+from trunkhub.cards.leaderboard import Accuracy, Ranking, Row, mean_of, rank
 from trunkhub.catalog import sources
 from trunkhub.catalog.editing import register_entry
-from trunkhub.catalog.entries import Entry, read_entries
+from trunkhub.catalog.entries import Entry, Score, read_entries
 from trunkhub.formats.results import store_result
 from trunkhub.importing.matching import METHODS
 from trunkhub.models.resolver import resolve_model
@@ -165,6 +165,16 @@ def test_a_model_that_was_measured_on_fewer_sets_is_not_ranked():
     results = tuple(score for score in whole.results if score.data == easiest)
     ranking = rank([whole, whole.model_copy(update={"name": "resnet18.part", "results": results})])
     assert [row.entry for row in ranking.complete] == [whole]
+
+
+def test_the_recommended_model_is_the_fastest_of_those_level_with_the_best():
+    def row(milliseconds, accuracy):
+        speed = Score(protocol="speed", data="", metrics={"ms_per_image": milliseconds})
+        retrieval = {"photos": Accuracy(accuracy, (accuracy - 1, accuracy + 1))}
+        return Row(BUILT_IN[0], {"retrieval": retrieval}, speed)
+
+    ranking = Ranking(["photos"], [row(600, 70), row(200, 68.5), row(20, 67.5)], [])
+    assert ranking.recommended.milliseconds == 200
 
 
 def test_the_interval_of_a_mean_over_sets_is_that_of_a_simulation():

@@ -49,6 +49,17 @@ class Ranking(NamedTuple):
     partial: list[Row]
     """The others, whose means would not be comparable."""
 
+    @property
+    def recommended(self) -> Row:
+        """The fastest model whose interval for retrieval overlaps the best one's."""
+        best = self.complete[0].means["retrieval"]
+
+        def is_level(row: Row) -> bool:
+            own = row.means["retrieval"]
+            return best.value - own.value <= (best.radius or 0) + (own.radius or 0)
+
+        return min(filter(is_level, self.complete), key=lambda row: row.milliseconds or math.inf)
+
 
 def rank(entries: Iterable[Entry]) -> Ranking:
     rows = [_row(entry) for entry in entries if entry.repo and entry.results]
