@@ -32,7 +32,7 @@ models:
     license: apache-2.0
 
   - name: resnet50.microsoft
-    description: ResNet-50 v1.5, as Microsoft publishes it for transformers.
+    description: The weights of resnet50.a1_in1k, as Microsoft publishes them for transformers.
     data: ImageNet-1K
     weights: hf-hub:microsoft/resnet-50@34c2154c194f829b11125337b98c8f5f9965ff19
     weights_hash: 2bd975dc0018358194b13fb0a28e54c9bc4864884c2fe6c46d9f757207ff274c
