@@ -22,6 +22,7 @@ from trunkhub import InputError, open_data
 from trunkhub.data import digests
 from trunkhub.data.sources.readers import FileReader
 from trunkhub.formats.model_folder import config_hash
+from trunkhub.formats.results import store_result
 from trunkhub_eval import evaluator
 from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.embedding import parts
@@ -94,7 +95,9 @@ def test_the_same_weights_under_another_config_are_another_model(
     page = ev.report([model_folder, other], tmp_path / "r.html", images=False).read_text("utf-8")
     assert all(f"{result.metrics['map']:.2f}" in page for result in results)
     export(other, tmp_path / "other.pt")
-    ev.knn(tmp_path / "other.pt", clothes)
+    knn = ev.knn(tmp_path / "other.pt", clothes)
+    for folder in (model_folder, other):
+        store_result(knn, folder)
     assert "| knn" not in trunkhub.write_card(model_folder).read_text("utf-8")
     assert "| knn" in trunkhub.write_card(other).read_text("utf-8")
 
