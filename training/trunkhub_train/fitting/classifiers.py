@@ -15,6 +15,7 @@ from trunkhub_train.fitting.descent import class_weights
 
 _NEVER = -1e4  # the logit of a class that has no image to fit
 _ITERATIONS = 100
+_WHITENED_MEANS = "whitened class means"
 
 
 def fit_classifier(kind: str, embeddings: Floats, labels: Ints, num_classes: int) -> Head:
@@ -26,6 +27,17 @@ def fit_classifier(kind: str, embeddings: Floats, labels: Ints, num_classes: int
     weight[present], bias[present] = CLASSIFIERS[kind](units, members)
     means = l2_normalize(class_sums(units, labels, num_classes))
     return Head(weight=weight, bias=bias, means=means, scoring="cosine")
+
+
+def classifiers_for(*, is_fine_tuned: bool) -> list[str]:
+    """A network collapses the images that it trains on, so their spread cannot guide whitening."""
+    return [kind for kind in CLASSIFIERS if not (is_fine_tuned and kind == _WHITENED_MEANS)]
+
+
+def typical_margin(logits: Floats) -> float:
+    """Return the median lead of the best class over the next, which shows the logits' scale."""
+    ranked = np.sort(logits, axis=1)
+    return max(float(np.median(ranked[:, -1] - ranked[:, -2])), 1e-6)
 
 
 def _class_means(units: Floats, labels: Ints) -> tuple[Floats, Floats]:
@@ -68,7 +80,7 @@ def _logistic_regression(
 
 CLASSIFIERS: dict[str, Callable[[Floats, Ints], tuple[Floats, Floats]]] = {
     "class means": _class_means,
-    "whitened class means": _whitened_means,
+    _WHITENED_MEANS: _whitened_means,
     "logistic regression (C = 3)": partial(_logistic_regression, c=3.0),
     "balanced logistic regression": partial(_logistic_regression, c=0.3, balanced=True),
     "logistic regression (C = 30)": partial(_logistic_regression, c=30.0),

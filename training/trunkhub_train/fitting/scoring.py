@@ -10,7 +10,12 @@ from trunkhub.formats.model_folder import CandidateRecord
 from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_export.arrays import Floats, Ints
 from trunkhub_train.fitting.backbone import Backbone
-from trunkhub_train.fitting.classifiers import CLASSIFIERS, fit_classifier
+from trunkhub_train.fitting.classifiers import (
+    CLASSIFIERS,
+    classifiers_for,
+    fit_classifier,
+    typical_margin,
+)
 from trunkhub_train.fitting.embeddings import Embedder, Route
 from trunkhub_train.fitting.folds import Fold, Validation
 from trunkhub_train.fitting.selection import Scores, choose, merit, naming_weights
@@ -58,11 +63,12 @@ def score_routes(
     held = np.concatenate([np.empty(0, np.int64), *(fold.held for fold in folds)])
     labels = validation.labels[held]
     weights = naming_weights(labels)
+    kinds = classifiers_for(is_fine_tuned=backbone.is_fine_tuned)
     candidates = []
     for route, parts in results.items():
-        answers = {kind: _joined([part.answers[kind] for part in parts]) for kind in CLASSIFIERS}
+        answers = {kind: _joined([part.answers[kind] for part in parts]) for kind in kinds}
         # Of classifiers that are level, `max` takes the first and simplest.
-        classifier = max(CLASSIFIERS, key=lambda kind: weights @ (answers[kind] == labels))
+        classifier = max(kinds, key=lambda kind: weights @ (answers[kind] == labels))
         scores = Scores(
             rows=held,
             labels=labels,
@@ -99,6 +105,8 @@ class HeldOutOutputs:
     logits: Floats
     similarities: Floats
     """Each image's cosine with the nearest class mean."""
+    fitted_margin: float
+    """The `typical_margin` of the images that the folds were fitted to."""
 
 
 def held_out_outputs(
@@ -107,6 +115,7 @@ def held_out_outputs(
     rows: list[Ints] = [np.empty(0, np.int64)]
     logits = [np.empty((0, validation.num_classes), np.float32)]
     similarities = []
+    margins = []
     for fold in folds:
         embeddings = candidate.embedder.embed(candidate.route, fold.fitted)
         labels = validation.labels[fold.fitted]
@@ -116,7 +125,13 @@ def held_out_outputs(
         rows.append(fold.held)
         logits.append(head(embeddings[fold.held]).astype(np.float32))
         similarities.append(head.scores(embeddings[fold.held]).max(axis=1))
-    return HeldOutOutputs(np.concatenate(rows), np.concatenate(logits), _joined(similarities))
+        margins.append(typical_margin(head(embeddings[fold.fitted])))
+    return HeldOutOutputs(
+        rows=np.concatenate(rows),
+        logits=np.concatenate(logits),
+        similarities=_joined(similarities),
+        fitted_margin=float(np.mean(margins or [1.0])),
+    )
 
 
 @dataclass(frozen=True)
