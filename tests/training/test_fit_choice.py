@@ -1,5 +1,7 @@
 """`fit`'s adapters, pooling, folds, rule of choice and budget, on arrays."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import timm
@@ -199,7 +201,8 @@ def test_a_candidates_scores_are_scikit_learns():
     validation = validation_of(labels)
     folds = validation.image_folds()
     embedder = Embedder(Activations(features, None, CPU), validation, 1)
-    (candidate,) = score_routes(None, embedder, validation, folds)
+    backbone = SimpleNamespace(is_fine_tuned=False)
+    (candidate,) = score_routes(backbone, embedder, validation, folds)
     scores = candidate.scores
     similarity = cosine_similarity(features)
     expected = [
