@@ -30,7 +30,11 @@ def fit_classifier(kind: str, embeddings: Floats, labels: Ints, num_classes: int
 
 
 def classifiers_for(*, is_fine_tuned: bool) -> list[str]:
-    """A network collapses the images that it trains on, so their spread cannot guide whitening."""
+    """List the classifiers to compare.
+
+    Fine-tuning pulls each class's training images almost to one point. Their spread then says
+    nothing of new images, so a fine-tuned backbone is not given the whitened class means.
+    """
     return [kind for kind in CLASSIFIERS if not (is_fine_tuned and kind == _WHITENED_MEANS)]
 
 
