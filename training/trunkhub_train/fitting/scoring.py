@@ -10,12 +10,7 @@ from trunkhub.formats.model_folder import CandidateRecord
 from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_export.arrays import Floats, Ints
 from trunkhub_train.fitting.backbone import Backbone
-from trunkhub_train.fitting.classifiers import (
-    CLASSIFIERS,
-    classifiers_for,
-    fit_classifier,
-    typical_margin,
-)
+from trunkhub_train.fitting.classifiers import classifiers_for, fit_classifier, typical_margin
 from trunkhub_train.fitting.embeddings import Embedder, Route
 from trunkhub_train.fitting.folds import Fold, Validation
 from trunkhub_train.fitting.selection import Scores, choose, merit, naming_weights
@@ -52,18 +47,18 @@ def score_routes(
     if folds:
         # SupDCL's correlations need many classes, as measuring the effect on new ones does.
         routes = embedder.routes(with_supdcl=any(len(fold.new) for fold in folds))
+    kinds = classifiers_for(is_fine_tuned=backbone.is_fine_tuned)
     results: dict[Route, list[_FoldResult]] = {route: [] for route in routes}
     with progress("Validating", len(routes) * len(folds)) as advance:
         for fold in folds:
             for route in routes:
                 embeddings = embedder.embed(route, fold.fitted)
-                results[route].append(_score_fold(embeddings, fold, validation))
+                results[route].append(_score_fold(embeddings, fold, validation, kinds))
                 advance()
 
     held = np.concatenate([np.empty(0, np.int64), *(fold.held for fold in folds)])
     labels = validation.labels[held]
     weights = naming_weights(labels)
-    kinds = classifiers_for(is_fine_tuned=backbone.is_fine_tuned)
     candidates = []
     for route, parts in results.items():
         answers = {kind: _joined([part.answers[kind] for part in parts]) for kind in kinds}
@@ -141,11 +136,13 @@ class _FoldResult:
     new_classes: Floats
 
 
-def _score_fold(embeddings: Floats, fold: Fold, validation: Validation) -> _FoldResult:
+def _score_fold(
+    embeddings: Floats, fold: Fold, validation: Validation, kinds: Sequence[str]
+) -> _FoldResult:
     labels = validation.labels
-    answers = dict.fromkeys(CLASSIFIERS, fold.held)
+    answers = dict.fromkeys(kinds, fold.held)
     if len(fold.held):
-        for kind in CLASSIFIERS:
+        for kind in kinds:
             examples = embeddings[fold.fitted], labels[fold.fitted]
             head = fit_classifier(kind, *examples, validation.num_classes)
             answers[kind] = head(embeddings[fold.held]).argmax(axis=1)
