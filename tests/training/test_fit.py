@@ -1,6 +1,5 @@
 """`fit` from end to end: its model, its run folder, and data that is not clean."""
 
-import dataclasses
 import hashlib
 import json
 import shutil
@@ -27,10 +26,9 @@ from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.running.similarity import cosines
 from trunkhub_serve import load_predictor
 from trunkhub_train import fit
-from trunkhub_train.fitting import activations, closing, saving, search
+from trunkhub_train.fitting import activations, closing, search
 from trunkhub_train.fitting.activations import run_frozen
 from trunkhub_train.fitting.backbone import load_backbone
-from trunkhub_train.fitting.classifiers import fit_classifier
 from trunkhub_train.fitting.folder import KEPT_MODELS
 
 BUNDLED = "resnet18.ce_fashion_mnist"
@@ -493,17 +491,12 @@ def test_a_class_that_a_spreadsheet_has_renamed_is_refused(quick, photos):
 
 
 @pytest.mark.slow
-def test_logits_that_shrink_after_the_trial_do_not_flatten_the_probabilities(
-    model_folder, ten_classes, tmp_path, monkeypatch
+def test_a_model_that_trains_on_after_its_trial_is_as_sure_as_it_is_right(
+    model_folder, ten_classes, tmp_path
 ):
-    def at_a_tenth_of_the_scale(*arguments):
-        head = fit_classifier(*arguments)
-        return dataclasses.replace(head, weight=head.weight / 10, bias=head.bias / 10)
-
     edit_weights(model_folder, repeat_six_filters)
-    monkeypatch.setattr(saving, "fit_classifier", at_a_tenth_of_the_scale)
     result = fit(ten_classes, tmp_path / "run", init=model_folder, favour="known")
     assert provenance(result.model)["method"] == "ce"
     test = read_held_out(result.model, "run").of_role("test")
     accuracy = np.mean(test.probabilities.argmax(axis=1) == test.labels)
-    assert test.probabilities.max(axis=1).mean() > accuracy / 2
+    assert test.probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.15)

@@ -22,6 +22,7 @@ from trunkhub_train.fitting import budget
 from trunkhub_train.fitting.activations import Activations, run_frozen
 from trunkhub_train.fitting.adapters import LinearAdapter, fit_adapter
 from trunkhub_train.fitting.backbone import load_backbone
+from trunkhub_train.fitting.classifiers import CLASSIFIERS, fit_classifier
 from trunkhub_train.fitting.descent import BalancedBatches
 from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_into_folds
@@ -161,7 +162,7 @@ def test_fine_tuning_resumes_to_the_same_weights(transformer, tmp_path, monkeypa
     def tuned(checkpoint):
         tuner = Tuner(backbone, images, frozen.trunk, images.labels)
         tuner.add_views(rows, 2)
-        tuner.train(rows, 6, tmp_path / checkpoint)
+        tuner.train(rows, 6, 8, tmp_path / checkpoint)
         return tuner.activations(rows).pooled
 
     uninterrupted = tuned("whole.pt")
@@ -182,7 +183,7 @@ def test_the_tuners_activations_are_those_of_its_present_weights(transformer, tm
     rows = np.arange(len(images))
     tuner = Tuner(backbone, images, frozen.trunk, images.labels)
     tuner.activations(rows[:40])
-    tuner.train(rows, 6, tmp_path / "checkpoint.pt")
+    tuner.train(rows, 6, 8, tmp_path / "checkpoint.pt")
     tuner.activations(rows[20:50])
     from_pixels = tuner.backbone.embed(backbone.prepare(images, rows.tolist()))
     np.testing.assert_allclose(tuner.activations(rows).pooled, from_pixels, atol=0.003)
@@ -190,7 +191,7 @@ def test_the_tuners_activations_are_those_of_its_present_weights(transformer, tm
 
 def test_a_rare_class_is_drawn_by_the_root_of_its_size():
     labels = np.repeat([0, 1], [400, 16])
-    batches = BalancedBatches(np.arange(416), labels)
+    batches = BalancedBatches(np.arange(416), labels, 32)
     drawn = labels[np.concatenate([batches(step) for step in range(200)])]
     assert drawn.mean() == pytest.approx(4 / 24, abs=0.02)
 
@@ -309,7 +310,7 @@ def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
 
 @pytest.mark.parametrize(
     ("step", "seconds", "final_steps"),
-    [(2, 270, 100), (1, 270, 200), (1, 9000, 360), (1, -5, 12)],
+    [(2, 270, 100), (1, 270, 200), (1, 9000, 1560), (1, -5, 48)],
     ids=["as planned", "faster", "no more than helps", "late"],
 )
 def test_the_rest_of_the_training_is_sized_at_the_trials_speed(step, seconds, final_steps):
@@ -328,6 +329,23 @@ def test_the_calibrating_factor_minimises_the_log_loss():
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     best = minimize_scalar(lambda k: log_loss(labels, softmax(k * 7 * logits, axis=1)), (0.05, 0.3))
     assert calibrating_factor(7 * logits, labels) == pytest.approx(best.x, rel=0.01)
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_a_calibration_outlasts_training_that_only_draws_the_classes_apart(kind):
+    rng = np.random.default_rng(0)
+    labels = np.arange(3000) % 3
+    features = np.eye(8)[labels] + rng.normal(0, 0.5, (3000, 8))
+    shared = 10 * np.eye(8)[-1]  # what all images have in common, until training removes it
+    fitted, held = np.arange(1000), np.arange(1000, 3000)
+
+    def held_out_logits(embeddings):
+        return fit_classifier(kind, embeddings[fitted], labels[fitted], 3)(embeddings[held])
+
+    factor = calibrating_factor(held_out_logits(features + shared), labels[held])
+    probabilities = softmax(factor * held_out_logits(features), axis=1)
+    accuracy = (probabilities.argmax(axis=1) == labels[held]).mean()
+    assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.03)
 
 
 def test_twenty_right_answers_do_not_show_certainty():

@@ -4,16 +4,18 @@ import math
 from dataclasses import dataclass
 
 from trunkhub.formats.results import Record
-from trunkhub_train.fitting.descent import BATCH_SIZE
 from trunkhub_train.fitting.selection import Scores
 from trunkhub_train.options import Favour
+
+BATCH_SIZE = 8
+"""A CPU has time for only a few thousand images, which teach more in many small steps."""
 
 CLOSING_SECONDS = 60
 """What the export and the report take after the last training step."""
 
 _FEWEST_EPOCHS = 2
 _FULL_EPOCHS = 30
-_FULL_STEPS = 400  # for a set so small that those epochs make fewer
+_FULL_STEPS = 1600  # for a set so small that those epochs make fewer
 _EPOCHS_A_VIEW = 6
 _MOST_VIEWS = 4
 _MOST_VIEW_BYTES = 4 * 2**30
@@ -41,6 +43,8 @@ class Budget(Record):
     """Going on from the trial: on all training images if it has won, and else on its fold."""
     views: int
     """Of each training image. The first is not augmented, and is cached already."""
+    batch_size: int = 32
+    """The default is that of a stored run which names none."""
 
 
 def plan_budget(timings: Timings, images: int, view_bytes: int, seconds: float) -> Budget | None:
@@ -75,7 +79,7 @@ def full_budget(images: int, view_bytes: int) -> Budget:
 
 
 def epochs_of(budget: Budget, images: int) -> int:
-    return round((budget.trial_steps + budget.final_steps) * BATCH_SIZE / images)
+    return round((budget.trial_steps + budget.final_steps) * budget.batch_size / images)
 
 
 def advice_on(budget: Budget, timings: Timings, images: int, view_bytes: int) -> str:
@@ -112,11 +116,13 @@ def _budget_of(steps: int, images: int, view_bytes: int) -> Budget:
     extra_views = min(epochs // _EPOCHS_A_VIEW, _MOST_VIEW_BYTES // max(1, view_bytes))
     trial_steps = math.ceil(_TRIAL_SHARE * steps)
     views = min(1 + extra_views, _MOST_VIEWS)
-    return Budget(trial_steps=trial_steps, final_steps=steps - trial_steps, views=views)
+    return Budget(
+        trial_steps=trial_steps, final_steps=steps - trial_steps, views=views, batch_size=BATCH_SIZE
+    )
 
 
 def _fewest_steps(images: int) -> int:
-    return max(20, _FEWEST_EPOCHS * images // BATCH_SIZE)
+    return max(80, _FEWEST_EPOCHS * images // BATCH_SIZE)
 
 
 def _full_steps(images: int) -> int:

@@ -15,16 +15,27 @@ from trunkhub_train.fitting.descent import class_weights
 
 _NEVER = -1e4  # the logit of a class that has no image to fit
 _ITERATIONS = 100
+_MARGIN = 3.0  # between two classes, a probability of 95%
+_LEAST_MARGIN = 0.01  # a smaller one may be rounding, which scaling must not make a decision
 _WHITENED_MEANS = "whitened class means"
 
 
 def fit_classifier(kind: str, embeddings: Floats, labels: Ints, num_classes: int) -> Head:
-    """Fit one of `CLASSIFIERS`. The head also gets each class's mean, to tell unknown images."""
+    """Fit one of `CLASSIFIERS`. The head also gets each class's mean, to tell unknown images.
+
+    Its logits are scaled to one margin on these images. More training widens margins much faster
+    than it improves answers, so only at equal margins does a fold's calibration suit the model
+    that is then trained on all images.
+    """
     units = l2_normalize(embeddings)
     present, members = np.unique(labels, return_inverse=True)
+    directions, offsets = CLASSIFIERS[kind](units, members)
+    scale = _MARGIN / _typical_margin(units @ directions.T + offsets)
+
     weight = np.zeros((num_classes, units.shape[1]), np.float32)
     bias = np.full(num_classes, _NEVER, np.float32)
-    weight[present], bias[present] = CLASSIFIERS[kind](units, members)
+    weight[present] = scale * directions
+    bias[present] = scale * offsets
     means = l2_normalize(class_sums(units, labels, num_classes))
     return Head(weight=weight, bias=bias, means=means, scoring="cosine")
 
@@ -38,10 +49,10 @@ def classifiers_for(*, is_fine_tuned: bool) -> list[str]:
     return [kind for kind in CLASSIFIERS if not (is_fine_tuned and kind == _WHITENED_MEANS)]
 
 
-def typical_margin(logits: Floats) -> float:
+def _typical_margin(logits: Floats) -> float:
     """Return the median lead of the best class over the next, which shows the logits' scale."""
-    ranked = np.sort(logits, axis=1)
-    return max(float(np.median(ranked[:, -1] - ranked[:, -2])), 1e-6)
+    second, best = np.partition(logits, -2, axis=1)[:, -2:].T
+    return max(float(np.median(best - second)), _LEAST_MARGIN)
 
 
 def _class_means(units: Floats, labels: Ints) -> tuple[Floats, Floats]:

@@ -11,7 +11,6 @@ from torch.nn import functional
 from trunkhub_export.arrays import Ints
 from trunkhub_train.losses import cdl_loss
 
-BATCH_SIZE = 32
 HEAD_LR = 3e-3
 _WEIGHT_DECAY = 0.05
 _WARMUP = 0.1  # of the steps
@@ -23,13 +22,14 @@ class BalancedBatches:
     A batch depends only on its step, so that a resumed run draws the same ones.
     """
 
-    def __init__(self, rows: Ints, labels: Ints, seed: int = 0) -> None:
+    def __init__(self, rows: Ints, labels: Ints, batch_size: int, seed: int = 0) -> None:
         self._rows = rows
+        self._batch_size = batch_size
         self._seed = seed
         self._cumulative = np.cumsum(class_weights(labels[rows]))
 
     def __call__(self, step: int) -> Ints:
-        draws = np.random.default_rng([self._seed, step]).random(BATCH_SIZE)
+        draws = np.random.default_rng([self._seed, step]).random(self._batch_size)
         return self._rows[np.searchsorted(self._cumulative, draws * self._cumulative[-1])]
 
 

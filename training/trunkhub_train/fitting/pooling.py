@@ -11,7 +11,6 @@ from trunkhub_export.arrays import Floats, Ints, blocks, subsample
 from trunkhub_train.fitting.activations import Activations
 from trunkhub_train.fitting.adapters import LinearAdapter
 from trunkhub_train.fitting.descent import (
-    BATCH_SIZE,
     HEAD_LR,
     BalancedBatches,
     loss_of,
@@ -20,7 +19,10 @@ from trunkhub_train.fitting.descent import (
     take_step,
 )
 
+_BATCH_SIZE = 32
 _LR = 1e-3
+# Attention starts almost even. At the values' rate it stays too even to find a small defect.
+_ATTENTION_LR = 8e-3
 _EPOCHS = 10
 _FEWEST_STEPS = 150
 _MOST_STEPS = 3000
@@ -49,8 +51,8 @@ class AttentionPooling(nn.Module):
         heads, head_width = self.query.shape
         keys = self.key.unflatten(0, (heads, head_width))
         directions = torch.einsum("hd,hdc->hc", self.query, keys) / head_width**0.5  # (heads, D)
-        attention = (tokens @ directions.T).transpose(1, 2).softmax(dim=2)  # (N, heads, T)
-        pooled = attention @ tokens  # (N, heads, D)
+        logits = torch.bmm(directions.expand(len(tokens), -1, -1), tokens.mT)  # (N, heads, T)
+        pooled = logits.softmax(dim=2) @ tokens  # (N, heads, D)
         value_weights = self.value.weight.unflatten(0, (heads, head_width))
         values = torch.einsum("nhc,hdc->nhd", pooled, value_weights).flatten(1) + self.value.bias
         return self.projection(values)
@@ -61,7 +63,7 @@ class AttentionPooling(nn.Module):
         with without_tf32(activations.device):
             parts = [
                 self(activations.tokens.take(rows[part], activations.device)).cpu()
-                for part in blocks(len(rows), BATCH_SIZE)
+                for part in blocks(len(rows), _BATCH_SIZE)
             ]
         return torch.cat(parts).numpy()
 
@@ -100,10 +102,16 @@ def train_pooling(
     pooling = AttentionPooling(width, heads, seed).to(activations.device)
     head = seeded_linear(width, len(classes), torch.Generator().manual_seed(seed + 1))
     head.to(activations.device)
-    optimizer = make_optimizer([([*pooling.parameters()], _LR), ([*head.parameters()], HEAD_LR)])
+    optimizer = make_optimizer(
+        [
+            ([pooling.query, pooling.key], _ATTENTION_LR),
+            ([*pooling.value.parameters(), *pooling.projection.parameters()], _LR),
+            ([*head.parameters()], HEAD_LR),
+        ]
+    )
 
-    batches = BalancedBatches(rows, labels, seed)
-    steps = int(np.clip(_EPOCHS * len(rows) // BATCH_SIZE, _FEWEST_STEPS, _MOST_STEPS))
+    batches = BalancedBatches(rows, labels, _BATCH_SIZE, seed)
+    steps = int(np.clip(_EPOCHS * len(rows) // _BATCH_SIZE, _FEWEST_STEPS, _MOST_STEPS))
     for step in range(steps):
         batch = batches(step)
         logits = head(pooling(activations.tokens.take(batch, activations.device)))

@@ -22,7 +22,7 @@ from trunkhub.models.config import timm_config
 from trunkhub.models.saving import save_model
 from trunkhub_export.arrays import Floats, softmax
 from trunkhub_export.head import Head, calibrating_factor, lenient_threshold
-from trunkhub_train.fitting.classifiers import fit_classifier, typical_margin
+from trunkhub_train.fitting.classifiers import fit_classifier
 from trunkhub_train.fitting.folds import Validation
 from trunkhub_train.fitting.scoring import Candidate, HeldOutOutputs
 from trunkhub_train.fitting.search import Choice
@@ -51,11 +51,6 @@ def finalise(choice: Choice, split: Split, validation: Validation) -> FinalModel
     )
     outputs = choice.outputs
     factor = np.float32(calibrating_factor(outputs.logits, split.labels[outputs.rows]))
-    if winner.backbone.is_fine_tuned:
-        # The factor is the trial's. Further training makes a model no less sure of its own images,
-        # so where their margins have shrunk, refitting has only changed the logits' scale.
-        shrinkage = outputs.fitted_margin / typical_margin(head(embeddings[train]))
-        factor *= np.float32(max(1.0, shrinkage))
     calibrated = replace(
         head,
         weight=factor * head.weight,

@@ -10,7 +10,7 @@ from trunkhub.formats.model_folder import CandidateRecord
 from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_export.arrays import Floats, Ints
 from trunkhub_train.fitting.backbone import Backbone
-from trunkhub_train.fitting.classifiers import classifiers_for, fit_classifier, typical_margin
+from trunkhub_train.fitting.classifiers import classifiers_for, fit_classifier
 from trunkhub_train.fitting.embeddings import Embedder, Route
 from trunkhub_train.fitting.folds import Fold, Validation
 from trunkhub_train.fitting.selection import Scores, choose, merit, naming_weights
@@ -100,8 +100,6 @@ class HeldOutOutputs:
     logits: Floats
     similarities: Floats
     """Each image's cosine with the nearest class mean."""
-    fitted_margin: float
-    """The `typical_margin` of the images that the folds were fitted to."""
 
 
 def held_out_outputs(
@@ -110,7 +108,6 @@ def held_out_outputs(
     rows: list[Ints] = [np.empty(0, np.int64)]
     logits = [np.empty((0, validation.num_classes), np.float32)]
     similarities = []
-    margins = []
     for fold in folds:
         embeddings = candidate.embedder.embed(candidate.route, fold.fitted)
         labels = validation.labels[fold.fitted]
@@ -120,12 +117,10 @@ def held_out_outputs(
         rows.append(fold.held)
         logits.append(head(embeddings[fold.held]).astype(np.float32))
         similarities.append(head.scores(embeddings[fold.held]).max(axis=1))
-        margins.append(typical_margin(head(embeddings[fold.fitted])))
     return HeldOutOutputs(
         rows=np.concatenate(rows),
         logits=np.concatenate(logits),
         similarities=_joined(similarities),
-        fitted_margin=float(np.mean(margins or [1.0])),
     )
 
 

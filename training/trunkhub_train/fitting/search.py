@@ -12,8 +12,7 @@ from trunkhub.core.errors import as_option
 from trunkhub_train.fitting import budget as budgeting
 from trunkhub_train.fitting.activations import FrozenPass
 from trunkhub_train.fitting.backbone import Backbone
-from trunkhub_train.fitting.budget import Budget, Timings
-from trunkhub_train.fitting.descent import BATCH_SIZE
+from trunkhub_train.fitting.budget import BATCH_SIZE, Budget, Timings
 from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folder import FitFolder
 from trunkhub_train.fitting.folds import Validation
@@ -129,7 +128,7 @@ def fine_tune(
 
     tuner.add_views(validation.train, budget.views)
     began = time.monotonic()
-    tuner.train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
+    tuner.train(fold.fitted, budget.trial_steps, budget.batch_size, run.training / "trial.pt")
     seconds_a_step = (time.monotonic() - began) / budget.trial_steps
     winner, rivals = compete()
 
@@ -142,7 +141,7 @@ def fine_tune(
     has_learnt = merit(rivals[0].scores, validation.favour) > merit(pretrained, validation.favour)
     if winner is incumbent and has_learnt:
         log.info("Fine-tuning gains, but does not lead yet, so its trial gets the remaining time")
-        tuner.train(fold.fitted, steps_left, run.training / "longer.pt")
+        tuner.train(fold.fitted, steps_left, budget.batch_size, run.training / "longer.pt")
         steps_left = 0
         winner, rivals = compete()
     if winner is incumbent:
@@ -152,7 +151,7 @@ def fine_tune(
     outputs = held_out_outputs(winner, validation, [fold])
     if steps_left:
         log.info("Fine-tuning helps in validation, so it goes on with all training images")
-        tuner.train(validation.train, steps_left, run.training / "final.pt")
+        tuner.train(validation.train, steps_left, budget.batch_size, run.training / "final.pt")
     activations = tuner.activations(np.arange(len(split.images)))
     final = replace(winner, embedder=Embedder(activations, validation, tuner.backbone.heads))
     if final.route not in final.embedder.routes(with_supdcl=True):  # its tokens have changed
@@ -162,7 +161,7 @@ def fine_tune(
 
 
 def _measure(tuner: Tuner, choice: Choice, split: Split, validation: Validation) -> Timings:
-    step = tuner.seconds_per_step(validation.train)
+    step = tuner.seconds_per_step(validation.train, BATCH_SIZE)
     one_pass = _BLOCKS_SHARE * step * len(split.images) / BATCH_SIZE
     frozen_share = tuner.backbone.defaults.freeze if tuner.backbone.is_cut else 0
     one_view = frozen_share * len(validation.train) * tuner.backbone.seconds_per_image(split.images)

@@ -22,7 +22,6 @@ from trunkhub_train.engine.finetuning import trainable_blocks
 from trunkhub_train.fitting.activations import Activations, batch_size_for, batches_of, to_half
 from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.descent import (
-    BATCH_SIZE,
     HEAD_LR,
     BalancedBatches,
     loss_of,
@@ -38,7 +37,7 @@ _AUGMENT = Augment(
     scale=(0.8, 1.0), jitter=0.5, brightness=0.3, contrast=0.3, saturation=0.2, hue=0
 )
 CHECKPOINT_SECONDS = 60
-_TIMED_STEPS = 3
+_TIMED_STEPS = 5
 
 
 class Tuner:
@@ -72,9 +71,9 @@ class Tuner:
         """The size of one view of one image."""
         return 2 * int(np.prod(self._views[0].row_shape))
 
-    def seconds_per_step(self, rows: Ints) -> float:
+    def seconds_per_step(self, rows: Ints, batch_size: int) -> float:
         """Time forward and backward passes, which change no weight."""
-        batches = BalancedBatches(rows, self._labels)
+        batches = BalancedBatches(rows, self._labels, batch_size)
         seconds = []
         for step in range(_TIMED_STEPS):
             began = time.monotonic()
@@ -109,7 +108,7 @@ class Tuner:
                     advance(len(batch))
                 self._views.append(file)
 
-    def train(self, rows: Ints, steps: int, checkpoint: Path) -> None:
+    def train(self, rows: Ints, steps: int, batch_size: int, checkpoint: Path) -> None:
         """Train on these rows, or go on from the checkpoint that an earlier call left."""
         self._forget_activations()
         defaults = self.backbone.defaults
@@ -127,7 +126,7 @@ class Tuner:
         first_step = _restore(checkpoint, parameters, optimizer)
 
         classes = np.unique(self._labels[rows])
-        batches = BalancedBatches(rows, self._labels, seed=self._seed + len(rows))
+        batches = BalancedBatches(rows, self._labels, batch_size, seed=self._seed + len(rows))
         saved = time.monotonic()
         with progress("Fine-tuning", steps, done=first_step) as advance:
             for step in range(first_step, steps):
@@ -174,7 +173,7 @@ class Tuner:
                 final = self._trained_blocks(self._views[view].take(rows, backbone.device))
             logits = self._head(pool(backbone.model, final.float())).index_select(1, columns)
             loss = loss_of(logits, np.searchsorted(classes, self._labels[rows]))
-            torch.autograd.backward(loss * len(rows) / BATCH_SIZE)
+            torch.autograd.backward(loss * len(rows) / len(batch))
 
     def _pixels(self) -> RowFile:
         file = RowFile()
