@@ -58,7 +58,7 @@ class Tuner:
         self._labels = labels
         self._seed = seed
         self._views = [trunk or self._pixels()]
-        example = self._views[0].take(np.arange(1), self.backbone.device)
+        example = self._take(0, np.arange(1))
         self._trained_blocks = blocks_for_training(self.backbone, example)
 
         width = self.backbone.embed(self.backbone.probes(images)[:1]).shape[1]
@@ -154,7 +154,7 @@ class Tuner:
             for part in blocks(len(missing), batch_size_for(backbone.device)):
                 batch = missing[part]
                 with autocast(backbone.device, backbone.dtype):
-                    final = backbone.halves.trained(self._views[0].take(batch, backbone.device))
+                    final = backbone.halves.trained(self._take(0, batch))
                 activations.pooled[batch] = pool(backbone.model, final.float()).cpu().numpy()
                 if activations.tokens is not None:
                     activations.tokens.put(batch, to_half(final))
@@ -170,10 +170,16 @@ class Tuner:
         for part in blocks(len(batch), batch_size_for(backbone.device)):
             rows = batch[part]
             with autocast(backbone.device, backbone.dtype):
-                final = self._trained_blocks(self._views[view].take(rows, backbone.device))
+                final = self._trained_blocks(self._take(view, rows))
             logits = self._head(pool(backbone.model, final.float())).index_select(1, columns)
             loss = loss_of(logits, np.searchsorted(classes, self._labels[rows]))
             torch.autograd.backward(loss * len(rows) / len(batch))
+
+    def _take(self, view: int, rows: Ints) -> Tensor:
+        trunk = self._views[view].take(rows, self.backbone.device)
+        if trunk.ndim == 4:  # convolutions are faster channels last
+            return trunk.contiguous(memory_format=torch.channels_last)
+        return trunk
 
     def _pixels(self) -> RowFile:
         file = RowFile()
