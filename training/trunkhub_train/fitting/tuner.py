@@ -36,6 +36,8 @@ from trunkhub_train.fitting.shortcut import blocks_for_training
 _AUGMENT = Augment(
     scale=(0.8, 1.0), jitter=0.5, brightness=0.3, contrast=0.3, saturation=0.2, hue=0
 )
+# Twice a recipe's rate validated best in this short training, for DINOv2-S and ResNet-18 alike.
+_LR = 2 * HEAD_LR
 CHECKPOINT_SECONDS = 60
 _TIMED_STEPS = 5
 
@@ -117,7 +119,7 @@ class Tuner:
             for block in reversed(trainable_blocks(self.backbone.model))
         ] or [[*self.backbone.model.parameters()]]
         groups = [
-            (block, HEAD_LR * defaults.backbone_lr_scale * defaults.layer_decay**depth)
+            (block, _LR * defaults.backbone_lr_scale * defaults.layer_decay**depth)
             for depth, block in enumerate(last_block_first)
         ]
         groups.append(([*self._head.parameters()], HEAD_LR))
