@@ -21,8 +21,9 @@ from trunkhub_train.fitting.descent import (
 
 _BATCH_SIZE = 32
 _LR = 1e-3
-# Attention starts almost even. At the values' rate it stays too even to find a small defect.
-_ATTENTION_LR = 8e-3
+# Attention starts almost even, and a short training at `_LR` leaves it too even to find a small
+# defect. In validation it did best where its rate times the steps came to this.
+_ATTENTION_TRAVEL = 1.5
 _EPOCHS = 10
 _FEWEST_STEPS = 150
 _MOST_STEPS = 3000
@@ -102,16 +103,16 @@ def train_pooling(
     pooling = AttentionPooling(width, heads, seed).to(activations.device)
     head = seeded_linear(width, len(classes), torch.Generator().manual_seed(seed + 1))
     head.to(activations.device)
+    steps = int(np.clip(_EPOCHS * len(rows) // _BATCH_SIZE, _FEWEST_STEPS, _MOST_STEPS))
     optimizer = make_optimizer(
         [
-            ([pooling.query, pooling.key], _ATTENTION_LR),
+            ([pooling.query, pooling.key], max(_LR, _ATTENTION_TRAVEL / steps)),
             ([*pooling.value.parameters(), *pooling.projection.parameters()], _LR),
             ([*head.parameters()], HEAD_LR),
         ]
     )
 
     batches = BalancedBatches(rows, labels, _BATCH_SIZE, seed)
-    steps = int(np.clip(_EPOCHS * len(rows) // _BATCH_SIZE, _FEWEST_STEPS, _MOST_STEPS))
     for step in range(steps):
         batch = batches(step)
         logits = head(pooling(activations.tokens.take(batch, activations.device)))
