@@ -7,25 +7,26 @@ Each peer needs an environment of its own, whose Python the options name:
 
 A peer runs once for each of its models, and its best counts. Its minutes cover training alone,
 whereas those of `fit` include its test scores, its export and its report. `fit` also starts from
-the peers' ResNet, so that the backbone does not decide. All are scored on the test images that
-repeat no training image. With --scratch, a stopped race goes on where it was.
+the peers' ResNet, so that the backbone does not decide, and has a quick run with `--time 0` at
+--quick-size pixels. All are scored on the test images that repeat no training image. With
+--scratch, a stopped race goes on where it was.
 """
 
 import json
 import os
 import subprocess
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from unittest import mock
 
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
-from benchmarks.common.inputs import name_by_digest, write_class_folders
+from benchmarks.common.inputs import name_by_digest, weights_folder, write_class_folders
 from benchmarks.common.report import Report
 from benchmarks.common.timer import run_trunkhub
 from trunkhub import Dataset, open_data
 from trunkhub.formats.held_out import read_held_out
-from trunkhub.models.resolver import resolve_model
-from trunkhub.models.stored import fetch
 from trunkhub_train.fitting.folder import FitFolder
 from trunkhub_train.options import DEFAULT_INIT
 
@@ -47,12 +48,14 @@ class Run(NamedTuple):
     """The class that it gives each test image, by the file's name without its suffix."""
 
 
-def run_fit(photos: Path, model: str, minutes: float, folder: Path) -> Run:
-    record = folder.with_name(f"{folder.name}.json")
+def run_fit(photos: Path, model: str, options: str) -> Run:
+    name = f"fit-{Path(model).name}{options.replace(' ', '')}"
+    folder = photos.with_name(name)
+    record = photos.with_name(f"{name}.json")
     if not record.exists():
-        weights = _weights_of(model)
-        os.environ["TRUNKHUB_CACHE"] = str(folder.with_name(f"{folder.name}-cache"))  # an empty one
-        usage = run_trunkhub("fit", photos, "--out", folder, "--time", minutes, "--init", weights)
+        arguments = [photos, "--out", folder, "--init", weights_folder(model), *options.split()]
+        with TemporaryDirectory() as cache, mock.patch.dict(os.environ, TRUNKHUB_CACHE=cache):
+            usage = run_trunkhub("fit", *arguments)
         run = FitFolder(folder)
         test = read_held_out(run.model, model).of_role("test")
         answers = {
@@ -60,21 +63,16 @@ def run_fit(photos: Path, model: str, minutes: float, folder: Path) -> Run:
             for digest, best in zip(test.digests, test.probabilities.argmax(axis=1), strict=True)
         }
         record.write_text(json.dumps({"seconds": usage.seconds, "answers": answers}))
-    return _read_run(f"`fit --time {minutes:g}`", model, record)
+    return _read_run(f"`fit {options}`", model, record)
 
 
-def run_peer(
-    tool: str, python: Path, photos: Path, model: str, minutes: float, record: Path
-) -> Run:
+def run_peer(tool: str, python: Path, photos: Path, model: str, minutes: float) -> Run:
+    record = photos.with_name(f"{tool}-{Path(model).name}-{minutes:g}.json")
     if not record.exists():
         script = _SCRIPTS / f"train_{tool.lower()}.py"
-        timm_name = f"local-dir:{_weights_of(model)}" if tool == "fastai" else model
+        timm_name = f"local-dir:{weights_folder(model)}" if tool == "fastai" else model
         subprocess.run([python, script, photos, timm_name, str(60 * minutes), record], check=True)
     return _read_run(tool, model, record)
-
-
-def _weights_of(model: str) -> Path:
-    return fetch(resolve_model(model), weights=True).folder
 
 
 def _read_run(tool: str, model: str, record: Path) -> Run:
@@ -118,7 +116,8 @@ def judge(report: Report, source: Dataset, ours: list[Run], peers: list[Run]) ->
 def measure(
     report: Report,
     data: list[str],
-    time: float = 15,
+    time: float = 5,
+    quick_size: int = 112,
     init: str = DEFAULT_INIT,
     resnet: str = RESNET,
     fastai: Path | None = None,
@@ -129,18 +128,18 @@ def measure(
     rivals = [("fastai", fastai, model) for model in fastai_model]
     rivals += [("AutoGluon", autogluon, model) for model in autogluon_model]
     for source in map(open_data, data):
-        folder = report.scratch / source.name
-        photos = folder / "photos"
+        photos = report.scratch / source.name / "photos"
         for split in ("train", "test"):
             write_class_folders(source.split(split), photos / split)
 
         ours = [
-            run_fit(photos, model, minutes, folder / f"fit-{Path(model).name}-{minutes:g}")
-            for model, minutes in ((init, 0), (init, time), (resnet, time))
+            run_fit(photos, init, f"--time 0 --image-size {quick_size}"),
+            run_fit(photos, init, f"--time {time:g}"),
+            run_fit(photos, resnet, f"--time {time:g}"),
         ]
-        peers = []
-        for tool, python, model in rivals:
-            if python is not None:
-                record = folder / f"{tool}-{Path(model).name}-{time:g}.json"
-                peers.append(run_peer(tool, python, photos, model, time, record))
+        peers = [
+            run_peer(tool, python, photos, model, time)
+            for tool, python, model in rivals
+            if python is not None
+        ]
         judge(report, source, ours, peers)

@@ -5,13 +5,11 @@ import os
 import numpy as np
 
 from benchmarks.common.fitting import frozen_pass
-from benchmarks.common.inputs import write_class_folders
+from benchmarks.common.inputs import weights_folder, write_class_folders
 from benchmarks.common.report import Report
 from benchmarks.common.timer import run_python, run_trunkhub, timed
 from trunkhub import open_data
 from trunkhub.data.grouping.groups import with_groups
-from trunkhub.models.resolver import resolve_model
-from trunkhub.models.stored import fetch
 from trunkhub_train.fitting.splitting import patch_links
 from trunkhub_train.options import DEFAULT_INIT
 
@@ -41,7 +39,7 @@ def measure(report: Report, data: str, init: str = DEFAULT_INIT) -> None:
     photos = report.scratch / "photos"
     for split in ("train", "test"):
         write_class_folders(source.split(split), photos / split)
-    weights = fetch(resolve_model(init), weights=True).folder
+    weights = weights_folder(init)
     os.environ["TRUNKHUB_CACHE"] = str(report.scratch / "cache")
 
     script = run_python(_PLAIN_SCRIPT, weights, photos)

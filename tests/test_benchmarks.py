@@ -30,7 +30,7 @@ TOY_ARGUMENTS = {
     "export_speed": "{clothes} --models {resnet} --rounds 1",
     "fit_accuracy": "{wardrobe} --init {vit} --seeds 1",
     "fit_honesty": "{clothes} --init {vit} --seeds 1",
-    "fit_race": "{wardrobe} --init {vit} --resnet {resnet} --time 0",
+    "fit_race": "{wardrobe} --init {vit} --resnet {resnet} --time 0 --quick-size 32",
     "fit_scale": "--images 200 --image-size 28",
     "fit_search": "{clothes} {wardrobe} --init {vit}",
     "fit_speed": "{clothes} --init {vit}",

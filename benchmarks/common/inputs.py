@@ -10,11 +10,18 @@ import numpy as np
 from trunkhub import Dataset, ImageSet
 from trunkhub.core.distributed import DistributedContext
 from trunkhub.data.splits import places_within
+from trunkhub.models.resolver import resolve_model
+from trunkhub.models.stored import fetch
 from trunkhub_export import export
 from trunkhub_train import load_recipe
 from trunkhub_train.engine.batches import Inputs, load
 from trunkhub_train.engine.trainer import Trainer
 from trunkhub_train.recipes.plan import make_plan
+
+
+def weights_folder(model: str) -> Path:
+    """Return a model's local folder, which stays in reach when the cache is changed."""
+    return fetch(resolve_model(model), weights=True).folder
 
 
 def name_by_digest(digest: bytes) -> str:

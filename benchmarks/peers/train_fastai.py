@@ -3,7 +3,8 @@
     python train_fastai.py PHOTOS MODEL SECONDS ANSWERS.json
 
 This is `fine_tune` with fastai's augmentation, on every training image. Its one cycle follows the
-clock in place of a number of epochs, so that it ends just as the time does.
+clock in place of a number of epochs, so that it ends just as the time does. The epoch before it,
+with a frozen body, is cut short if it would take over half of the time.
 """
 
 import json
@@ -20,6 +21,8 @@ MOST_EPOCHS = 10_000
 
 
 class FollowTheClock(fastai.Callback):
+    """Hurry the schedule, if need be, so that it ends by the deadline."""
+
     order = fastai.ParamScheduler.order - 1
 
     def __init__(self, deadline: float) -> None:
@@ -30,7 +33,8 @@ class FollowTheClock(fastai.Callback):
         now = time.monotonic()
         if now >= self.deadline:
             raise fastai.CancelFitException
-        self.learn.pct_train = (now - self.began) / (self.deadline - self.began)
+        share_of_time = (now - self.began) / (self.deadline - self.began)
+        self.learn.pct_train = max(self.learn.pct_train, share_of_time)
 
 
 def main(photos: Path, model: str, seconds: float, answers: Path) -> None:
@@ -47,7 +51,8 @@ def main(photos: Path, model: str, seconds: float, answers: Path) -> None:
     loaders = block.dataloaders(photos / "train", bs=BATCH_SIZE, num_workers=0)
     learner = fastai.vision_learner(loaders, model)
 
-    learner.fit_one_cycle(1, slice(BASE_LR), pct_start=0.99)  # the new head alone
+    clock = FollowTheClock(began + seconds / 2)
+    learner.fit_one_cycle(1, slice(BASE_LR), pct_start=0.99, cbs=clock)  # the new head alone
     learner.unfreeze()
     rates = slice(BASE_LR / 200, BASE_LR / 2)
     clock = FollowTheClock(began + seconds)
