@@ -5,11 +5,11 @@ Each peer needs an environment of its own, whose Python the options name:
     python -m venv fastai && fastai/bin/pip install fastai timm
     python -m venv autogluon && autogluon/bin/pip install autogluon.multimodal
 
-A peer runs once for each of its models, and its best counts. Its minutes cover training alone,
-whereas those of `fit` include its test scores, its export and its report. `fit` also starts from
-the peers' ResNet, so that the backbone does not decide, and has a quick run with `--time 0` at
---quick-size pixels. All are scored on the test images that repeat no training image. With
---scratch, a stopped race goes on where it was.
+A peer runs once for each of its models, and its best counts. It gets --time, or as long as `fit`
+took if that is longer. Its minutes cover training alone, whereas those of `fit` include its test
+scores, its export and its report. `fit` also starts from the peers' ResNet, so that the backbone
+does not decide, and has a quick run with `--time 0` at --quick-size pixels. All are scored on the
+test images that repeat no training image. With --scratch, a stopped race goes on where it was.
 """
 
 import json
@@ -137,8 +137,9 @@ def measure(
             run_fit(photos, init, f"--time {time:g}"),
             run_fit(photos, resnet, f"--time {time:g}"),
         ]
+        minutes = max(time, *(run.seconds / 60 for run in ours))
         peers = [
-            run_peer(tool, python, photos, model, time)
+            run_peer(tool, python, photos, model, minutes)
             for tool, python, model in rivals
             if python is not None
         ]
