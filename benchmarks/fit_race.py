@@ -33,10 +33,10 @@ from trunkhub_train.options import DEFAULT_INIT
 PEER = "fastai and AutoGluon MultiModal."
 TARGET = "The best top-1 on every set, and the better peer's in a third of its time."
 
-RESNET = "resnet18.a1_in1k"
+RESNET = "hf-hub:timm/resnet18.a1_in1k"
 FASTAI_MODELS = [DEFAULT_INIT, RESNET]
 # AutoGluon's old timm could run DINOv2 only at 518 px.
-AUTOGLUON_MODELS = ["mobilenetv3_large_100.ra_in1k", RESNET]
+AUTOGLUON_MODELS = ["hf-hub:timm/mobilenetv3_large_100.ra_in1k", RESNET]
 _SCRIPTS = Path(__file__).with_name("peers")
 
 
@@ -70,7 +70,7 @@ def run_peer(tool: str, python: Path, photos: Path, model: str, minutes: float) 
     record = photos.with_name(f"{tool}-{Path(model).name}-{minutes:g}.json")
     if not record.exists():
         script = _SCRIPTS / f"train_{tool.lower()}.py"
-        timm_name = f"local-dir:{weights_folder(model)}" if tool == "fastai" else model
+        timm_name = f"local-dir:{weights_folder(model)}" if tool == "fastai" else Path(model).name
         subprocess.run([python, script, photos, timm_name, str(60 * minutes), record], check=True)
     return _read_run(tool, model, record)
 
