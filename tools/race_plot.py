@@ -39,7 +39,8 @@ def main() -> None:
         axes.set(title=data, xlabel="Minutes")
         axes.grid(color="0.9")
     all_axes[0].set(ylabel="Top-1, %", xlim=(0, 1.1 * max(row["Minutes"] for row in rows)))
-    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    by_label = {line.get_label(): line for axes in all_axes for line in axes.get_lines()}
+    figure.legend(handles=list(by_label.values()), loc="outside lower center", ncols=3)
     figure.savefig(PLOT, dpi=90, metadata={"Software": None})
 
 
