@@ -1,6 +1,7 @@
 """The training step that attention pooling and fine-tuning share: cross-entropy plus CDL."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def loss_of(logits: Tensor, labels: Ints) -> Tensor:
     return functional.cross_entropy(logits, target) + cdl_loss(logits, target)
 
 
-def make_optimizer(groups: list[tuple[list[nn.Parameter], float]]) -> torch.optim.AdamW:
+def make_optimizer(groups: Sequence[tuple[Sequence[Tensor], float]]) -> torch.optim.AdamW:
     """Take parameters with their peak learning rates. Only matrices decay."""
     settings: list[dict[str, Any]] = [
         {
