@@ -1,14 +1,19 @@
 """Accuracy and calibration of `fit` on test splits, as means over seeds.
 
-Each DATA has a stated test split. The targets are those set for the data sets of that name.
+Each DATA has a stated test split. The targets are those set for the data sets of that name. They
+are for a CPU without bfloat16, so any CPU computes in float32 here.
 """
 
+import os
+from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 from benchmarks.common.fitting import fit_without_export
 from benchmarks.common.report import Report
-from trunkhub import open_data, read_result
-from trunkhub.core.hardware import compute_threads
+from trunkhub import Dataset, open_data, read_result
+from trunkhub.core import hardware
 from trunkhub_train import FitResult
 from trunkhub_train.options import DEFAULT_INIT
 
@@ -34,14 +39,26 @@ def calibration_error(result: FitResult) -> float:
     return next(each.metrics["ece"] for each in stored if "test" in each.data.sizes)
 
 
+def fit_in_float32(source: Dataset, run: Path, init: str, time: float, seed: int) -> FitResult:
+    with (
+        mock.patch.object(hardware, "has_native_bf16", return_value=False),
+        mock.patch.dict(os.environ),
+        TemporaryDirectory() as empty_cache,
+    ):
+        if time:  # features from an earlier run would leave this one more time to train
+            os.environ["TRUNKHUB_CACHE"] = empty_cache
+        return fit_without_export(source, run, init=init, time=time, seed=seed)
+
+
 def measure(
     report: Report, data: list[str], time: float = 0, seeds: int = 3, init: str = DEFAULT_INIT
 ) -> None:
+    hardware.keep_freed_memory()  # as the command does
     for source in map(open_data, data):
         results = []
         for seed in range(seeds):
             run = report.scratch / f"{source.name}-{time:g}-{seed}"
-            results.append(fit_without_export(source, run, init=init, time=time, seed=seed))
+            results.append(fit_in_float32(source, run, init, time, seed))
 
         def average(model: str, metric: str, results: list[FitResult] = results) -> float:
             return mean(result.test[model][metric] for result in results)
@@ -60,7 +77,7 @@ def measure(
             }
         )
         report.check(f"{source.name}: calibration error", error <= _MOST_CALIBRATION_ERROR)
-        case = (source.name, time * compute_threads())
+        case = (source.name, time * hardware.compute_threads())
         if case in _LEAST_ACCURACIES:
             least_top1, least_balanced = _LEAST_ACCURACIES[case]
             report.check(f"{source.name}: top-1 of {least_top1}", top1 >= least_top1)
