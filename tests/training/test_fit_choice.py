@@ -1,5 +1,6 @@
 """`fit`'s adapters, pooling, folds, rule of choice and budget, on arrays."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -28,8 +29,8 @@ from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_into_folds
 from trunkhub_train.fitting.pooling import AttentionPooling, class_token_pooling, train_pooling
 from trunkhub_train.fitting.row_file import RowFile
-from trunkhub_train.fitting.scoring import score_routes
-from trunkhub_train.fitting.selection import Scores, choose
+from trunkhub_train.fitting.scoring import choose_candidate, score_backbones, score_routes
+from trunkhub_train.fitting.selection import Scores, choose, merit
 from trunkhub_train.fitting.shortcut import ClassTokenBlock
 from trunkhub_train.fitting.splitting import patch_links
 from trunkhub_train.fitting.tuner import Tuner
@@ -275,6 +276,25 @@ def test_a_lead_within_noise_goes_to_the_simpler(noise, winner):
     assert choose(listed, "known", listed[0]) == winner
 
 
+@pytest.mark.parametrize(("cleaner_images", "is_cropped"), [(1, False), (90, True)])
+def test_only_a_clear_lead_chooses_a_crop(transformer, cleaner_images, is_cropped):
+    labels = np.arange(90) % 3
+    validation = validation_of(labels)
+    clean = np.eye(8, dtype=np.float32)[labels]
+    whole = clean + np.random.default_rng(0).normal(0, 0.6, clean.shape).astype(np.float32)
+    cropped = np.concatenate([clean[:cleaner_images], whole[cleaner_images:]])
+    embedders = {
+        replace(transformer[0], is_cropped=features is cropped): Embedder(
+            Activations(features, None, CPU), validation, 1
+        )
+        for features in (whole, cropped)
+    }
+    candidates = score_backbones(embedders, validation, validation.image_folds())
+    best = max(candidates, key=lambda each: merit(each.scores, "both"))
+    assert best.backbone.is_cropped
+    assert choose_candidate(candidates, "both").backbone.is_cropped == is_cropped
+
+
 @given(st.lists(st.tuples(st.floats(0, 100), st.floats(0, 100)), min_size=1, max_size=6))
 def test_the_default_never_costs_new_classes(values):
     listed = [scores(*each) for each in values]
@@ -317,6 +337,21 @@ def test_the_rest_of_the_training_is_sized_at_the_trials_speed(step, seconds, fi
     planned = budget.Budget(trial_steps=40, final_steps=60, views=1)
     timings = budget.Timings(step=step, view=1, scoring=10)
     assert budget.after_trial(planned, timings, 100, seconds).final_steps == final_steps
+
+
+@pytest.mark.parametrize(
+    ("steps", "advice"),
+    [
+        (3000, "would not help"),
+        (2990, "would not help"),
+        (1800, "room for 18 of 30 epochs, and all of them take 10 min more"),
+    ],
+    ids=["full", "a few steps short", "twelve epochs short"],
+)
+def test_more_time_is_advised_only_for_whole_epochs(steps, advice):
+    done = budget.Budget(trial_steps=1000, final_steps=steps - 1000, views=4, batch_size=8)
+    timings = budget.Timings(step=0.5, view=1, scoring=10)
+    assert advice in budget.advice_on(done, timings, 800, 1)
 
 
 def test_augmented_views_stay_within_their_disk_limit():

@@ -85,12 +85,14 @@ def epochs_of(budget: Budget, images: int) -> int:
 def advice_on(budget: Budget, timings: Timings, images: int, view_bytes: int) -> str:
     """Say what more time would probably buy."""
     full = full_budget(images, view_bytes)
-    if budget.trial_steps + budget.final_steps == full.trial_steps + full.final_steps:
+    epochs = epochs_of(budget, images)
+    full_epochs = epochs_of(full, images)
+    if epochs == full_epochs:
         return "More time would not help, as the training had its full length."
     minutes = math.ceil((seconds_of(full, timings) - seconds_of(budget, timings)) / 60)
     return (
-        f"More time may help: there was room for {epochs_of(budget, images)} of "
-        f"{epochs_of(full, images)} epochs, and all of them take {minutes} minutes more."
+        f"More time may help: there was room for {epochs} of {full_epochs} epochs, "
+        f"and all of them take {minutes} min more."
     )
 
 

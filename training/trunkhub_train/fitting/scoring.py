@@ -85,11 +85,15 @@ def choose_candidate(candidates: Sequence[Candidate], favour: Favour) -> Candida
 def score_backbones(
     embedders: Mapping[Backbone, Embedder], validation: Validation, folds: Sequence[Fold]
 ) -> list[Candidate]:
-    """Score every route of every backbone. The simplest come first, on the best backbone."""
+    """Score every route of every backbone. The simplest come first, on the best backbone.
+
+    A crop comes after every route on the whole image, so only a clear lead chooses it. It is blind
+    to the edges, where a few validation images may show no defect.
+    """
     families = [score_routes(*pair, validation, folds) for pair in embedders.items()]
     families.sort(key=lambda family: -merit(family[0].scores, validation.favour))
-    ranked = [(place, each) for family in families for place, each in enumerate(family)]
-    return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
+    places = {each: place for family in families for place, each in enumerate(family)}
+    return sorted(places, key=lambda each: (each.backbone.is_cropped, places[each]))
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ def fine_tune(
         adopt(budget, timings)
         minutes = math.ceil(budgeting.seconds_of(budget, timings) / 60)
         epochs = budgeting.epochs_of(budget, count)
-        log.info("Fine-tuning for %d epochs: up to %d minutes more", epochs, minutes)
+        log.info("Fine-tuning for %d epochs: up to %d min more", epochs, minutes)
 
     fold = validation.trial_fold()
     earlier = score_backbones(choice.embedders, validation, [fold])
