@@ -24,7 +24,7 @@ from trunkhub_train.fitting.activations import Activations, run_frozen
 from trunkhub_train.fitting.adapters import LinearAdapter, fit_adapter
 from trunkhub_train.fitting.backbone import load_backbone
 from trunkhub_train.fitting.classifiers import CLASSIFIERS, fit_classifier
-from trunkhub_train.fitting.descent import BalancedBatches
+from trunkhub_train.fitting.descent import BalancedBatches, loss_of, take_step
 from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_into_folds
 from trunkhub_train.fitting.pooling import AttentionPooling, class_token_pooling, train_pooling
@@ -112,7 +112,7 @@ def test_the_pooling_finds_one_telling_patch_among_many():
         any_defect + np.array(defect_of_class)[labels]
     )
     activations = activations_of(tokens)
-    pooling = train_pooling(activations, np.arange(300), labels, heads=2)
+    pooling, _ = train_pooling(activations, np.arange(300), labels, heads=2)
     embeddings = pooling.embed(activations, np.arange(300, 400))
     assert mean_average_precision(embeddings, labels[300:]) > 0.9
     assert mean_average_precision(tokens[300:].mean(axis=1), labels[300:]) < 0.65
@@ -156,38 +156,58 @@ def test_the_last_block_gives_timms_class_token():
     torch.testing.assert_close(ClassTokenBlock(block)(tokens), block(tokens)[:, :1])
 
 
-def test_fine_tuning_resumes_to_the_same_weights(transformer, tmp_path, monkeypatch):
+@pytest.mark.parametrize("under_attention", [False, True])
+def test_fine_tuning_resumes_to_the_same_weights(
+    transformer, tmp_path, monkeypatch, under_attention
+):
     backbone, images, frozen = transformer
     rows = np.arange(len(images))
 
     def tuned(checkpoint):
-        tuner = Tuner(backbone, images, frozen.trunk, images.labels)
+        tuner = Tuner(backbone, images, frozen, images.labels)
         tuner.add_views(rows, 2)
-        tuner.train(rows, 6, 8, tmp_path / checkpoint)
+        tuner.train(rows, 6, tmp_path / checkpoint, batch_size=8, under_attention=under_attention)
         return tuner.activations(rows).pooled
 
     uninterrupted = tuned("whole.pt")
-    draw = BalancedBatches.__call__
     with monkeypatch.context() as patch:
         patch.setattr("trunkhub_train.fitting.tuner.CHECKPOINT_SECONDS", 0)
         patch.setattr(
-            BalancedBatches, "__call__", lambda self, step: draw(self, step // (step < 3))
+            "trunkhub_train.fitting.tuner.take_step",
+            lambda optimizer, step, steps: take_step(optimizer, step // (step < 3), steps),
         )
         with pytest.raises(ZeroDivisionError):
             tuned("cut.pt")
     np.testing.assert_array_equal(tuned("cut.pt"), uninterrupted)
-    assert not np.allclose(uninterrupted, frozen.activations.pooled, atol=0.005)
+    assert not np.allclose(uninterrupted, frozen.activations.pooled, atol=0.002)
 
 
 def test_the_tuners_activations_are_those_of_its_present_weights(transformer, tmp_path):
     backbone, images, frozen = transformer
     rows = np.arange(len(images))
-    tuner = Tuner(backbone, images, frozen.trunk, images.labels)
+    tuner = Tuner(backbone, images, frozen, images.labels)
     tuner.activations(rows[:40])
-    tuner.train(rows, 6, 8, tmp_path / "checkpoint.pt")
+    tuner.train(rows, 6, tmp_path / "checkpoint.pt", batch_size=8)
     tuner.activations(rows[20:50])
     from_pixels = tuner.backbone.embed(backbone.prepare(images, rows.tolist()))
     np.testing.assert_allclose(tuner.activations(rows).pooled, from_pixels, atol=0.003)
+
+
+def test_fine_tuning_under_attention_starts_from_a_trained_model(
+    transformer, tmp_path, monkeypatch
+):
+    backbone, images, frozen = transformer
+    rows = np.flatnonzero(images.labels % 2)  # as in a trial, some classes take no part
+    hits = []
+
+    def counting_loss(logits, labels):
+        hits.extend(logits.argmax(dim=1).numpy() == labels)
+        return loss_of(logits, labels)
+
+    monkeypatch.setattr("trunkhub_train.fitting.tuner.loss_of", counting_loss)
+    tuner = Tuner(backbone, images, frozen, images.labels)
+    tuner.train(rows, 1, tmp_path / "checkpoint.pt", batch_size=32, under_attention=True)
+    assert np.mean(hits) > 0.8  # where chance is 0.2
 
 
 def test_a_rare_class_is_drawn_by_the_root_of_its_size():
@@ -352,6 +372,16 @@ def test_more_time_is_advised_only_for_whole_epochs(steps, advice):
     done = budget.Budget(trial_steps=1000, final_steps=steps - 1000, views=4, batch_size=8)
     timings = budget.Timings(step=0.5, view=1, scoring=10)
     assert advice in budget.advice_on(done, timings, 800, 1)
+
+
+@pytest.mark.parametrize(("seconds", "steps", "is_short"), [(680, 480, True), (880, 800, False)])
+def test_a_short_training_is_sized_at_its_own_speed(seconds, steps, is_short):
+    timings = budget.Timings(step=1, view=0, scoring=10, short_factor=1.25)
+    planned = budget.plan_budget(timings, 1000, 1, seconds)
+    assert planned.is_short == is_short
+    assert planned.trial_steps + planned.final_steps == steps
+    half_as_fast = 2 * planned.trial_steps * (1.25 if is_short else 1)
+    assert budget.at_trials_speed(planned, timings, half_as_fast).step == pytest.approx(2)
 
 
 def test_augmented_views_stay_within_their_disk_limit():

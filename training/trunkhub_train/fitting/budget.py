@@ -1,7 +1,7 @@
 """Sizing the fine-tuning to the time that is left, as pure functions of measured speeds."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trunkhub.formats.results import Record
 from trunkhub_train.fitting.selection import Scores
@@ -14,6 +14,7 @@ CLOSING_SECONDS = 60
 """What the export and the report take after the last training step."""
 
 _FEWEST_EPOCHS = 2
+_SHORT_EPOCHS = 5
 _FULL_EPOCHS = 30
 _FULL_STEPS = 1600  # for a set so small that those epochs make fewer
 _EPOCHS_A_VIEW = 6
@@ -34,6 +35,8 @@ class Timings:
 
     It is done after the trial, and after the rest of the training.
     """
+    short_factor: float = 1.0
+    """How many times longer a step of a short training takes."""
 
 
 class Budget(Record):
@@ -45,6 +48,8 @@ class Budget(Record):
     """Of each training image. The first is not augmented, and is cached already."""
     batch_size: int = 32
     """The default is that of a stored run which names none."""
+    is_short: bool = False
+    """Whether there are too few epochs for a new head to catch up with attention pooling."""
 
 
 def plan_budget(timings: Timings, images: int, view_bytes: int, seconds: float) -> Budget | None:
@@ -58,14 +63,24 @@ def plan_budget(timings: Timings, images: int, view_bytes: int, seconds: float) 
 
 def after_trial(budget: Budget, timings: Timings, images: int, seconds: float) -> Budget:
     """Size the rest of the training anew, at the trial's speed, to the `seconds` that are left."""
-    affordable = math.floor((seconds - timings.scoring - CLOSING_SECONDS) / timings.step)
+    for_training = seconds - timings.scoring - CLOSING_SECONDS
+    affordable = math.floor(for_training / seconds_a_step(budget, timings))
     most = _full_steps(images) - budget.trial_steps
     fewest = least_budget(images).final_steps
     return budget.model_copy(update={"final_steps": min(most, max(fewest, affordable))})
 
 
+def at_trials_speed(budget: Budget, timings: Timings, trial_seconds: float) -> Timings:
+    slowdown = trial_seconds / (budget.trial_steps * seconds_a_step(budget, timings))
+    return replace(timings, step=slowdown * timings.step)
+
+
+def seconds_a_step(budget: Budget, timings: Timings) -> float:
+    return timings.step * (timings.short_factor if budget.is_short else 1)
+
+
 def seconds_of(budget: Budget, timings: Timings) -> float:
-    training = (budget.trial_steps + budget.final_steps) * timings.step
+    training = (budget.trial_steps + budget.final_steps) * seconds_a_step(budget, timings)
     return training + (budget.views - 1) * timings.view + 2 * timings.scoring + CLOSING_SECONDS
 
 
@@ -117,9 +132,12 @@ def _budget_of(steps: int, images: int, view_bytes: int) -> Budget:
     epochs = steps * BATCH_SIZE // images
     extra_views = min(epochs // _EPOCHS_A_VIEW, _MOST_VIEW_BYTES // max(1, view_bytes))
     trial_steps = math.ceil(_TRIAL_SHARE * steps)
-    views = min(1 + extra_views, _MOST_VIEWS)
     return Budget(
-        trial_steps=trial_steps, final_steps=steps - trial_steps, views=views, batch_size=BATCH_SIZE
+        trial_steps=trial_steps,
+        final_steps=steps - trial_steps,
+        views=min(1 + extra_views, _MOST_VIEWS),
+        batch_size=BATCH_SIZE,
+        is_short=epochs < _SHORT_EPOCHS,
     )
 
 

@@ -82,7 +82,7 @@ class Embedder:
             return self.class_token if route.adapter else None
         key = fitted.tobytes()
         if key not in self._poolings:
-            self._poolings[key] = train_pooling(
+            self._poolings[key], _ = train_pooling(
                 self.activations, fitted, self._labels, self._heads, self._seed
             )
         return self._poolings[key]

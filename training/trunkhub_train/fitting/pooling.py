@@ -95,8 +95,12 @@ class AttentionPooling(nn.Module):
 @torch.enable_grad()
 def train_pooling(
     activations: Activations, rows: Ints, labels: Ints, heads: int, seed: int = 0
-) -> AttentionPooling:
-    """Train a pooling, from random weights, to tell the classes of these rows apart."""
+) -> tuple[AttentionPooling, nn.Linear]:
+    """Train a pooling, from random weights, to tell the classes of these rows apart.
+
+    Returns:
+        The pooling, and the head that was trained with it on those classes.
+    """
     assert activations.tokens is not None
     width = activations.tokens.row_shape[-1]
     classes = np.unique(labels[rows])
@@ -118,7 +122,7 @@ def train_pooling(
         logits = head(pooling(activations.tokens.take(batch, activations.device)))
         torch.autograd.backward(loss_of(logits, np.searchsorted(classes, labels[batch])))
         take_step(optimizer, step, steps)
-    return pooling
+    return pooling, head
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -85,9 +86,7 @@ def fine_tune(
     deadline: float,
 ) -> Choice:
     """Train on one fold. If that wins there, go on with all images, and if it only gains, there."""
-    tuner = Tuner(
-        choice.winner.backbone, split.images, frozen.trunk, validation.labels, validation.seed
-    )
+    tuner = Tuner(choice.winner.backbone, split.images, frozen, validation.labels, validation.seed)
     count = len(validation.train)
     view_bytes = count * tuner.view_bytes
 
@@ -126,14 +125,19 @@ def fine_tune(
         )
         return contenders[place], rivals
 
+    train = partial(
+        tuner.train,
+        batch_size=budget.batch_size,
+        under_attention=budget.is_short and choice.winner.route.attention,
+    )
     tuner.add_views(validation.train, budget.views)
     began = time.monotonic()
-    tuner.train(fold.fitted, budget.trial_steps, budget.batch_size, run.training / "trial.pt")
-    seconds_a_step = (time.monotonic() - began) / budget.trial_steps
+    train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
+    trial_seconds = time.monotonic() - began
     winner, rivals = compete()
 
     if timings is not None:
-        timings = replace(timings, step=seconds_a_step)
+        timings = budgeting.at_trials_speed(budget, timings, trial_seconds)
         budget = budgeting.after_trial(budget, timings, count, deadline - time.monotonic())
         adopt(budget, timings)
     advice = run.record.advice
@@ -141,7 +145,7 @@ def fine_tune(
     has_learnt = merit(rivals[0].scores, validation.favour) > merit(pretrained, validation.favour)
     if winner is incumbent and has_learnt:
         log.info("Fine-tuning gains, but does not lead yet, so its trial gets the remaining time")
-        tuner.train(fold.fitted, steps_left, budget.batch_size, run.training / "longer.pt")
+        train(fold.fitted, steps_left, run.training / "longer.pt")
         steps_left = 0
         winner, rivals = compete()
     if winner is incumbent:
@@ -151,7 +155,7 @@ def fine_tune(
     outputs = held_out_outputs(winner, validation, [fold])
     if steps_left:
         log.info("Fine-tuning helps in validation, so it goes on with all training images")
-        tuner.train(validation.train, steps_left, budget.batch_size, run.training / "final.pt")
+        train(validation.train, steps_left, run.training / "final.pt")
     activations = tuner.activations(np.arange(len(split.images)))
     final = replace(winner, embedder=Embedder(activations, validation, tuner.backbone.heads))
     if final.route not in final.embedder.routes(with_supdcl=True):  # its tokens have changed
@@ -162,10 +166,14 @@ def fine_tune(
 
 def _measure(tuner: Tuner, choice: Choice, split: Split, validation: Validation) -> Timings:
     step = tuner.seconds_per_step(validation.train, BATCH_SIZE)
+    short_step = step
+    if choice.winner.route.attention:
+        short_step = tuner.seconds_per_step(validation.train, BATCH_SIZE, under_attention=True)
     one_pass = _BLOCKS_SHARE * step * len(split.images) / BATCH_SIZE
     frozen_share = tuner.backbone.defaults.freeze if tuner.backbone.is_cut else 0
     one_view = frozen_share * len(validation.train) * tuner.backbone.seconds_per_image(split.images)
-    return Timings(step=step, view=one_view, scoring=one_pass + choice.validation_seconds)
+    scoring = one_pass + choice.validation_seconds
+    return Timings(step=step, view=one_view, scoring=scoring, short_factor=short_step / step)
 
 
 def _too_little_time(timings: Timings, images: int, view_bytes: int, seconds_left: float) -> str:

@@ -19,7 +19,13 @@ from trunkhub.data.normalise import normalise
 from trunkhub.models.features import pool
 from trunkhub_export.arrays import Ints, blocks
 from trunkhub_train.engine.finetuning import trainable_blocks
-from trunkhub_train.fitting.activations import Activations, batch_size_for, batches_of, to_half
+from trunkhub_train.fitting.activations import (
+    Activations,
+    FrozenPass,
+    batch_size_for,
+    batches_of,
+    to_half,
+)
 from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.descent import (
     HEAD_LR,
@@ -29,6 +35,7 @@ from trunkhub_train.fitting.descent import (
     seeded_linear,
     take_step,
 )
+from trunkhub_train.fitting.pooling import AttentionPooling, train_pooling
 from trunkhub_train.fitting.row_file import RowFile
 from trunkhub_train.fitting.shortcut import blocks_for_training
 
@@ -38,6 +45,9 @@ _AUGMENT = Augment(
 )
 # Twice a recipe's rate validated best in this short training, for DINOv2-S and ResNet-18 alike.
 _LR = 2 * HEAD_LR
+# Under a trained pooling the model is good from the first step, which large steps would undo.
+_LR_UNDER_ATTENTION = 0.3 * _LR
+_TRAINED_POOLING_LR = 2e-4
 CHECKPOINT_SECONDS = 60
 _TIMED_STEPS = 5
 
@@ -49,7 +59,7 @@ class Tuner:
         self,
         pretrained: Backbone,
         images: ImageSet,
-        trunk: RowFile | None,
+        frozen: FrozenPass,
         labels: Ints,
         seed: int = 0,
     ) -> None:
@@ -59,27 +69,34 @@ class Tuner:
         self._images = images
         self._labels = labels
         self._seed = seed
-        self._views = [trunk or self._pixels()]
+        self._views = [frozen.trunk or self._pixels()]
         example = self._take(0, np.arange(1))
         self._trained_blocks = blocks_for_training(self.backbone, example)
 
-        width = self.backbone.embed(self.backbone.probes(images)[:1]).shape[1]
+        width = frozen.activations.pooled.shape[1]
         self._head = seeded_linear(width, labels.max() + 1, torch.Generator().manual_seed(seed))
         self._head.to(self.backbone.device)
-        self._forget_activations()
+        self._activations = frozen.activations
+        self._computed_rows = np.arange(len(images))
 
     @property
     def view_bytes(self) -> int:
         """The size of one view of one image."""
         return 2 * int(np.prod(self._views[0].row_shape))
 
-    def seconds_per_step(self, rows: Ints, batch_size: int) -> float:
+    def seconds_per_step(
+        self, rows: Ints, batch_size: int, *, under_attention: bool = False
+    ) -> float:
         """Time forward and backward passes, which change no weight."""
+        pooling = None
+        if under_attention:
+            pooling = AttentionPooling(self._head.in_features, self.backbone.heads)
+            pooling.to(self.backbone.device)
         batches = BalancedBatches(rows, self._labels, batch_size)
         seconds = []
         for step in range(_TIMED_STEPS):
             began = time.monotonic()
-            self._backward(batches(step), 0, np.unique(self._labels))
+            self._backward(batches(step), 0, np.unique(self._labels), pooling)
             self._head.bias.cpu()  # waits for a GPU
             seconds.append(time.monotonic() - began)
         for module in (self.backbone.model, self._head):
@@ -110,35 +127,67 @@ class Tuner:
                     advance(len(batch))
                 self._views.append(file)
 
-    def train(self, rows: Ints, steps: int, batch_size: int, checkpoint: Path) -> None:
-        """Train on these rows, or go on from the checkpoint that an earlier call left."""
+    def train(
+        self,
+        rows: Ints,
+        steps: int,
+        checkpoint: Path,
+        *,
+        batch_size: int,
+        under_attention: bool = False,
+    ) -> None:
+        """Train on these rows, or go on from the checkpoint that an earlier call left.
+
+        `under_attention` first fits attention pooling and the head to the present tokens, so the
+        blocks start from that model's accuracy. In validation this won over three epochs, whereas
+        over a dozen the backbone's own pooling went further.
+        """
+        classes = np.unique(self._labels[rows])
+        pooling = self._fit_pooling(rows, classes) if under_attention else None
         self._forget_activations()
-        defaults = self.backbone.defaults
-        last_block_first = [
-            [parameter for parameter in block if parameter.requires_grad]
-            for block in reversed(trainable_blocks(self.backbone.model))
-        ] or [[*self.backbone.model.parameters()]]
-        groups = [
-            (block, _LR * defaults.backbone_lr_scale * defaults.layer_decay**depth)
-            for depth, block in enumerate(last_block_first)
-        ]
-        groups.append(([*self._head.parameters()], HEAD_LR))
+        groups = self._parameter_groups(pooling)
         optimizer = make_optimizer(groups)
         parameters = [parameter for block, _ in groups for parameter in block]
         first_step = _restore(checkpoint, parameters, optimizer)
 
-        classes = np.unique(self._labels[rows])
         batches = BalancedBatches(rows, self._labels, batch_size, seed=self._seed + len(rows))
         saved = time.monotonic()
         with progress("Fine-tuning", steps, done=first_step) as advance:
             for step in range(first_step, steps):
-                self._backward(batches(step), step % len(self._views), classes)
+                self._backward(batches(step), step % len(self._views), classes, pooling)
                 nn.utils.clip_grad_norm_(parameters, 5.0)
                 take_step(optimizer, step, steps)
                 if step + 1 == steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
                     _save(checkpoint, parameters, optimizer, step + 1)
                     saved = time.monotonic()
                 advance()
+
+    @torch.no_grad()
+    def _fit_pooling(self, rows: Ints, classes: Ints) -> AttentionPooling:
+        pooling, head = train_pooling(
+            self.activations(rows), rows, self._labels, self.backbone.heads, self._seed
+        )
+        self._head.weight[classes.tolist()] = head.weight
+        self._head.bias[classes.tolist()] = head.bias
+        return pooling
+
+    def _parameter_groups(
+        self, pooling: AttentionPooling | None
+    ) -> list[tuple[list[nn.Parameter], float]]:
+        """Return all that is trained, with the peak learning rates."""
+        defaults = self.backbone.defaults
+        last_block_first = [
+            [parameter for parameter in block if parameter.requires_grad]
+            for block in reversed(trainable_blocks(self.backbone.model))
+        ] or [[*self.backbone.model.parameters()]]
+        lr = _LR if pooling is None else _LR_UNDER_ATTENTION
+        groups = [
+            (block, lr * defaults.backbone_lr_scale * defaults.layer_decay**depth)
+            for depth, block in enumerate(last_block_first)
+        ]
+        if pooling is None:
+            return [*groups, ([*self._head.parameters()], HEAD_LR)]
+        return [*groups, ([*self._head.parameters(), *pooling.parameters()], _TRAINED_POOLING_LR)]
 
     def _forget_activations(self) -> None:
         pooled = np.zeros((len(self._images), self._head.in_features), np.float32)
@@ -165,15 +214,20 @@ class Tuner:
         return activations
 
     @torch.enable_grad()
-    def _backward(self, batch: Ints, view: int, classes: Ints) -> None:
+    def _backward(
+        self, batch: Ints, view: int, classes: Ints, pooling: AttentionPooling | None
+    ) -> None:
         """Add up the gradient over passes that suit the device. Other classes take no part."""
         backbone = self.backbone
+        # Attention pooling needs every token, which the shortcut leaves out.
+        trained_blocks = backbone.halves.trained if pooling else self._trained_blocks
         columns = torch.from_numpy(classes).long().to(backbone.device)
         for part in blocks(len(batch), batch_size_for(backbone.device)):
             rows = batch[part]
             with autocast(backbone.device, backbone.dtype):
-                final = self._trained_blocks(self._take(view, rows))
-            logits = self._head(pool(backbone.model, final.float())).index_select(1, columns)
+                final = trained_blocks(self._take(view, rows))
+            pooled = pooling(final.float()) if pooling else pool(backbone.model, final.float())
+            logits = self._head(pooled).index_select(1, columns)
             loss = loss_of(logits, np.searchsorted(classes, self._labels[rows]))
             torch.autograd.backward(loss * len(rows) / len(batch))
 
