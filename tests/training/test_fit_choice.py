@@ -156,9 +156,10 @@ def test_the_last_block_gives_timms_class_token():
     torch.testing.assert_close(ClassTokenBlock(block)(tokens), block(tokens)[:, :1])
 
 
-@pytest.mark.parametrize("under_attention", [False, True])
+# Under attention pooling the learning rate is lower, so the weights need more steps to move.
+@pytest.mark.parametrize(("under_attention", "steps"), [(False, 6), (True, 100)])
 def test_fine_tuning_resumes_to_the_same_weights(
-    transformer, tmp_path, monkeypatch, under_attention
+    transformer, tmp_path, monkeypatch, under_attention, steps
 ):
     backbone, images, frozen = transformer
     rows = np.arange(len(images))
@@ -166,7 +167,9 @@ def test_fine_tuning_resumes_to_the_same_weights(
     def tuned(checkpoint):
         tuner = Tuner(backbone, images, frozen, images.labels)
         tuner.add_views(rows, 2)
-        tuner.train(rows, 6, tmp_path / checkpoint, batch_size=8, under_attention=under_attention)
+        tuner.train(
+            rows, steps, tmp_path / checkpoint, batch_size=8, under_attention=under_attention
+        )
         return tuner.activations(rows).pooled
 
     uninterrupted = tuned("whole.pt")
@@ -179,7 +182,7 @@ def test_fine_tuning_resumes_to_the_same_weights(
         with pytest.raises(ZeroDivisionError):
             tuned("cut.pt")
     np.testing.assert_array_equal(tuned("cut.pt"), uninterrupted)
-    assert not np.allclose(uninterrupted, frozen.activations.pooled, atol=0.002)
+    assert not np.allclose(uninterrupted, frozen.activations.pooled, atol=0.005)
 
 
 def test_the_tuners_activations_are_those_of_its_present_weights(transformer, tmp_path):
