@@ -36,7 +36,7 @@ class Timings:
     It is done after the trial, and after the rest of the training.
     """
     short_factor: float = 1.0
-    """How many times longer a step of a short training takes."""
+    """How many times longer a step takes if the budget `is_short`, and so pools every token."""
 
 
 class Budget(Record):

@@ -87,8 +87,8 @@ def score_backbones(
 ) -> list[Candidate]:
     """Score every route of every backbone. The simplest come first, on the best backbone.
 
-    A crop comes after every route on the whole image, so only a clear lead chooses it. It is blind
-    to the edges, where a few validation images may show no defect.
+    A crop comes after every route on the whole image, so only a clear lead chooses it. It misses
+    any defect at the edge, which a small validation set may not reveal.
     """
     families = [score_routes(*pair, validation, folds) for pair in embedders.items()]
     families.sort(key=lambda family: -merit(family[0].scores, validation.favour))

@@ -43,7 +43,7 @@ from trunkhub_train.fitting.shortcut import blocks_for_training
 _AUGMENT = Augment(
     scale=(0.8, 1.0), jitter=0.5, brightness=0.3, contrast=0.3, saturation=0.2, hue=0
 )
-# Twice a recipe's rate validated best in this short training, for DINOv2-S and ResNet-18 alike.
+# Twice a recipe's rate validated best in `fit`'s few steps, for DINOv2-S and ResNet-18 alike.
 _LR = 2 * HEAD_LR
 # Under a trained pooling the model is good from the first step, which large steps would undo.
 _LR_UNDER_ATTENTION = 0.3 * _LR
@@ -139,8 +139,8 @@ class Tuner:
         """Train on these rows, or go on from the checkpoint that an earlier call left.
 
         `under_attention` first fits attention pooling and the head to the present tokens, so the
-        blocks start from that model's accuracy. In validation this won over three epochs, whereas
-        over a dozen the backbone's own pooling went further.
+        blocks start from that model's accuracy. That validated better in a training of three
+        epochs, and worse in one of twelve.
         """
         classes = np.unique(self._labels[rows])
         pooling = self._fit_pooling(rows, classes) if under_attention else None
