@@ -50,9 +50,8 @@ def fit_adapter(kind: str, features: Floats, labels: Ints) -> LinearAdapter:
 
 
 def _class_means(features: Floats, labels: Ints) -> Floats:
-    sums = np.zeros((labels.max() + 1, features.shape[1]))
-    np.add.at(sums, labels, features)
-    return sums / np.bincount(labels)[:, None]
+    classes = range(labels.max() + 1)
+    return np.stack([features[labels == label].mean(axis=0, dtype=np.float64) for label in classes])
 
 
 def _whitening(features: Floats, labels: Ints) -> Floats:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import ThreadpoolController
 
 from trunkhub_export.arrays import Floats, Ints, l2_normalize
 from trunkhub_export.head import COSINE_SCALE, Head, class_sums
@@ -18,6 +19,7 @@ _ITERATIONS = 100
 _MARGIN = 3.0  # between two classes, a probability of 95%
 _LEAST_MARGIN = 0.01  # a smaller one may be rounding, which scaling must not make a decision
 _WHITENED_MEANS = "whitened class means"
+_THREAD_POOLS = ThreadpoolController()
 
 
 def fit_classifier(kind: str, embeddings: Floats, labels: Ints, num_classes: int) -> Head:
@@ -81,7 +83,9 @@ def _logistic_regression(
     # At a spread of 1, the penalty means the same for every backbone.
     spread = max(float(np.sqrt(units.var(axis=0).sum())), 1e-6)
     regression = LogisticRegression(C=c, max_iter=_ITERATIONS)
-    with warnings.catch_warnings():
+    # NumPy and SciPy each bring a BLAS. L-BFGS alternates between them, and the waiting threads
+    # of one take the cores from the other.
+    with _THREAD_POOLS.limit(limits=1, user_api="blas"), warnings.catch_warnings():
         # Validation scores the classifier as it is, so stopping early hides nothing.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
