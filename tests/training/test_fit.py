@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -32,6 +31,7 @@ from trunkhub_train.fitting import activations, budget, closing, search, tuner
 from trunkhub_train.fitting.activations import run_frozen
 from trunkhub_train.fitting.backbone import load_backbone
 from trunkhub_train.fitting.folder import KEPT_MODELS
+from trunkhub_train.fitting.pooling import train_pooling
 
 BUNDLED = "resnet18.ce_fashion_mnist"
 PLAIN_TIMM = """
@@ -452,16 +452,27 @@ def test_a_short_training_goes_on_from_the_attention_pooling(wardrobe, tmp_path,
     # The last candidates have attention pooling, and the very last is fine-tuned.
     monkeypatch.setattr(search, "choose_candidate", lambda table, _: table[-1])
     monkeypatch.setattr(search, "choose", lambda scores, *_, **__: len(scores) - 1)
-    spy = mock.Mock(wraps=tuner.train_pooling)
-    monkeypatch.setattr(tuner, "train_pooling", spy)
+    poolings = []
+    fitted_rows = []
+
+    def recording(activations, rows, *args):
+        pooling, head = train_pooling(activations, rows, *args)
+        poolings.append(pooling)
+        fitted_rows.append(set(rows))
+        return pooling, head
+
+    monkeypatch.setattr(tuner, "train_pooling", recording)
 
     init = write_toy_transformer(tmp_path / "start")
     result = fit(wardrobe, tmp_path / "run", init=init, favour="known")
-    trial_rows, final_rows = (set(call.args[1]) for call in spy.call_args_list)
+    trial_rows, final_rows = fitted_rows
     assert trial_rows < final_rows
     assert len(final_rows) == len(trunkhub.open_data(wardrobe).split("train"))
     (chosen,) = (candidate.name for candidate in result.candidates if candidate.chosen)
     assert "fine-tuned + attention pooling" in chosen
+    # No adapter changes the query, so it shows which pooling was saved.
+    saved_query = trunkhub.create_model(result.model, pretrained=True).attn_pool.q.bias
+    assert saved_query.tolist() == poolings[-1].query.flatten().tolist()
 
 
 @pytest.mark.slow

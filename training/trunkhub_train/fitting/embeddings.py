@@ -87,6 +87,10 @@ class Embedder:
             )
         return self._poolings[key]
 
+    def keep_pooling(self, pooling: AttentionPooling, fitted: Ints) -> None:
+        """Use a pooling that was trained on the `fitted` rows, in place of training one."""
+        self._poolings[fitted.tobytes()] = pooling
+
     def adapter(self, route: Route, fitted: Ints) -> LinearAdapter | None:
         if route.adapter is None:
             return None

@@ -116,7 +116,7 @@ def fine_tune(
 
     def compete() -> tuple[Candidate, list[Candidate]]:
         """Return the best candidate on the fold, and all that the tuned backbone gives."""
-        embedder = Embedder(tuner.activations(validation.visible), validation, tuner.backbone.heads)
+        embedder = tuner.embedder(validation.visible, validation)
         rivals = score_routes(tuner.backbone, embedder, validation, [fold])
         contenders = [incumbent, *rivals]
         # Training has not had all its steps or images yet, so any lead at all counts.
@@ -156,8 +156,7 @@ def fine_tune(
     if steps_left:
         log.info("Fine-tuning helps in validation, so it goes on with all training images")
         train(validation.train, steps_left, run.training / "final.pt")
-    activations = tuner.activations(np.arange(len(split.images)))
-    final = replace(winner, embedder=Embedder(activations, validation, tuner.backbone.heads))
+    final = replace(winner, embedder=tuner.embedder(np.arange(len(split.images)), validation))
     if final.route not in final.embedder.routes(with_supdcl=True):  # its tokens have changed
         final = replace(final, route=rivals[0].route)
     table = [*earlier, *(final if each is winner else each for each in rivals)]

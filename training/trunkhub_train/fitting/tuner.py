@@ -35,6 +35,8 @@ from trunkhub_train.fitting.descent import (
     seeded_linear,
     take_step,
 )
+from trunkhub_train.fitting.embeddings import Embedder
+from trunkhub_train.fitting.folds import Validation
 from trunkhub_train.fitting.pooling import AttentionPooling, train_pooling
 from trunkhub_train.fitting.row_file import RowFile
 from trunkhub_train.fitting.shortcut import blocks_for_training
@@ -78,6 +80,7 @@ class Tuner:
         self._head.to(self.backbone.device)
         self._activations = frozen.activations
         self._computed_rows = np.arange(len(images))
+        self._trained_pooling: tuple[AttentionPooling, Ints] | None = None
 
     @property
     def view_bytes(self) -> int:
@@ -144,6 +147,7 @@ class Tuner:
         """
         classes = np.unique(self._labels[rows])
         pooling = self._fit_pooling(rows, classes) if under_attention else None
+        self._trained_pooling = (pooling, rows) if pooling else None
         self._forget_activations()
         groups = self._parameter_groups(pooling)
         optimizer = make_optimizer(groups)
@@ -194,6 +198,16 @@ class Tuner:
         tokens = RowFile() if self.backbone.pooling_args else None
         self._activations = Activations(pooled, tokens, self.backbone.device)
         self._computed_rows = np.empty(0, np.int64)
+
+    def embedder(self, rows: Ints, validation: Validation) -> Embedder:
+        """Return an embedder of these rows through the trained blocks.
+
+        A pooling that was trained with the blocks is kept, as it validates better than a new one.
+        """
+        embedder = Embedder(self.activations(rows), validation, self.backbone.heads)
+        if self._trained_pooling:
+            embedder.keep_pooling(*self._trained_pooling)
+        return embedder
 
     @torch.no_grad()
     def activations(self, rows: Ints) -> Activations:
