@@ -341,14 +341,15 @@ def test_fine_tuning_is_tried_where_it_can_help(pretrained, best, favour, tunes)
 @given(step=st.floats(0.01, 10), images=st.integers(10, 5000), seconds=st.floats(0, 7200))
 def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
     timings = budget.Timings(step=step, view=step * images / 40, scoring=10)
-    planned = budget.plan_budget(timings, images, 1, seconds)
+    data = budget.TrainingSet(images, classes=5, view_bytes=1)
+    planned = budget.plan_budget(timings, data, seconds)
     if planned is None:
-        assert budget.seconds_of(budget.least_budget(images), timings) > seconds
+        assert budget.seconds_of(budget.least_budget(data), timings) > seconds
     else:
         steps = planned.trial_steps + planned.final_steps
         spent = steps * step + (planned.views - 1) * timings.view + 20 + budget.CLOSING_SECONDS
         assert spent <= seconds + 1e-6
-        assert planned == budget.full_budget(images, 1) or seconds - spent < step + timings.view
+        assert planned == budget.full_budget(data) or seconds - spent < step + timings.view
 
 
 @pytest.mark.parametrize(
@@ -359,7 +360,8 @@ def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
 def test_the_rest_of_the_training_is_sized_at_the_trials_speed(step, seconds, final_steps):
     planned = budget.Budget(trial_steps=40, final_steps=60, views=1)
     timings = budget.Timings(step=step, view=1, scoring=10)
-    assert budget.after_trial(planned, timings, 100, seconds).final_steps == final_steps
+    data = budget.TrainingSet(100, classes=5, view_bytes=1)
+    assert budget.after_trial(planned, timings, data, seconds).final_steps == final_steps
 
 
 @pytest.mark.parametrize(
@@ -374,13 +376,18 @@ def test_the_rest_of_the_training_is_sized_at_the_trials_speed(step, seconds, fi
 def test_more_time_is_advised_only_for_whole_epochs(steps, advice):
     done = budget.Budget(trial_steps=1000, final_steps=steps - 1000, views=4, batch_size=8)
     timings = budget.Timings(step=0.5, view=1, scoring=10)
-    assert advice in budget.advice_on(done, timings, 800, 1)
+    data = budget.TrainingSet(800, classes=5, view_bytes=1)
+    assert advice in budget.advice_on(done, timings, data)
 
 
-@pytest.mark.parametrize(("seconds", "steps", "is_short"), [(680, 480, True), (880, 800, False)])
-def test_a_short_training_is_sized_at_its_own_speed(seconds, steps, is_short):
+@pytest.mark.parametrize(
+    ("classes", "seconds", "steps", "is_short"),
+    [(20, 680, 480, True), (20, 880, 800, False), (80, 880, 640, True), (5, 680, 600, False)],
+    ids=["little time", "more time", "more classes", "fewer classes"],
+)
+def test_a_short_training_is_sized_at_its_own_speed(classes, seconds, steps, is_short):
     timings = budget.Timings(step=1, view=0, scoring=10, short_factor=1.25)
-    planned = budget.plan_budget(timings, 1000, 1, seconds)
+    planned = budget.plan_budget(timings, budget.TrainingSet(1000, classes, 1), seconds)
     assert planned.is_short == is_short
     assert planned.trial_steps + planned.final_steps == steps
     half_as_fast = 2 * planned.trial_steps * (1.25 if is_short else 1)
@@ -388,7 +395,8 @@ def test_a_short_training_is_sized_at_its_own_speed(seconds, steps, is_short):
 
 
 def test_augmented_views_stay_within_their_disk_limit():
-    assert budget.full_budget(20_000, 3 * 2**30).views == 2
+    data = budget.TrainingSet(20_000, classes=5, view_bytes=3 * 2**30)
+    assert budget.full_budget(data).views == 2
 
 
 def test_the_calibrating_factor_minimises_the_log_loss():

@@ -14,13 +14,23 @@ CLOSING_SECONDS = 60
 """What the export and the report take after the last training step."""
 
 _FEWEST_EPOCHS = 2
-_SHORT_EPOCHS = 5
+# In validation a new head lost to the trained attention pooling after about 100 draws of each
+# class, and beat it after 1,000.
+_DRAWS_TO_LEARN_A_CLASS = 250
 _FULL_EPOCHS = 30
 _FULL_STEPS = 1600  # for a set so small that those epochs make fewer
 _EPOCHS_A_VIEW = 6
 _MOST_VIEWS = 4
 _MOST_VIEW_BYTES = 4 * 2**30
 _TRIAL_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    images: int
+    classes: int
+    view_bytes: int
+    """The size of one cached view of all its images."""
 
 
 @dataclass(frozen=True)
@@ -49,24 +59,24 @@ class Budget(Record):
     batch_size: int = 32
     """The default is that of a stored run which names none."""
     is_short: bool = False
-    """Whether there are too few epochs for a new head to catch up with attention pooling."""
+    """Whether there are too few steps for a new head to catch up with attention pooling."""
 
 
-def plan_budget(timings: Timings, images: int, view_bytes: int, seconds: float) -> Budget | None:
+def plan_budget(timings: Timings, data: TrainingSet, seconds: float) -> Budget | None:
     """Return the longest useful training that ends within `seconds`, or None if none does."""
-    for steps in range(_full_steps(images), _fewest_steps(images) - 1, -1):
-        budget = _budget_of(steps, images, view_bytes)
+    for steps in range(_full_steps(data.images), _fewest_steps(data.images) - 1, -1):
+        budget = _budget_of(steps, data)
         if seconds_of(budget, timings) <= seconds:
             return budget
     return None
 
 
-def after_trial(budget: Budget, timings: Timings, images: int, seconds: float) -> Budget:
+def after_trial(budget: Budget, timings: Timings, data: TrainingSet, seconds: float) -> Budget:
     """Size the rest of the training anew, at the trial's speed, to the `seconds` that are left."""
     for_training = seconds - timings.scoring - CLOSING_SECONDS
     affordable = math.floor(for_training / seconds_a_step(budget, timings))
-    most = _full_steps(images) - budget.trial_steps
-    fewest = least_budget(images).final_steps
+    most = _full_steps(data.images) - budget.trial_steps
+    fewest = least_budget(data).final_steps
     return budget.model_copy(update={"final_steps": min(most, max(fewest, affordable))})
 
 
@@ -84,24 +94,24 @@ def seconds_of(budget: Budget, timings: Timings) -> float:
     return training + (budget.views - 1) * timings.view + 2 * timings.scoring + CLOSING_SECONDS
 
 
-def least_budget(images: int) -> Budget:
-    return _budget_of(_fewest_steps(images), images, 0)
+def least_budget(data: TrainingSet) -> Budget:
+    return _budget_of(_fewest_steps(data.images), data)
 
 
-def full_budget(images: int, view_bytes: int) -> Budget:
+def full_budget(data: TrainingSet) -> Budget:
     """Return the training after which more is not expected to help."""
-    return _budget_of(_full_steps(images), images, view_bytes)
+    return _budget_of(_full_steps(data.images), data)
 
 
 def epochs_of(budget: Budget, images: int) -> int:
     return round((budget.trial_steps + budget.final_steps) * budget.batch_size / images)
 
 
-def advice_on(budget: Budget, timings: Timings, images: int, view_bytes: int) -> str:
+def advice_on(budget: Budget, timings: Timings, data: TrainingSet) -> str:
     """Say what more time would probably buy."""
-    full = full_budget(images, view_bytes)
-    epochs = epochs_of(budget, images)
-    full_epochs = epochs_of(full, images)
+    full = full_budget(data)
+    epochs = epochs_of(budget, data.images)
+    full_epochs = epochs_of(full, data.images)
     if epochs == full_epochs:
         return "More time would not help, as the training had its full length."
     minutes = math.ceil((seconds_of(full, timings) - seconds_of(budget, timings)) / 60)
@@ -128,16 +138,17 @@ def reason_not_to_tune(pretrained: Scores, best: Scores, favour: Favour) -> str 
     return None
 
 
-def _budget_of(steps: int, images: int, view_bytes: int) -> Budget:
-    epochs = steps * BATCH_SIZE // images
-    extra_views = min(epochs // _EPOCHS_A_VIEW, _MOST_VIEW_BYTES // max(1, view_bytes))
+def _budget_of(steps: int, data: TrainingSet) -> Budget:
+    draws = steps * BATCH_SIZE
+    epochs = draws // data.images
+    extra_views = min(epochs // _EPOCHS_A_VIEW, _MOST_VIEW_BYTES // max(1, data.view_bytes))
     trial_steps = math.ceil(_TRIAL_SHARE * steps)
     return Budget(
         trial_steps=trial_steps,
         final_steps=steps - trial_steps,
         views=min(1 + extra_views, _MOST_VIEWS),
         batch_size=BATCH_SIZE,
-        is_short=epochs < _SHORT_EPOCHS,
+        is_short=draws < _DRAWS_TO_LEARN_A_CLASS * data.classes,
     )
 
 

@@ -13,7 +13,7 @@ from trunkhub.core.errors import as_option
 from trunkhub_train.fitting import budget as budgeting
 from trunkhub_train.fitting.activations import FrozenPass
 from trunkhub_train.fitting.backbone import Backbone
-from trunkhub_train.fitting.budget import BATCH_SIZE, Budget, Timings
+from trunkhub_train.fitting.budget import BATCH_SIZE, Budget, Timings, TrainingSet
 from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folder import FitFolder
 from trunkhub_train.fitting.folds import Validation
@@ -88,10 +88,10 @@ def fine_tune(
     """Train on one fold. If that wins there, go on with all images, and if it only gains, there."""
     tuner = Tuner(choice.winner.backbone, split.images, frozen, validation.labels, validation.seed)
     count = len(validation.train)
-    view_bytes = count * tuner.view_bytes
+    data = TrainingSet(count, validation.num_classes, view_bytes=count * tuner.view_bytes)
 
     def adopt(budget: Budget, timings: Timings) -> None:
-        advice = budgeting.advice_on(budget, timings, count, view_bytes)
+        advice = budgeting.advice_on(budget, timings, data)
         run.update(budget=budget, advice=advice)
 
     budget = run.record.budget
@@ -99,9 +99,9 @@ def fine_tune(
     if budget is None:
         timings = _measure(tuner, choice, split, validation)
         seconds_left = deadline - time.monotonic()
-        budget = budgeting.plan_budget(timings, count, view_bytes, seconds_left)
+        budget = budgeting.plan_budget(timings, data, seconds_left)
         if budget is None:
-            advice = _too_little_time(timings, count, view_bytes, seconds_left)
+            advice = _too_little_time(timings, data, seconds_left)
             log.warning("%s", advice)
             return replace(choice, advice=advice)
         adopt(budget, timings)
@@ -138,7 +138,7 @@ def fine_tune(
 
     if timings is not None:
         timings = budgeting.at_trials_speed(budget, timings, trial_seconds)
-        budget = budgeting.after_trial(budget, timings, count, deadline - time.monotonic())
+        budget = budgeting.after_trial(budget, timings, data, deadline - time.monotonic())
         adopt(budget, timings)
     advice = run.record.advice
     steps_left = budget.final_steps
@@ -175,12 +175,12 @@ def _measure(tuner: Tuner, choice: Choice, split: Split, validation: Validation)
     return Timings(step=step, view=one_view, scoring=scoring, short_factor=short_step / step)
 
 
-def _too_little_time(timings: Timings, images: int, view_bytes: int, seconds_left: float) -> str:
+def _too_little_time(timings: Timings, data: TrainingSet, seconds_left: float) -> str:
     def minutes_more(wanted: Budget) -> int:
         return math.ceil((budgeting.seconds_of(wanted, timings) - seconds_left) / 60)
 
-    least = minutes_more(budgeting.least_budget(images))
-    full = minutes_more(budgeting.full_budget(images, view_bytes))
+    least = minutes_more(budgeting.least_budget(data))
+    full = minutes_more(budgeting.full_budget(data))
     return (
         f"{as_option('time')} is too small to fine-tune, which may help here; raise it by at least "
         f"{least}, or by {full} for the full training."

@@ -142,8 +142,8 @@ class Tuner:
         """Train on these rows, or go on from the checkpoint that an earlier call left.
 
         `under_attention` first fits attention pooling and the head to the present tokens, so the
-        blocks start from that model's accuracy. That validated better in a training of three
-        epochs, and worse in one of twelve.
+        blocks start from that model's accuracy. That validates better only where a new head
+        would have too few steps to learn the classes.
         """
         classes = np.unique(self._labels[rows])
         pooling = self._fit_pooling(rows, classes) if under_attention else None
