@@ -87,6 +87,17 @@ def test_embed_sees_the_whole_of_tall_images(tall, model_folder, tmp_path):
     np.testing.assert_allclose(rows[:1], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("width", "height", "mode"), [(64, 48, "squash"), (48, 64, "squash"), (60, 48, "center")]
+)
+def test_embed_squashes_photos_from_four_by_three_up(width, height, mode, model_folder, tmp_path):
+    photos = write(tmp_path / "photos", {"photo.png": encoded(scene(width, height))})
+    rows = np.load(embed(model_folder, photos, tmp_path / "rows.npy"))
+    for each in ("squash", "center"):
+        expected = load_extractor(model_folder, crop_mode=each)(photos / "photo.png")
+        assert np.allclose(rows, expected, atol=1e-4) == (each == mode)
+
+
 @pytest.mark.slow
 def test_each_tall_image_finds_itself_in_a_gallery(tall, model_folder, tmp_path):
     build_gallery(model_folder, tall, tmp_path / "gallery")

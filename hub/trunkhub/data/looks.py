@@ -15,7 +15,7 @@ from trunkhub.data.images import UnreadableImageError, decoding, open_image, upr
 from trunkhub.data.preprocessing import Preprocessing
 
 _SAMPLE_SIZE = 24
-_MIN_KEPT_LENGTH = 0.7  # so 3:2 is too wide for a square, and 4:3 is not
+_MIN_KEPT_LENGTH = 0.79  # so 4:3 is too wide for a square, and 5:4 is not
 
 
 def warn_about_cropping(images: ImageSet, preprocessing: Preprocessing) -> None:
