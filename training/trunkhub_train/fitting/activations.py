@@ -100,7 +100,8 @@ def _compute(
     """Yield each part of these images' activations, and store it a shard at a time."""
     if not len(rows):
         return
-    log.info("Computing the features of %d images with %s", len(rows), backbone.ref.name)
+    kind = "centre crops" if backbone.is_cropped else "images"
+    log.info("Computing the features of %d %s with %s", len(rows), kind, backbone.ref.name)
     with progress("Features", len(images), done=len(images) - len(rows)) as advance:
         for shard in blocks(len(rows), _IMAGES_IN_A_SHARD):
             computed: dict[str, list[Block]] = {part: [] for part in caches}

@@ -79,6 +79,12 @@ def fit(data: PathLike | Dataset, out: PathLike, **options: Unpack[FitOptions]) 
         split = split_by_object(dataset, passes[starts[0]].layout, read_split(run.model), seen)
         validation = plan_validation(split, options["favour"], options["seed"])
         choice = search_frozen(passes, validation)
+        if choice.winner.backbone.is_cropped and not options["crop_mode"]:
+            log.info(
+                "Validation clearly prefers a centre crop, which misses whatever lies at an "
+                "image's edge. %s keeps the whole image",
+                as_option("crop_mode", "squash"),
+            )
 
         reason = reason_not_to_tune(
             choice.pretrained.scores, choice.winner.scores, options["favour"]

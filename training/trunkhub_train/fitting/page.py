@@ -111,7 +111,7 @@ def _reason(chosen: CandidateRecord, pretrained: CandidateRecord) -> str:
     return (
         f"In validation it named {chosen.top1:.0f}% of the photos and searched with an mAP of "
         f"{chosen.known:.0f}, where the pretrained features reached {pretrained.top1:.0f}% and "
-        f"{pretrained.known:.0f}. No simpler candidate did as well."
+        f"{pretrained.known:.0f}."
     )
 
 

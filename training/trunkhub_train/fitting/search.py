@@ -160,7 +160,11 @@ def fine_tune(
     if final.route not in final.embedder.routes(with_supdcl=True):  # its tokens have changed
         final = replace(final, route=rivals[0].route)
     table = [*earlier, *(final if each is winner else each for each in rivals)]
-    return replace(choice, winner=final, table=table, outputs=outputs, advice=advice)
+    basis = (
+        "The validation scores are from the one fold that fine-tuning can afford. "
+        f"There it beat the winner of all folds: {incumbent.name}."
+    )
+    return replace(choice, winner=final, table=table, outputs=outputs, advice=f"{basis} {advice}")
 
 
 def _measure(tuner: Tuner, choice: Choice, split: Split, validation: Validation) -> Timings:
@@ -183,5 +187,5 @@ def _too_little_time(timings: Timings, data: TrainingSet, seconds_left: float) -
     full = minutes_more(budgeting.full_budget(data))
     return (
         f"{as_option('time')} is too small to fine-tune, which may help here; raise it by at least "
-        f"{least}, or by {full} for the full training."
+        f"{least} min, or by {full} min for the full training."
     )

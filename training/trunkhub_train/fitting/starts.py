@@ -60,8 +60,7 @@ def within_budget(
     needed = CLOSING_SECONDS + sum(map(math.prod, zip(speeds, missing, strict=True)))
     if needed > seconds:
         log.warning(
-            "%s is too small: without fine-tuning this takes about %d minutes. "
-            "A smaller %s is faster",
+            "%s is too small: without fine-tuning this takes about %d min. A smaller %s is faster",
             as_option("time"),
             math.ceil(needed / 60),
             as_option("image_size"),
