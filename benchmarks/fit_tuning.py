@@ -1,6 +1,6 @@
 """Accuracy and calibration of `fit` when it has time to fine-tune.
 
-This is `fit_accuracy` with another budget and one seed, as each run takes that whole budget.
+This is `fit_accuracy` with another budget. Each seed of each DATA takes that whole budget.
 """
 
 from benchmarks import fit_accuracy
@@ -12,6 +12,6 @@ TARGET = fit_accuracy.TARGET
 
 
 def measure(
-    report: Report, data: list[str], time: float = 15, seeds: int = 1, init: str = DEFAULT_INIT
+    report: Report, data: list[str], time: float = 15, seeds: int = 3, init: str = DEFAULT_INIT
 ) -> None:
     fit_accuracy.measure(report, data, time, seeds, init)
