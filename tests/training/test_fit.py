@@ -440,6 +440,7 @@ def test_a_trial_that_gains_but_does_not_lead_gets_the_remaining_time(
     monkeypatch.setattr(search, "choose", lambda *args, **kwargs: verdicts.pop(0)(*args, **kwargs))
     result = fit(ten_classes, tmp_path / "run", init=model_folder, favour="known")
     assert "its trial gets the remaining time" in caplog.text
+    assert "mAP by +" in result.advice
     assert provenance(result.model)["method"] == "ce"
     assert result.test["model"]["map"] > result.test["start"]["map"] + 5
 

@@ -338,6 +338,17 @@ def test_fine_tuning_is_tried_where_it_can_help(pretrained, best, favour, tunes)
     assert (budget.reason_not_to_tune(scores(*pretrained), scores(*best), favour) is None) == tunes
 
 
+def test_the_advice_says_what_the_trial_has_bought():
+    frozen = scores(60, 70, top1=80)
+    tuned = scores(65.5, 69, top1=84)
+    assert budget.outcome_of_trial(tuned, frozen) == (
+        "On 100 held-out images, the trial changed top-1 by +4.0, balanced accuracy by +4.0, "
+        "mAP by +5.5, mAP on new classes by -1.0."
+    )
+    without_new_classes = [replace(each, new_classes=np.empty(0)) for each in (tuned, frozen)]
+    assert budget.outcome_of_trial(*without_new_classes).endswith("mAP by +5.5.")
+
+
 @given(step=st.floats(0.01, 10), images=st.integers(10, 5000), seconds=st.floats(0, 7200))
 def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
     timings = budget.Timings(step=step, view=step * images / 40, scoring=10)

@@ -119,7 +119,8 @@ def fine_tune(
         embedder = tuner.embedder(validation.visible, validation)
         rivals = score_routes(tuner.backbone, embedder, validation, [fold])
         contenders = [incumbent, *rivals]
-        # Training has not had all its steps or images yet, so any lead at all counts.
+        # Training has not had all its steps or images yet, so any lead at all counts. A deficit
+        # within the noise does not, as fine-tuning on few everyday photos can cost several points.
         place = choose(
             [each.scores for each in contenders], validation.favour, pretrained, margin=0
         )
@@ -150,7 +151,9 @@ def fine_tune(
         winner, rivals = compete()
     if winner is incumbent:
         log.info("Fine-tuning did not help in validation")
-        return replace(choice, advice=f"Fine-tuning did not help in validation. {advice}")
+        best_rival = max(rivals, key=lambda each: merit(each.scores, validation.favour))
+        outcome = budgeting.outcome_of_trial(best_rival.scores, incumbent.scores)
+        return replace(choice, advice=f"Fine-tuning did not help in validation. {outcome} {advice}")
 
     outputs = held_out_outputs(winner, validation, [fold])
     if steps_left:
@@ -164,7 +167,9 @@ def fine_tune(
         "The validation scores are from the one fold that fine-tuning can afford. "
         f"There it beat the winner of all folds: {incumbent.name}."
     )
-    return replace(choice, winner=final, table=table, outputs=outputs, advice=f"{basis} {advice}")
+    outcome = budgeting.outcome_of_trial(winner.scores, incumbent.scores)
+    advice = f"{basis} {outcome} {advice}"
+    return replace(choice, winner=final, table=table, outputs=outputs, advice=advice)
 
 
 def _measure(tuner: Tuner, choice: Choice, split: Split, validation: Validation) -> Timings:
