@@ -15,7 +15,6 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import trunkhub
 import trunkhub_eval as ev
-from tests.conftest import write_toy_transformer
 from tests.data.making import encoded, scene, write
 from tests.hub.helpers import edit_weights
 from tests.training.toys import finish, start, wait_for
@@ -27,11 +26,10 @@ from trunkhub_export import embed, export, load_extractor
 from trunkhub_export.running.similarity import cosines
 from trunkhub_serve import load_predictor
 from trunkhub_train import fit
-from trunkhub_train.fitting import activations, budget, closing, search, tuner
+from trunkhub_train.fitting import activations, closing, search
 from trunkhub_train.fitting.activations import run_frozen
 from trunkhub_train.fitting.backbone import load_backbone
 from trunkhub_train.fitting.folder import KEPT_MODELS
-from trunkhub_train.fitting.pooling import train_pooling
 
 BUNDLED = "resnet18.ce_fashion_mnist"
 PLAIN_TIMM = """
@@ -443,37 +441,6 @@ def test_a_trial_that_gains_but_does_not_lead_gets_the_remaining_time(
     assert "mAP by +" in result.advice
     assert provenance(result.model)["method"] == "ce"
     assert result.test["model"]["map"] > result.test["start"]["map"] + 5
-
-
-@pytest.mark.slow
-def test_a_short_training_goes_on_from_the_attention_pooling(wardrobe, tmp_path, monkeypatch):
-    short = budget.Budget(trial_steps=4, final_steps=4, views=1, batch_size=8, is_short=True)
-    monkeypatch.setattr(budget, "plan_budget", lambda *_: short)
-    monkeypatch.setattr(budget, "after_trial", lambda *_: short)
-    # The last candidates have attention pooling, and the very last is fine-tuned.
-    monkeypatch.setattr(search, "choose_candidate", lambda table, _: table[-1])
-    monkeypatch.setattr(search, "choose", lambda scores, *_, **__: len(scores) - 1)
-    poolings = []
-    fitted_rows = []
-
-    def recording(activations, rows, *args):
-        pooling, head = train_pooling(activations, rows, *args)
-        poolings.append(pooling)
-        fitted_rows.append(set(rows))
-        return pooling, head
-
-    monkeypatch.setattr(tuner, "train_pooling", recording)
-
-    init = write_toy_transformer(tmp_path / "start")
-    result = fit(wardrobe, tmp_path / "run", init=init, favour="known")
-    trial_rows, final_rows = fitted_rows
-    assert trial_rows < final_rows
-    assert len(final_rows) == len(trunkhub.open_data(wardrobe).split("train"))
-    (chosen,) = (candidate.name for candidate in result.candidates if candidate.chosen)
-    assert "fine-tuned + attention pooling" in chosen
-    # No adapter changes the query, so it shows which pooling was saved.
-    saved_query = trunkhub.create_model(result.model, pretrained=True).attn_pool.q.bias
-    assert saved_query.tolist() == poolings[-1].query.flatten().tolist()
 
 
 @pytest.mark.slow

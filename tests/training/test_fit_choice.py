@@ -24,7 +24,7 @@ from trunkhub_train.fitting.activations import Activations, run_frozen
 from trunkhub_train.fitting.adapters import LinearAdapter, fit_adapter
 from trunkhub_train.fitting.backbone import load_backbone
 from trunkhub_train.fitting.classifiers import CLASSIFIERS, fit_classifier
-from trunkhub_train.fitting.descent import BalancedBatches, loss_of, take_step
+from trunkhub_train.fitting.descent import BalancedBatches, take_step
 from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_into_folds
 from trunkhub_train.fitting.pooling import AttentionPooling, class_token_pooling, train_pooling
@@ -112,7 +112,7 @@ def test_the_pooling_finds_one_telling_patch_among_many():
         any_defect + np.array(defect_of_class)[labels]
     )
     activations = activations_of(tokens)
-    pooling, _ = train_pooling(activations, np.arange(300), labels, heads=2)
+    pooling = train_pooling(activations, np.arange(300), labels, heads=2)
     embeddings = pooling.embed(activations, np.arange(300, 400))
     assert mean_average_precision(embeddings, labels[300:]) > 0.9
     assert mean_average_precision(tokens[300:].mean(axis=1), labels[300:]) < 0.65
@@ -156,20 +156,14 @@ def test_the_last_block_gives_timms_class_token():
     torch.testing.assert_close(ClassTokenBlock(block)(tokens), block(tokens)[:, :1])
 
 
-# Under attention pooling the learning rate is lower, so the weights need more steps to move.
-@pytest.mark.parametrize(("under_attention", "steps"), [(False, 6), (True, 100)])
-def test_fine_tuning_resumes_to_the_same_weights(
-    transformer, tmp_path, monkeypatch, under_attention, steps
-):
+def test_fine_tuning_resumes_to_the_same_weights(transformer, tmp_path, monkeypatch):
     backbone, images, frozen = transformer
     rows = np.arange(len(images))
 
     def tuned(checkpoint):
         tuner = Tuner(backbone, images, frozen, images.labels)
         tuner.add_views(rows, 2)
-        tuner.train(
-            rows, steps, tmp_path / checkpoint, batch_size=8, under_attention=under_attention
-        )
+        tuner.train(rows, 6, tmp_path / checkpoint, batch_size=8, lr_factor=2)
         return tuner.activations(rows).pooled
 
     uninterrupted = tuned("whole.pt")
@@ -190,27 +184,23 @@ def test_the_tuners_activations_are_those_of_its_present_weights(transformer, tm
     rows = np.arange(len(images))
     tuner = Tuner(backbone, images, frozen, images.labels)
     tuner.activations(rows[:40])
-    tuner.train(rows, 6, tmp_path / "checkpoint.pt", batch_size=8)
+    tuner.train(rows, 6, tmp_path / "checkpoint.pt", batch_size=8, lr_factor=2)
     tuner.activations(rows[20:50])
     from_pixels = tuner.backbone.embed(backbone.prepare(images, rows.tolist()))
     np.testing.assert_allclose(tuner.activations(rows).pooled, from_pixels, atol=0.003)
 
 
-def test_fine_tuning_under_attention_starts_from_a_trained_model(
-    transformer, tmp_path, monkeypatch
-):
+def test_the_rate_decides_how_far_the_blocks_move(transformer, tmp_path):
     backbone, images, frozen = transformer
-    rows = np.flatnonzero(images.labels % 2)  # as in a trial, some classes take no part
-    hits = []
+    rows = np.arange(len(images))
 
-    def counting_loss(logits, labels):
-        hits.extend(logits.argmax(dim=1).numpy() == labels)
-        return loss_of(logits, labels)
+    def distance_moved(lr_factor):
+        tuner = Tuner(backbone, images, frozen, images.labels)
+        tuner.train(rows, 1, tmp_path / f"{lr_factor}.pt", batch_size=8, lr_factor=lr_factor)
+        pairs = zip(tuner.backbone.model.parameters(), backbone.model.parameters(), strict=True)
+        return sum((tuned - pretrained).abs().sum().item() for tuned, pretrained in pairs)
 
-    monkeypatch.setattr("trunkhub_train.fitting.tuner.loss_of", counting_loss)
-    tuner = Tuner(backbone, images, frozen, images.labels)
-    tuner.train(rows, 1, tmp_path / "checkpoint.pt", batch_size=32, under_attention=True)
-    assert np.mean(hits) > 0.8  # where chance is 0.2
+    assert distance_moved(2) == pytest.approx(10 * distance_moved(0.2), rel=0.01)
 
 
 def test_a_rare_class_is_drawn_by_the_root_of_its_size():
@@ -352,7 +342,7 @@ def test_the_advice_says_what_the_trial_has_bought():
 @given(step=st.floats(0.01, 10), images=st.integers(10, 5000), seconds=st.floats(0, 7200))
 def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
     timings = budget.Timings(step=step, view=step * images / 40, scoring=10)
-    data = budget.TrainingSet(images, classes=5, view_bytes=1)
+    data = budget.TrainingSet(images, view_bytes=1)
     planned = budget.plan_budget(timings, data, seconds)
     if planned is None:
         assert budget.seconds_of(budget.least_budget(data), timings) > seconds
@@ -371,7 +361,7 @@ def test_a_budget_ends_in_time_and_leaves_little_unused(step, images, seconds):
 def test_the_rest_of_the_training_is_sized_at_the_trials_speed(step, seconds, final_steps):
     planned = budget.Budget(trial_steps=40, final_steps=60, views=1)
     timings = budget.Timings(step=step, view=1, scoring=10)
-    data = budget.TrainingSet(100, classes=5, view_bytes=1)
+    data = budget.TrainingSet(100, view_bytes=1)
     assert budget.after_trial(planned, timings, data, seconds).final_steps == final_steps
 
 
@@ -387,26 +377,27 @@ def test_the_rest_of_the_training_is_sized_at_the_trials_speed(step, seconds, fi
 def test_more_time_is_advised_only_for_whole_epochs(steps, advice):
     done = budget.Budget(trial_steps=1000, final_steps=steps - 1000, views=4, batch_size=8)
     timings = budget.Timings(step=0.5, view=1, scoring=10)
-    data = budget.TrainingSet(800, classes=5, view_bytes=1)
+    data = budget.TrainingSet(800, view_bytes=1)
     assert advice in budget.advice_on(done, timings, data)
 
 
-@pytest.mark.parametrize(
-    ("classes", "seconds", "steps", "is_short"),
-    [(20, 680, 480, True), (20, 880, 800, False), (80, 880, 640, True), (5, 680, 600, False)],
-    ids=["little time", "more time", "more classes", "fewer classes"],
-)
-def test_a_short_training_is_sized_at_its_own_speed(classes, seconds, steps, is_short):
-    timings = budget.Timings(step=1, view=0, scoring=10, short_factor=1.25)
-    planned = budget.plan_budget(timings, budget.TrainingSet(1000, classes, 1), seconds)
-    assert planned.is_short == is_short
-    assert planned.trial_steps + planned.final_steps == steps
-    half_as_fast = 2 * planned.trial_steps * (1.25 if is_short else 1)
-    assert budget.at_trials_speed(planned, timings, half_as_fast).step == pytest.approx(2)
+@given(images=st.integers(24, 20_000), seconds=st.floats(3000, 100_000))
+def test_a_longer_training_does_not_take_the_blocks_further_from_new_classes(images, seconds):
+    timings = budget.Timings(step=0.3, view=1, scoring=10)
+    planned = budget.plan_budget(timings, budget.TrainingSet(images, view_bytes=1), seconds)
+    steps = planned.trial_steps + planned.final_steps
+    factor = budget.lr_factor(planned, measures_new_classes=True)
+    assert steps * factor == pytest.approx(240, rel=0.01)
+    assert budget.lr_factor(planned, measures_new_classes=False) == 2
+
+
+def test_the_shortest_training_gets_no_higher_rate_than_any_other():
+    shortest = budget.least_budget(budget.TrainingSet(100, view_bytes=1))
+    assert budget.lr_factor(shortest, measures_new_classes=True) == 2
 
 
 def test_augmented_views_stay_within_their_disk_limit():
-    data = budget.TrainingSet(20_000, classes=5, view_bytes=3 * 2**30)
+    data = budget.TrainingSet(20_000, view_bytes=3 * 2**30)
     assert budget.full_budget(data).views == 2
 
 

@@ -14,21 +14,23 @@ CLOSING_SECONDS = 60
 """What the export and the report take after the last training step."""
 
 _FEWEST_EPOCHS = 2
-# In validation a new head lost to the trained attention pooling after about 100 draws of each
-# class, and beat it after 1,000.
-_DRAWS_TO_LEARN_A_CLASS = 250
 _FULL_EPOCHS = 30
 _FULL_STEPS = 1600  # for a set so small that those epochs make fewer
 _EPOCHS_A_VIEW = 6
 _MOST_VIEWS = 4
 _MOST_VIEW_BYTES = 4 * 2**30
 _TRIAL_SHARE = 0.4
+# Twice a recipe's rate validated best on a few classes, for DINOv2-S and ResNet-18 alike.
+_LR_FACTOR = 2
+# What the blocks forget goes with their rate times their steps, whatever the batch size. In
+# validation, new classes gained most below 160 steps at a recipe's rate, nothing at 300, and lost
+# 17 points of mAP at 2,400. A trial takes two fifths of the steps that are allowed here.
+_STEPS_THAT_KEEP_NEW_CLASSES = 240
 
 
 @dataclass(frozen=True)
 class TrainingSet:
     images: int
-    classes: int
     view_bytes: int
     """The size of one cached view of all its images."""
 
@@ -45,8 +47,6 @@ class Timings:
 
     It is done after the trial, and after the rest of the training.
     """
-    short_factor: float = 1.0
-    """How many times longer a step takes if the budget `is_short`, and so pools every token."""
 
 
 class Budget(Record):
@@ -58,8 +58,6 @@ class Budget(Record):
     """Of each training image. The first is not augmented, and is cached already."""
     batch_size: int = 32
     """The default is that of a stored run which names none."""
-    is_short: bool = False
-    """Whether there are too few steps for a new head to catch up with attention pooling."""
 
 
 def plan_budget(timings: Timings, data: TrainingSet, seconds: float) -> Budget | None:
@@ -74,24 +72,31 @@ def plan_budget(timings: Timings, data: TrainingSet, seconds: float) -> Budget |
 def after_trial(budget: Budget, timings: Timings, data: TrainingSet, seconds: float) -> Budget:
     """Size the rest of the training anew, at the trial's speed, to the `seconds` that are left."""
     for_training = seconds - timings.scoring - CLOSING_SECONDS
-    affordable = math.floor(for_training / seconds_a_step(budget, timings))
+    affordable = math.floor(for_training / timings.step)
     most = _full_steps(data.images) - budget.trial_steps
     fewest = least_budget(data).final_steps
     return budget.model_copy(update={"final_steps": min(most, max(fewest, affordable))})
 
 
 def at_trials_speed(budget: Budget, timings: Timings, trial_seconds: float) -> Timings:
-    slowdown = trial_seconds / (budget.trial_steps * seconds_a_step(budget, timings))
-    return replace(timings, step=slowdown * timings.step)
-
-
-def seconds_a_step(budget: Budget, timings: Timings) -> float:
-    return timings.step * (timings.short_factor if budget.is_short else 1)
+    return replace(timings, step=trial_seconds / budget.trial_steps)
 
 
 def seconds_of(budget: Budget, timings: Timings) -> float:
-    training = (budget.trial_steps + budget.final_steps) * seconds_a_step(budget, timings)
+    training = (budget.trial_steps + budget.final_steps) * timings.step
     return training + (budget.views - 1) * timings.view + 2 * timings.scoring + CLOSING_SECONDS
+
+
+def lr_factor(budget: Budget, *, measures_new_classes: bool) -> float:
+    """Return the blocks' learning rate, as a multiple of a recipe's.
+
+    With classes enough to learn what carries over to new ones, a longer training gets a lower rate.
+    It rests on the trial's length alone, so that a resumed run has the same one.
+    """
+    if not measures_new_classes:
+        return _LR_FACTOR
+    planned_steps = budget.trial_steps / _TRIAL_SHARE
+    return min(_LR_FACTOR, _STEPS_THAT_KEEP_NEW_CLASSES / planned_steps)
 
 
 def least_budget(data: TrainingSet) -> Budget:
@@ -155,8 +160,7 @@ def reason_not_to_tune(pretrained: Scores, best: Scores, favour: Favour) -> str 
 
 
 def _budget_of(steps: int, data: TrainingSet) -> Budget:
-    draws = steps * BATCH_SIZE
-    epochs = draws // data.images
+    epochs = steps * BATCH_SIZE // data.images
     extra_views = min(epochs // _EPOCHS_A_VIEW, _MOST_VIEW_BYTES // max(1, data.view_bytes))
     trial_steps = math.ceil(_TRIAL_SHARE * steps)
     return Budget(
@@ -164,7 +168,6 @@ def _budget_of(steps: int, data: TrainingSet) -> Budget:
         final_steps=steps - trial_steps,
         views=min(1 + extra_views, _MOST_VIEWS),
         batch_size=BATCH_SIZE,
-        is_short=draws < _DRAWS_TO_LEARN_A_CLASS * data.classes,
     )
 
 

@@ -82,14 +82,10 @@ class Embedder:
             return self.class_token if route.adapter else None
         key = fitted.tobytes()
         if key not in self._poolings:
-            self._poolings[key], _ = train_pooling(
+            self._poolings[key] = train_pooling(
                 self.activations, fitted, self._labels, self._heads, self._seed
             )
         return self._poolings[key]
-
-    def keep_pooling(self, pooling: AttentionPooling, fitted: Ints) -> None:
-        """Use a pooling that was trained on the `fitted` rows, in place of training one."""
-        self._poolings[fitted.tobytes()] = pooling
 
     def adapter(self, route: Route, fitted: Ints) -> LinearAdapter | None:
         if route.adapter is None:

@@ -95,12 +95,8 @@ class AttentionPooling(nn.Module):
 @torch.enable_grad()
 def train_pooling(
     activations: Activations, rows: Ints, labels: Ints, heads: int, seed: int = 0
-) -> tuple[AttentionPooling, nn.Linear]:
-    """Train a pooling, from random weights, to tell the classes of these rows apart.
-
-    Returns:
-        The pooling, and the head that was trained with it on those classes.
-    """
+) -> AttentionPooling:
+    """Train a pooling, from random weights, to tell the classes of these rows apart."""
     assert activations.tokens is not None
     width = activations.tokens.row_shape[-1]
     classes = np.unique(labels[rows])
@@ -122,7 +118,7 @@ def train_pooling(
         logits = head(pooling(activations.tokens.take(batch, activations.device)))
         torch.autograd.backward(loss_of(logits, np.searchsorted(classes, labels[batch])))
         take_step(optimizer, step, steps)
-    return pooling, head
+    return pooling
 
 
 @torch.no_grad()

@@ -88,7 +88,7 @@ def fine_tune(
     """Train on one fold. If that wins there, go on with all images, and if it only gains, there."""
     tuner = Tuner(choice.winner.backbone, split.images, frozen, validation.labels, validation.seed)
     count = len(validation.train)
-    data = TrainingSet(count, validation.num_classes, view_bytes=count * tuner.view_bytes)
+    data = TrainingSet(count, view_bytes=count * tuner.view_bytes)
 
     def adopt(budget: Budget, timings: Timings) -> None:
         advice = budgeting.advice_on(budget, timings, data)
@@ -129,7 +129,7 @@ def fine_tune(
     train = partial(
         tuner.train,
         batch_size=budget.batch_size,
-        under_attention=budget.is_short and choice.winner.route.attention,
+        lr_factor=budgeting.lr_factor(budget, measures_new_classes=len(fold.new) > 0),
     )
     tuner.add_views(validation.train, budget.views)
     began = time.monotonic()
@@ -174,14 +174,11 @@ def fine_tune(
 
 def _measure(tuner: Tuner, choice: Choice, split: Split, validation: Validation) -> Timings:
     step = tuner.seconds_per_step(validation.train, BATCH_SIZE)
-    short_step = step
-    if choice.winner.route.attention:
-        short_step = tuner.seconds_per_step(validation.train, BATCH_SIZE, under_attention=True)
     one_pass = _BLOCKS_SHARE * step * len(split.images) / BATCH_SIZE
     frozen_share = tuner.backbone.defaults.freeze if tuner.backbone.is_cut else 0
     one_view = frozen_share * len(validation.train) * tuner.backbone.seconds_per_image(split.images)
     scoring = one_pass + choice.validation_seconds
-    return Timings(step=step, view=one_view, scoring=scoring, short_factor=short_step / step)
+    return Timings(step=step, view=one_view, scoring=scoring)
 
 
 def _too_little_time(timings: Timings, data: TrainingSet, seconds_left: float) -> str:

@@ -37,7 +37,6 @@ from trunkhub_train.fitting.descent import (
 )
 from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import Validation
-from trunkhub_train.fitting.pooling import AttentionPooling, train_pooling
 from trunkhub_train.fitting.row_file import RowFile
 from trunkhub_train.fitting.shortcut import blocks_for_training
 
@@ -45,11 +44,6 @@ from trunkhub_train.fitting.shortcut import blocks_for_training
 _AUGMENT = Augment(
     scale=(0.8, 1.0), jitter=0.5, brightness=0.3, contrast=0.3, saturation=0.2, hue=0
 )
-# Twice a recipe's rate validated best in `fit`'s few steps, for DINOv2-S and ResNet-18 alike.
-_LR = 2 * HEAD_LR
-# Under a trained pooling the model is good from the first step, which large steps would undo.
-_LR_UNDER_ATTENTION = 0.3 * _LR
-_TRAINED_POOLING_LR = 2e-4
 CHECKPOINT_SECONDS = 60
 _TIMED_STEPS = 5
 
@@ -80,26 +74,19 @@ class Tuner:
         self._head.to(self.backbone.device)
         self._activations = frozen.activations
         self._computed_rows = np.arange(len(images))
-        self._trained_pooling: tuple[AttentionPooling, Ints] | None = None
 
     @property
     def view_bytes(self) -> int:
         """The size of one view of one image."""
         return 2 * int(np.prod(self._views[0].row_shape))
 
-    def seconds_per_step(
-        self, rows: Ints, batch_size: int, *, under_attention: bool = False
-    ) -> float:
+    def seconds_per_step(self, rows: Ints, batch_size: int) -> float:
         """Time forward and backward passes, which change no weight."""
-        pooling = None
-        if under_attention:
-            pooling = AttentionPooling(self._head.in_features, self.backbone.heads)
-            pooling.to(self.backbone.device)
         batches = BalancedBatches(rows, self._labels, batch_size)
         seconds = []
         for step in range(_TIMED_STEPS):
             began = time.monotonic()
-            self._backward(batches(step), 0, np.unique(self._labels), pooling)
+            self._backward(batches(step), 0, np.unique(self._labels))
             self._head.bias.cpu()  # waits for a GPU
             seconds.append(time.monotonic() - began)
         for module in (self.backbone.model, self._head):
@@ -131,25 +118,15 @@ class Tuner:
                 self._views.append(file)
 
     def train(
-        self,
-        rows: Ints,
-        steps: int,
-        checkpoint: Path,
-        *,
-        batch_size: int,
-        under_attention: bool = False,
+        self, rows: Ints, steps: int, checkpoint: Path, *, batch_size: int, lr_factor: float
     ) -> None:
         """Train on these rows, or go on from the checkpoint that an earlier call left.
 
-        `under_attention` first fits attention pooling and the head to the present tokens, so the
-        blocks start from that model's accuracy. That validates better only where a new head
-        would have too few steps to learn the classes.
+        The blocks learn at `lr_factor` times the rate that a recipe gives them.
         """
         classes = np.unique(self._labels[rows])
-        pooling = self._fit_pooling(rows, classes) if under_attention else None
-        self._trained_pooling = (pooling, rows) if pooling else None
         self._forget_activations()
-        groups = self._parameter_groups(pooling)
+        groups = self._parameter_groups(lr_factor)
         optimizer = make_optimizer(groups)
         parameters = [parameter for block, _ in groups for parameter in block]
         first_step = _restore(checkpoint, parameters, optimizer)
@@ -158,7 +135,7 @@ class Tuner:
         saved = time.monotonic()
         with progress("Fine-tuning", steps, done=first_step) as advance:
             for step in range(first_step, steps):
-                self._backward(batches(step), step % len(self._views), classes, pooling)
+                self._backward(batches(step), step % len(self._views), classes)
                 nn.utils.clip_grad_norm_(parameters, 5.0)
                 take_step(optimizer, step, steps)
                 if step + 1 == steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
@@ -166,32 +143,19 @@ class Tuner:
                     saved = time.monotonic()
                 advance()
 
-    @torch.no_grad()
-    def _fit_pooling(self, rows: Ints, classes: Ints) -> AttentionPooling:
-        pooling, head = train_pooling(
-            self.activations(rows), rows, self._labels, self.backbone.heads, self._seed
-        )
-        self._head.weight[classes.tolist()] = head.weight
-        self._head.bias[classes.tolist()] = head.bias
-        return pooling
-
-    def _parameter_groups(
-        self, pooling: AttentionPooling | None
-    ) -> list[tuple[list[nn.Parameter], float]]:
+    def _parameter_groups(self, lr_factor: float) -> list[tuple[list[nn.Parameter], float]]:
         """Return all that is trained, with the peak learning rates."""
         defaults = self.backbone.defaults
         last_block_first = [
             [parameter for parameter in block if parameter.requires_grad]
             for block in reversed(trainable_blocks(self.backbone.model))
         ] or [[*self.backbone.model.parameters()]]
-        lr = _LR if pooling is None else _LR_UNDER_ATTENTION
+        lr = lr_factor * HEAD_LR * defaults.backbone_lr_scale
         groups = [
-            (block, lr * defaults.backbone_lr_scale * defaults.layer_decay**depth)
+            (block, lr * defaults.layer_decay**depth)
             for depth, block in enumerate(last_block_first)
         ]
-        if pooling is None:
-            return [*groups, ([*self._head.parameters()], HEAD_LR)]
-        return [*groups, ([*self._head.parameters(), *pooling.parameters()], _TRAINED_POOLING_LR)]
+        return [*groups, ([*self._head.parameters()], HEAD_LR)]
 
     def _forget_activations(self) -> None:
         pooled = np.zeros((len(self._images), self._head.in_features), np.float32)
@@ -200,14 +164,8 @@ class Tuner:
         self._computed_rows = np.empty(0, np.int64)
 
     def embedder(self, rows: Ints, validation: Validation) -> Embedder:
-        """Return an embedder of these rows through the trained blocks.
-
-        A pooling that was trained with the blocks is kept, as it validates better than a new one.
-        """
-        embedder = Embedder(self.activations(rows), validation, self.backbone.heads)
-        if self._trained_pooling:
-            embedder.keep_pooling(*self._trained_pooling)
-        return embedder
+        """Return an embedder of these rows through the trained blocks."""
+        return Embedder(self.activations(rows), validation, self.backbone.heads)
 
     @torch.no_grad()
     def activations(self, rows: Ints) -> Activations:
@@ -228,19 +186,15 @@ class Tuner:
         return activations
 
     @torch.enable_grad()
-    def _backward(
-        self, batch: Ints, view: int, classes: Ints, pooling: AttentionPooling | None
-    ) -> None:
+    def _backward(self, batch: Ints, view: int, classes: Ints) -> None:
         """Add up the gradient over passes that suit the device. Other classes take no part."""
         backbone = self.backbone
-        # Attention pooling needs every token, which the shortcut leaves out.
-        trained_blocks = backbone.halves.trained if pooling else self._trained_blocks
         columns = torch.from_numpy(classes).long().to(backbone.device)
         for part in blocks(len(batch), batch_size_for(backbone.device)):
             rows = batch[part]
             with autocast(backbone.device, backbone.dtype):
-                final = trained_blocks(self._take(view, rows))
-            pooled = pooling(final.float()) if pooling else pool(backbone.model, final.float())
+                final = self._trained_blocks(self._take(view, rows))
+            pooled = pool(backbone.model, final.float())
             logits = self._head(pooled).index_select(1, columns)
             loss = loss_of(logits, np.searchsorted(classes, self._labels[rows]))
             torch.autograd.backward(loss * len(rows) / len(batch))
