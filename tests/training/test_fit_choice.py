@@ -391,6 +391,12 @@ def test_a_longer_training_does_not_take_the_blocks_further_from_new_classes(ima
     assert budget.lr_factor(planned, measures_new_classes=False) == 2
 
 
+def test_a_step_is_timed_anew_by_the_trial():
+    planned = budget.Budget(trial_steps=40, final_steps=60, views=1)
+    timings = budget.Timings(step=1, view=3, scoring=10)
+    assert budget.at_trials_speed(planned, timings, 80) == replace(timings, step=2)
+
+
 def test_the_shortest_training_gets_no_higher_rate_than_any_other():
     shortest = budget.least_budget(budget.TrainingSet(100, view_bytes=1))
     assert budget.lr_factor(shortest, measures_new_classes=True) == 2

@@ -22,9 +22,10 @@ _MOST_VIEW_BYTES = 4 * 2**30
 _TRIAL_SHARE = 0.4
 # Twice a recipe's rate validated best on a few classes, for DINOv2-S and ResNet-18 alike.
 _LR_FACTOR = 2
-# What the blocks forget goes with their rate times their steps, whatever the batch size. In
-# validation, new classes gained most below 160 steps at a recipe's rate, nothing at 300, and lost
-# 17 points of mAP at 2,400. A trial takes two fifths of the steps that are allowed here.
+# The blocks forget other classes as the learning rate times the number of steps grows. So this
+# counts steps at a recipe's rate, and twice as many get half of that rate. Trials of DINOv2-S
+# raised the mAP of new classes at 100 to 160 such steps, left it level at 300, and lost 17 points
+# at 2,400. The limit is for the trial and the rest of the training together.
 _STEPS_THAT_KEEP_NEW_CLASSES = 240
 
 
@@ -90,8 +91,9 @@ def seconds_of(budget: Budget, timings: Timings) -> float:
 def lr_factor(budget: Budget, *, measures_new_classes: bool) -> float:
     """Return the blocks' learning rate, as a multiple of a recipe's.
 
-    With classes enough to learn what carries over to new ones, a longer training gets a lower rate.
-    It rests on the trial's length alone, so that a resumed run has the same one.
+    Where validation holds out whole classes, a longer training gets a lower rate, to protect them.
+    `final_steps` is not used, because it changes after the trial, and a resumed run must keep its
+    rate.
     """
     if not measures_new_classes:
         return _LR_FACTOR
@@ -127,7 +129,7 @@ def advice_on(budget: Budget, timings: Timings, data: TrainingSet) -> str:
 
 
 def outcome_of_trial(tuned: Scores, frozen: Scores) -> str:
-    """Say what the training has bought so far, by which a user can judge the price of more."""
+    """Say how the trial compares with the best frozen candidate, on the same fold."""
     pairs = {
         "top-1": (tuned.top1, frozen.top1),
         "balanced accuracy": (tuned.balanced, frozen.balanced),

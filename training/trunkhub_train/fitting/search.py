@@ -119,8 +119,8 @@ def fine_tune(
         embedder = tuner.embedder(validation.visible, validation)
         rivals = score_routes(tuner.backbone, embedder, validation, [fold])
         contenders = [incumbent, *rivals]
-        # Training has not had all its steps or images yet, so any lead at all counts. A deficit
-        # within the noise does not, as fine-tuning on few everyday photos can cost several points.
+        # Training has not had all its steps or images yet, so any lead at all counts. It must
+        # still lead, because fine-tuning on a few everyday photos can cost several points.
         place = choose(
             [each.scores for each in contenders], validation.favour, pretrained, margin=0
         )
