@@ -430,12 +430,12 @@ def ten_classes(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_trial_that_gains_but_does_not_lead_gets_the_remaining_time(
+def test_a_trial_that_gains_but_trails_gets_the_remaining_time(
     model_folder, ten_classes, tmp_path, monkeypatch, caplog
 ):
     edit_weights(model_folder, repeat_six_filters)
-    verdicts = [lambda *_, **__: 0, search.choose]  # The frozen candidate wins the first round.
-    monkeypatch.setattr(search, "choose", lambda *args, **kwargs: verdicts.pop(0)(*args, **kwargs))
+    verdicts = [lambda *_: None, search.choose_tuned]  # The frozen candidate wins the first round.
+    monkeypatch.setattr(search, "choose_tuned", lambda *args: verdicts.pop(0)(*args))
     result = fit(ten_classes, tmp_path / "run", init=model_folder, favour="known")
     assert "its trial gets the remaining time" in caplog.text
     assert "mAP by +" in result.advice

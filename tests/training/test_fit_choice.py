@@ -30,7 +30,7 @@ from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_int
 from trunkhub_train.fitting.pooling import AttentionPooling, class_token_pooling, train_pooling
 from trunkhub_train.fitting.row_file import RowFile
 from trunkhub_train.fitting.scoring import choose_candidate, score_backbones, score_routes
-from trunkhub_train.fitting.selection import Scores, choose, merit
+from trunkhub_train.fitting.selection import Scores, choose, choose_tuned, merit
 from trunkhub_train.fitting.shortcut import ClassTokenBlock
 from trunkhub_train.fitting.splitting import patch_links
 from trunkhub_train.fitting.tuner import Tuner
@@ -289,6 +289,19 @@ def test_a_lead_within_noise_goes_to_the_simpler(noise, winner):
     assert choose(listed, "known", listed[0]) == winner
 
 
+@pytest.mark.parametrize(("noise", "winner"), [(20, 1), (5, None)])
+def test_a_trial_goes_on_unless_it_clearly_trails(noise, winner):
+    tuned = [scores(65, 70, noise=noise), scores(69, 70, noise=noise)]
+    assert choose_tuned(tuned, scores(70, 70), "known", pretrained=scores(60, 60)) == winner
+
+
+@pytest.mark.parametrize("harmful", [scores(95, 60, top1=77), scores(95, 59)])
+def test_a_trial_that_leads_must_still_do_no_harm(harmful):
+    pretrained = scores(60, 60)
+    assert choose_tuned([harmful], pretrained, "both", pretrained) is None
+    assert choose_tuned([harmful, scores(70, 60)], pretrained, "both", pretrained) == 1
+
+
 @pytest.mark.parametrize(("cleaner_images", "is_cropped"), [(1, False), (90, True)])
 def test_only_a_clear_lead_chooses_a_crop(transformer, cleaner_images, is_cropped):
     labels = np.arange(90) % 3
@@ -386,9 +399,7 @@ def test_a_longer_training_does_not_take_the_blocks_further_from_new_classes(ima
     timings = budget.Timings(step=0.3, view=1, scoring=10)
     planned = budget.plan_budget(timings, budget.TrainingSet(images, view_bytes=1), seconds)
     steps = planned.trial_steps + planned.final_steps
-    factor = budget.lr_factor(planned, measures_new_classes=True)
-    assert steps * factor == pytest.approx(240, rel=0.01)
-    assert budget.lr_factor(planned, measures_new_classes=False) == 2
+    assert steps * budget.lr_factor(planned) == pytest.approx(240, rel=0.01)
 
 
 def test_a_step_is_timed_anew_by_the_trial():
@@ -399,7 +410,7 @@ def test_a_step_is_timed_anew_by_the_trial():
 
 def test_the_shortest_training_gets_no_higher_rate_than_any_other():
     shortest = budget.least_budget(budget.TrainingSet(100, view_bytes=1))
-    assert budget.lr_factor(shortest, measures_new_classes=True) == 2
+    assert budget.lr_factor(shortest) == 2
 
 
 def test_augmented_views_stay_within_their_disk_limit():

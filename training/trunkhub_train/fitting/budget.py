@@ -20,12 +20,12 @@ _EPOCHS_A_VIEW = 6
 _MOST_VIEWS = 4
 _MOST_VIEW_BYTES = 4 * 2**30
 _TRIAL_SHARE = 0.4
-# Twice a recipe's rate validated best on a few classes, for DINOv2-S and ResNet-18 alike.
-_LR_FACTOR = 2
+_MOST_LR_FACTOR = 2  # which validated best in short trainings, for DINOv2-S and ResNet-18 alike
 # The blocks forget other classes as the learning rate times the number of steps grows. So this
 # counts steps at a recipe's rate, and twice as many get half of that rate. Trials of DINOv2-S
 # raised the mAP of new classes at 100 to 160 such steps, left it level at 300, and lost 17 points
-# at 2,400. The limit is for the trial and the rest of the training together.
+# at 2,400. On sets of two to six classes, 240 learnt those classes as well as 1,200 did.
+# The limit is for the trial and the rest of the training together.
 _STEPS_THAT_KEEP_NEW_CLASSES = 240
 
 
@@ -88,17 +88,14 @@ def seconds_of(budget: Budget, timings: Timings) -> float:
     return training + (budget.views - 1) * timings.view + 2 * timings.scoring + CLOSING_SECONDS
 
 
-def lr_factor(budget: Budget, *, measures_new_classes: bool) -> float:
+def lr_factor(budget: Budget) -> float:
     """Return the blocks' learning rate, as a multiple of a recipe's.
 
-    Where validation holds out whole classes, a longer training gets a lower rate, to protect them.
-    `final_steps` is not used, because it changes after the trial, and a resumed run must keep its
-    rate.
+    A longer training gets a lower rate, to protect other classes. `final_steps` is not used,
+    because it changes after the trial, and a resumed run must keep its rate.
     """
-    if not measures_new_classes:
-        return _LR_FACTOR
     planned_steps = budget.trial_steps / _TRIAL_SHARE
-    return min(_LR_FACTOR, _STEPS_THAT_KEEP_NEW_CLASSES / planned_steps)
+    return min(_MOST_LR_FACTOR, _STEPS_THAT_KEEP_NEW_CLASSES / planned_steps)
 
 
 def least_budget(data: TrainingSet) -> Budget:

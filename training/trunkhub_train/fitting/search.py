@@ -25,7 +25,7 @@ from trunkhub_train.fitting.scoring import (
     score_backbones,
     score_routes,
 )
-from trunkhub_train.fitting.selection import choose, merit
+from trunkhub_train.fitting.selection import choose_tuned, merit
 from trunkhub_train.fitting.splitting import Split
 from trunkhub_train.fitting.tuner import Tuner
 
@@ -85,7 +85,7 @@ def fine_tune(
     run: FitFolder,
     deadline: float,
 ) -> Choice:
-    """Train on one fold. If that wins there, go on with all images, and if it only gains, there."""
+    """Train on one fold. If that keeps up, go on with all images, and if it only gains, there."""
     tuner = Tuner(choice.winner.backbone, split.images, frozen, validation.labels, validation.seed)
     count = len(validation.train)
     data = TrainingSet(count, view_bytes=count * tuner.view_bytes)
@@ -115,22 +115,15 @@ def fine_tune(
     pretrained = earlier[0].scores
 
     def compete() -> tuple[Candidate, list[Candidate]]:
-        """Return the best candidate on the fold, and all that the tuned backbone gives."""
+        """Return the candidate that the fold chooses, and all that the tuned backbone gives."""
         embedder = tuner.embedder(validation.visible, validation)
         rivals = score_routes(tuner.backbone, embedder, validation, [fold])
-        contenders = [incumbent, *rivals]
-        # Training has not had all its steps or images yet, so any lead at all counts. It must
-        # still lead, because fine-tuning on a few everyday photos can cost several points.
-        place = choose(
-            [each.scores for each in contenders], validation.favour, pretrained, margin=0
-        )
-        return contenders[place], rivals
+        scores = [each.scores for each in rivals]
+        place = choose_tuned(scores, incumbent.scores, validation.favour, pretrained)
+        return incumbent if place is None else rivals[place], rivals
 
-    train = partial(
-        tuner.train,
-        batch_size=budget.batch_size,
-        lr_factor=budgeting.lr_factor(budget, measures_new_classes=len(fold.new) > 0),
-    )
+    lr_factor = budgeting.lr_factor(budget)
+    train = partial(tuner.train, batch_size=budget.batch_size, lr_factor=lr_factor)
     tuner.add_views(validation.train, budget.views)
     began = time.monotonic()
     train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
@@ -145,7 +138,7 @@ def fine_tune(
     steps_left = budget.final_steps
     has_learnt = merit(rivals[0].scores, validation.favour) > merit(pretrained, validation.favour)
     if winner is incumbent and has_learnt:
-        log.info("Fine-tuning gains, but does not lead yet, so its trial gets the remaining time")
+        log.info("Fine-tuning gains, but still trails, so its trial gets the remaining time")
         train(fold.fitted, steps_left, run.training / "longer.pt")
         steps_left = 0
         winner, rivals = compete()
@@ -157,7 +150,7 @@ def fine_tune(
 
     outputs = held_out_outputs(winner, validation, [fold])
     if steps_left:
-        log.info("Fine-tuning helps in validation, so it goes on with all training images")
+        log.info("Fine-tuning has passed its trial, so it goes on with all training images")
         train(validation.train, steps_left, run.training / "final.pt")
     final = replace(winner, embedder=tuner.embedder(np.arange(len(split.images)), validation))
     if final.route not in final.embedder.routes(with_supdcl=True):  # its tokens have changed
@@ -165,7 +158,7 @@ def fine_tune(
     table = [*earlier, *(final if each is winner else each for each in rivals)]
     basis = (
         "The validation scores are from the one fold that fine-tuning can afford. "
-        f"There it beat the winner of all folds: {incumbent.name}."
+        f"There it beat, or came within the noise of, the winner of all folds: {incumbent.name}."
     )
     outcome = budgeting.outcome_of_trial(winner.scores, incumbent.scores)
     advice = f"{basis} {outcome} {advice}"

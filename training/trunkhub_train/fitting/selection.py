@@ -58,10 +58,8 @@ def naming_weights(labels: Ints) -> Floats:
     return balanced_weights(labels) + 1 / max(1, len(labels))
 
 
-def choose(
-    candidates: Sequence[Scores], favour: Favour, pretrained: Scores, margin: float = 1.0
-) -> int:
-    """Return the place of the first candidate within `margin` standard errors of the best.
+def choose(candidates: Sequence[Scores], favour: Favour, pretrained: Scores) -> int:
+    """Return the place of the first candidate within a standard error of the best.
 
     So list the simplest first. Any but the first is passed over if it does harm.
     """
@@ -71,7 +69,22 @@ def choose(
         if not does_harm(candidates[place], pretrained, favour)
     ]
     best = max((candidates[place] for place in places), key=lambda each: merit(each, favour))
-    return next(place for place in places if _is_level(candidates[place], best, favour, margin))
+    return next(place for place in places if _is_level(candidates[place], best, favour))
+
+
+def choose_tuned(
+    tuned: Sequence[Scores], incumbent: Scores, favour: Favour, pretrained: Scores
+) -> int | None:
+    """Return the place of the best harmless tuned candidate, or None if it clearly trails.
+
+    A trial has had only part of its steps and images, and its one fold is noisy. Trials that
+    trailed within that noise went on to gain several points, so being level is enough.
+    """
+    places = [place for place, each in enumerate(tuned) if not does_harm(each, pretrained, favour)]
+    best = max(places, key=lambda place: merit(tuned[place], favour), default=None)
+    if best is None or not _is_level(tuned[best], incumbent, favour):
+        return None
+    return best
 
 
 def does_harm(candidate: Scores, pretrained: Scores, favour: Favour) -> bool:
@@ -99,11 +112,11 @@ def _class_merits(candidate: Scores, favour: Favour) -> Floats:
     return weight * candidate.new_classes / max(1, len(candidate.new_classes))
 
 
-def _is_level(candidate: Scores, best: Scores, favour: Favour, margin: float) -> bool:
+def _is_level(candidate: Scores, best: Scores, favour: Favour) -> bool:
     """The standard error is paired, and takes objects and held-out classes for its samples."""
     image_gaps = _image_merits(best, favour) - _image_merits(candidate, favour)
     object_gaps = np.bincount(np.unique(best.objects, return_inverse=True)[1], image_gaps)
     class_gaps = _class_merits(best, favour) - _class_merits(candidate, favour)
     samples = [gaps for gaps in (object_gaps, class_gaps) if len(gaps) > 1]
     variance = sum(len(gaps) * gaps.var(ddof=1) for gaps in samples)
-    return bool(object_gaps.sum() + class_gaps.sum() <= margin * np.sqrt(variance))
+    return bool(object_gaps.sum() + class_gaps.sum() <= np.sqrt(variance))

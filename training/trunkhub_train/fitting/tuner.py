@@ -72,8 +72,7 @@ class Tuner:
         width = frozen.activations.pooled.shape[1]
         self._head = seeded_linear(width, labels.max() + 1, torch.Generator().manual_seed(seed))
         self._head.to(self.backbone.device)
-        self._activations = frozen.activations
-        self._computed_rows = np.arange(len(images))
+        self._forget_activations()
 
     @property
     def view_bytes(self) -> int:
