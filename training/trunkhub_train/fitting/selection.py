@@ -77,8 +77,8 @@ def choose_tuned(
 ) -> int | None:
     """Return the place of the best harmless tuned candidate, or None if it clearly trails.
 
-    A trial has had only part of its steps and images, and its one fold is noisy. Trials that
-    trailed within that noise went on to gain several points, so being level is enough.
+    Being level is enough, because a trial has had only part of its steps and images, and its one
+    fold is noisy. To demand a lead would refuse many trainings that go on to gain.
     """
     places = [place for place, each in enumerate(tuned) if not does_harm(each, pretrained, favour)]
     best = max(places, key=lambda place: merit(tuned[place], favour), default=None)
