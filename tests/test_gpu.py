@@ -100,6 +100,6 @@ def test_fit_fine_tunes_and_exports_what_timm_computes(wardrobe, tmp_path, monke
     start = write_toy_transformer(tmp_path / "start")
     result = fit(wardrobe, tmp_path / "run", init=start, favour="known")
     tuned = any("fine-tuned" in candidate.name for candidate in result.candidates)
-    assert tuned or "Fine-tuning did not help" in result.advice
+    assert tuned or "Fine-tuning failed its trial" in result.advice
     photos = sorted(wardrobe.glob("test/*/*.png"))
     assert_close(load_extractor(result.onnx)(photos), in_timm(result.model, photos), 1e-3)

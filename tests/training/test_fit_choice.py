@@ -34,6 +34,7 @@ from trunkhub_train.fitting.selection import Scores, choose, choose_tuned, merit
 from trunkhub_train.fitting.shortcut import ClassTokenBlock
 from trunkhub_train.fitting.splitting import patch_links
 from trunkhub_train.fitting.tuner import Tuner
+from trunkhub_train.fitting.verdict import outcome_of_trial, verdict_on_trial
 
 CPU = torch.device("cpu")
 
@@ -302,6 +303,22 @@ def test_a_trial_that_leads_must_still_do_no_harm(harmful):
     assert choose_tuned([harmful, scores(70, 60)], pretrained, "both", pretrained) == 1
 
 
+@pytest.mark.parametrize(
+    ("tuned", "words"),
+    [
+        (scores(80, 70), "passed its trial, ahead"),
+        (scores(69, 70, noise=20), "passed its trial without a lead"),
+        (scores(69, 70, noise=5), "failed its trial, because it clearly trailed"),
+        (scores(95, 70, top1=77), "failed its trial, because it named photos worse"),
+        (scores(95, 59), "failed its trial, because it searched new classes worse"),
+    ],
+)
+def test_the_verdict_names_the_rule_that_decided(tuned, words):
+    rivals = (scores(70, 70), "both" if "new" in words else "known", scores(60, 60))
+    assert words in verdict_on_trial(tuned, *rivals)
+    assert (choose_tuned([tuned], *rivals) == 0) == ("passed" in words)
+
+
 @pytest.mark.parametrize(("cleaner_images", "is_cropped"), [(1, False), (90, True)])
 def test_only_a_clear_lead_chooses_a_crop(transformer, cleaner_images, is_cropped):
     labels = np.arange(90) % 3
@@ -344,12 +361,12 @@ def test_fine_tuning_is_tried_where_it_can_help(pretrained, best, favour, tunes)
 def test_the_advice_says_what_the_trial_has_bought():
     frozen = scores(60, 70, top1=80)
     tuned = scores(65.5, 69, top1=84)
-    assert budget.outcome_of_trial(tuned, frozen) == (
+    assert outcome_of_trial(tuned, frozen) == (
         "On 100 held-out images, the trial changed top-1 by +4.0, balanced accuracy by +4.0, "
         "mAP by +5.5, mAP on new classes by -1.0."
     )
     without_new_classes = [replace(each, new_classes=np.empty(0)) for each in (tuned, frozen)]
-    assert budget.outcome_of_trial(*without_new_classes).endswith("mAP by +5.5.")
+    assert outcome_of_trial(*without_new_classes).endswith("mAP by +5.5.")
 
 
 @given(step=st.floats(0.01, 10), images=st.integers(10, 5000), seconds=st.floats(0, 7200))

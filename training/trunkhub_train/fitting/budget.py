@@ -125,22 +125,6 @@ def advice_on(budget: Budget, timings: Timings, data: TrainingSet) -> str:
     )
 
 
-def outcome_of_trial(tuned: Scores, frozen: Scores) -> str:
-    """Say how the trial compares with the best frozen candidate, on the same fold."""
-    pairs = {
-        "top-1": (tuned.top1, frozen.top1),
-        "balanced accuracy": (tuned.balanced, frozen.balanced),
-        "mAP": (tuned.known, frozen.known),
-        "mAP on new classes": (tuned.new, frozen.new),
-    }
-    changes = [
-        f"{name} by {after - before:+.1f}"
-        for name, (after, before) in pairs.items()
-        if after is not None and before is not None
-    ]
-    return f"On {len(tuned.rows)} held-out images, the trial changed {', '.join(changes)}."
-
-
 def reason_not_to_tune(pretrained: Scores, best: Scores, favour: Favour) -> str | None:
     """Return why fine-tuning is unlikely to help, or None if it is worth a trial.
 

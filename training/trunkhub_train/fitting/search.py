@@ -28,6 +28,7 @@ from trunkhub_train.fitting.scoring import (
 from trunkhub_train.fitting.selection import choose_tuned, merit
 from trunkhub_train.fitting.splitting import Split
 from trunkhub_train.fitting.tuner import Tuner
+from trunkhub_train.fitting.verdict import outcome_of_trial, verdict_on_trial
 
 _BLOCKS_SHARE = 0.4  # of a step's time, one pass through the trained blocks takes about this much
 
@@ -122,6 +123,11 @@ def fine_tune(
         place = choose_tuned(scores, incumbent.scores, validation.favour, pretrained)
         return incumbent if place is None else rivals[place], rivals
 
+    def explain(tuned: Candidate) -> str:
+        verdict = verdict_on_trial(tuned.scores, incumbent.scores, validation.favour, pretrained)
+        outcome = outcome_of_trial(tuned.scores, incumbent.scores)
+        return f"{verdict} Its rival was {incumbent.name}. {outcome}"
+
     lr_factor = budgeting.lr_factor(budget)
     train = partial(tuner.train, batch_size=budget.batch_size, lr_factor=lr_factor)
     tuner.add_views(validation.train, budget.views)
@@ -134,19 +140,22 @@ def fine_tune(
         timings = budgeting.at_trials_speed(budget, timings, trial_seconds)
         budget = budgeting.after_trial(budget, timings, data, deadline - time.monotonic())
         adopt(budget, timings)
+        epochs = budgeting.epochs_of(budget, count)
+        log.info("At the trial's speed, there is time for %d epochs in all", epochs)
     advice = run.record.advice
     steps_left = budget.final_steps
     has_learnt = merit(rivals[0].scores, validation.favour) > merit(pretrained, validation.favour)
     if winner is incumbent and has_learnt:
-        log.info("Fine-tuning gains, but still trails, so its trial gets the remaining time")
+        log.info("Fine-tuning gains, but has not passed yet, so its trial gets the remaining time")
         train(fold.fitted, steps_left, run.training / "longer.pt")
         steps_left = 0
         winner, rivals = compete()
     if winner is incumbent:
         log.info("Fine-tuning did not help in validation")
         best_rival = max(rivals, key=lambda each: merit(each.scores, validation.favour))
-        outcome = budgeting.outcome_of_trial(best_rival.scores, incumbent.scores)
-        return replace(choice, advice=f"Fine-tuning did not help in validation. {outcome} {advice}")
+        if steps_left:
+            advice = "The remaining time was not used, as the blocks had gained nothing."
+        return replace(choice, advice=f"{explain(best_rival)} {advice}")
 
     outputs = held_out_outputs(winner, validation, [fold])
     if steps_left:
@@ -156,12 +165,8 @@ def fine_tune(
     if final.route not in final.embedder.routes(with_supdcl=True):  # its tokens have changed
         final = replace(final, route=rivals[0].route)
     table = [*earlier, *(final if each is winner else each for each in rivals)]
-    basis = (
-        "The validation scores are from the one fold that fine-tuning can afford. "
-        f"There it beat, or came within the noise of, the winner of all folds: {incumbent.name}."
-    )
-    outcome = budgeting.outcome_of_trial(winner.scores, incumbent.scores)
-    advice = f"{basis} {outcome} {advice}"
+    basis = "The validation scores are from the one fold that fine-tuning can afford."
+    advice = f"{basis} {explain(winner)} {advice}"
     return replace(choice, winner=final, table=table, outputs=outputs, advice=advice)
 
 

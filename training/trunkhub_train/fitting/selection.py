@@ -66,10 +66,10 @@ def choose(candidates: Sequence[Scores], favour: Favour, pretrained: Scores) -> 
     places = [0] + [
         place
         for place in range(1, len(candidates))
-        if not does_harm(candidates[place], pretrained, favour)
+        if not harm_of(candidates[place], pretrained, favour)
     ]
     best = max((candidates[place] for place in places), key=lambda each: merit(each, favour))
-    return next(place for place in places if _is_level(candidates[place], best, favour))
+    return next(place for place in places if is_level(candidates[place], best, favour))
 
 
 def choose_tuned(
@@ -80,19 +80,21 @@ def choose_tuned(
     Being level is enough, because a trial has had only part of its steps and images, and its one
     fold is noisy. To demand a lead would refuse many trainings that go on to gain.
     """
-    places = [place for place, each in enumerate(tuned) if not does_harm(each, pretrained, favour)]
+    places = [place for place, each in enumerate(tuned) if not harm_of(each, pretrained, favour)]
     best = max(places, key=lambda place: merit(tuned[place], favour), default=None)
-    if best is None or not _is_level(tuned[best], incumbent, favour):
+    if best is None or not is_level(tuned[best], incumbent, favour):
         return None
     return best
 
 
-def does_harm(candidate: Scores, pretrained: Scores, favour: Favour) -> bool:
-    """Tell whether it is worse than the pretrained backbone at something that the user needs."""
+def harm_of(candidate: Scores, pretrained: Scores, favour: Favour) -> str | None:
+    """Say what it did worse than the pretrained backbone, if the user needs that."""
     naming_change = naming_weights(candidate.labels) @ (candidate.hits - pretrained.hits) / 2
     if favour != "new" and naming_change < -_NO_COST_TO_NAMING:
-        return True
-    return favour == "both" and (candidate.new or 0) < (pretrained.new or 0) - _NO_COST_TO_NEW
+        return "named photos worse"
+    if favour == "both" and (candidate.new or 0) < (pretrained.new or 0) - _NO_COST_TO_NEW:
+        return "searched new classes worse"
+    return None
 
 
 def merit(candidate: Scores, favour: Favour) -> float:
@@ -112,7 +114,7 @@ def _class_merits(candidate: Scores, favour: Favour) -> Floats:
     return weight * candidate.new_classes / max(1, len(candidate.new_classes))
 
 
-def _is_level(candidate: Scores, best: Scores, favour: Favour) -> bool:
+def is_level(candidate: Scores, best: Scores, favour: Favour) -> bool:
     """The standard error is paired, and takes objects and held-out classes for its samples."""
     image_gaps = _image_merits(best, favour) - _image_merits(candidate, favour)
     object_gaps = np.bincount(np.unique(best.objects, return_inverse=True)[1], image_gaps)
