@@ -145,6 +145,13 @@ def test_the_summary_opens_with_the_verdict_and_marks_the_choice(fitted):
     assert chosen.name in fitted._repr_html_()
 
 
+def test_the_report_and_the_card_say_how_many_images_chose_the_model(fitted, wardrobe):
+    count = len(list(wardrobe.glob("train/*/*")))  # each is held out by one fold
+    assert {each.images for each in fitted.candidates} == {count}
+    assert f"% of {count} held-out photos" in fitted.report.read_text()
+    assert f"In percent on {count} validation images" in fitted.card.read_text()
+
+
 def test_frames_with_random_labels_score_no_better_than_chance(quick, clips):
     result = quick(clips)
     assert result.test_objects == 4
@@ -439,6 +446,8 @@ def test_a_trial_that_gains_but_trails_gets_the_remaining_time(
     result = fit(ten_classes, tmp_path / "run", init=model_folder, favour="known")
     assert "its trial gets the remaining time" in caplog.text
     assert "mAP by +" in result.advice
+    (count,) = {each.images for each in result.candidates}
+    assert count == pytest.approx(500 / 4, abs=10)  # one fold of four
     assert provenance(result.model)["method"] == "ce"
     assert result.test["model"]["map"] > result.test["start"]["map"] + 5
 

@@ -90,6 +90,8 @@ class CandidateRecord(Record):
     """The mAP of held-out classes."""
     top1: float | None = None
     balanced: float | None = None
+    images: int | None = None
+    """How many held-out images it was scored on: those of one fold if fine-tuning won."""
     classifier: str | None = None
     chosen: bool = False
 

@@ -108,8 +108,9 @@ def _reason(chosen: CandidateRecord, pretrained: CandidateRecord) -> str:
         return "There were too few objects to compare candidates on."
     if chosen.name == pretrained.name:
         return "No other candidate did clearly better in validation without doing harm."
+    photos = f"{chosen.images} held-out photos" if chosen.images else "the photos"
     return (
-        f"In validation it named {chosen.top1:.0f}% of the photos and searched with an mAP of "
+        f"In validation it named {chosen.top1:.0f}% of {photos} and searched with an mAP of "
         f"{chosen.known:.0f}, where the pretrained features reached {pretrained.top1:.0f}% and "
         f"{pretrained.known:.0f}."
     )

@@ -48,7 +48,8 @@ class FitResult(BaseModel):
     weakest first. A class with one object is not `measured`."""
     candidates: tuple[CandidateRecord, ...]
     """Each candidate's `name` and `classifier`, its validation scores (`top1`, `balanced`, and the
-    mAP on `known` and `new` classes), and whether it was `chosen`."""
+    mAP on `known` and `new` classes), the number of held-out `images` behind them, and whether it
+    was `chosen`."""
     learning_curve: tuple[LearningPoint, ...] = ()
     """Validation scores with a quarter, a half and all of the training objects."""
     advice: str = ""

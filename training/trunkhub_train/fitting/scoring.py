@@ -36,7 +36,13 @@ class Candidate:
     def record(self, *, chosen: bool) -> CandidateRecord:
         values = {name: getattr(self.scores, name) for name in ("top1", "balanced", "known", "new")}
         rounded = {name: value and round(value, 2) for name, value in values.items()}
-        return CandidateRecord(name=self.name, classifier=self.classifier, chosen=chosen, **rounded)
+        return CandidateRecord(
+            name=self.name,
+            images=len(self.scores.rows),
+            classifier=self.classifier,
+            chosen=chosen,
+            **rounded,
+        )
 
 
 def score_routes(
