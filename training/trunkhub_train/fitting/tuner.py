@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from trunkhub import ImageSet
-from trunkhub.core.console import progress
+from trunkhub.core.console import log, progress
 from trunkhub.core.files import atomic_write
 from trunkhub.core.hardware import autocast
-from trunkhub.data import Augment, Views
-from trunkhub.data.normalise import normalise
 from trunkhub.models.features import pool
 from trunkhub_export.arrays import Ints, blocks
 from trunkhub_train.engine.finetuning import trainable_blocks
@@ -39,11 +38,8 @@ from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import Validation
 from trunkhub_train.fitting.row_file import RowFile
 from trunkhub_train.fitting.shortcut import blocks_for_training
+from trunkhub_train.fitting.views import cropped_view, have_a_top, mirrored_view
 
-# Crops stay large, as a small one may lose the defect that gives an image its label.
-_AUGMENT = Augment(
-    scale=(0.8, 1.0), jitter=0.5, brightness=0.3, contrast=0.3, saturation=0.2, hue=0
-)
 CHECKPOINT_SECONDS = 60
 _TIMED_STEPS = 5
 
@@ -65,6 +61,7 @@ class Tuner:
         self._images = images
         self._labels = labels
         self._seed = seed
+        self._pretrained_pooled = frozen.activations.pooled
         self._views = [frozen.trunk or self._pixels()]
         example = self._take(0, np.arange(1))
         self._trained_blocks = blocks_for_training(self.backbone, example)
@@ -96,24 +93,23 @@ class Tuner:
     def add_views(self, rows: Ints, count: int) -> None:
         """Take augmented views of these rows through the frozen blocks, until there are `count`."""
         backbone = self.backbone
-        like = backbone.preprocessing
-        views = Views(
-            self._images,
-            size=like.input_size[1:],
-            augment=_AUGMENT,
-            count=1,
-            seed=self._seed,
-            like=like,
-        )
-        with progress("Augmented views", (count - len(self._views)) * len(rows)) as advance:
-            for number in range(len(self._views), count):
+        images = self._images
+        numbers = range(len(self._views), count)
+        if not numbers:
+            return
+        if have_a_top(backbone, images, self._pretrained_pooled, rows, self._labels):
+            make_view = partial(cropped_view, backbone, images, rows, seed=self._seed)
+        else:
+            log.info("The images look alike upside down, so their mirror images are learnt too")
+            make_view = partial(mirrored_view, backbone, images, rows)
+
+        with progress("Augmented views", len(numbers) * len(rows)) as advance:
+            for number in numbers:
                 file = RowFile()
-                for part in blocks(len(rows), batch_size_for(backbone.device)):
-                    pixels = torch.from_numpy(views(rows[part], number).pixels).to(backbone.device)
-                    (batch,) = normalise(pixels, like.mean, like.std)
+                for batch_rows, pixels in make_view(number):
                     with autocast(backbone.device, backbone.dtype):
-                        file.put(rows[part], to_half(backbone.halves.frozen(batch)))
-                    advance(len(batch))
+                        file.put(batch_rows, to_half(backbone.halves.frozen(pixels)))
+                    advance(len(batch_rows))
                 self._views.append(file)
 
     def train(
