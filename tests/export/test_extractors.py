@@ -21,7 +21,7 @@ import trunkhub
 from tests.export.reference import CLASSES, PREPROCESSING, assert_close, in_timm
 from trunkhub import InputError, UnreadableImageError
 from trunkhub_export import export, load_extractor
-from trunkhub_export.running.extractor import prefetch
+from trunkhub_export.running.prefetch import prefetch
 
 
 @pytest.fixture(params=["resnet", "onnx_file", "raw_onnx_file"])

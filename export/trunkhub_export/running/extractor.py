@@ -1,11 +1,9 @@
 """The extractor: images in, features out, whichever runtime computes them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trunkhub.core.console import log
 from trunkhub.core.errors import InputError, as_option
 from trunkhub.core.hardware import compute_threads, usable_cores
-from trunkhub.data.images import ImageLike, UnreadableImageError, load_image
+from trunkhub.data.images import ImageLike, load_image
 from trunkhub.data.preprocessing import Preprocessing
 from trunkhub.formats.identity import ModelIdentity
 from trunkhub.formats.model_folder import Provenance
@@ -24,7 +21,7 @@ from trunkhub_export.arrays import Floats, blocks
 from trunkhub_export.head import Head
 from trunkhub_export.metadata import ExportInfo, decode_head, decode_info
 from trunkhub_export.running.backends.base import BATCH_SIZE, Backend, FileBackend
-from trunkhub_export.running.prefetch import prefetch
+from trunkhub_export.running.streaming import stream_features
 from trunkhub_export.variant import Variant
 
 if TYPE_CHECKING:
@@ -33,12 +30,7 @@ if TYPE_CHECKING:
     from trunkhub.data.dataset import ImageSet
     from trunkhub_export.running.backends.eager import EagerBackend
 
-_MOST_RAW_IMAGES = 16  # in a batch, as they wait in memory at their full size
 _VALUES_PER_CORE = 4 * 3 * 224 * 224  # larger passes fall out of a CPU's cache, and run slower
-_VALUES_IN_A_TASK = 2 * 3 * 224 * 224  # few enough to keep the threads level to the end
-_MOST_IN_A_TASK = 16
-_MOST_DECODERS = 16  # more would only queue for the GIL
-_IMAGES_PER_THREAD = 8  # below this, sharing each image among the cores answers sooner
 
 
 class Extractor:
@@ -188,7 +180,9 @@ class Extractor:
         """
         listed = as_list(images)
         features = np.empty((len(listed), self.num_features), np.float32)
-        batches = self._stream(listed.__getitem__, len(listed), batch_size, skip_unreadable=False)
+        batches = stream_features(
+            self, listed.__getitem__, len(listed), batch_size, skip_unreadable=False
+        )
         for indices, rows in batches:
             features[indices] = rows
         return features
@@ -207,7 +201,9 @@ class Extractor:
             The indices of a batch's images, and their features.
         """
         images = replace(images, pixel_range=images.range_for(self.preprocessing))
-        return self._stream(images.image, len(images), batch_size, skip_unreadable=skip_unreadable)
+        return stream_features(
+            self, images.image, len(images), batch_size, skip_unreadable=skip_unreadable
+        )
 
     def prepare(self, image: ImageLike) -> NDArray[Any]:
         """Decode and preprocess one image, which needs no model and so suits any thread.
@@ -359,52 +355,6 @@ class Extractor:
                 f"{self.name} takes {dtype} of shape ({', '.join(map(str, shape))}), not "
                 f"{batch.dtype} of shape {batch.shape}; call the extractor itself on raw images"
             )
-
-    def _stream(
-        self,
-        image_at: Callable[[int], ImageLike],
-        count: int,
-        batch_size: int,
-        *,
-        skip_unreadable: bool,
-    ) -> Iterator[tuple[NDArray[np.int64], Floats]]:
-        if batch_size < 1:
-            raise InputError(f"the batch size must be at least 1, not {batch_size}")
-        if self.info.options.preprocess:
-            batch_size = min(batch_size, _MOST_RAW_IMAGES)
-        task_size = _VALUES_IN_A_TASK // prod(self.preprocessing.input_size)
-        task_size = min(max(1, task_size), _MOST_IN_A_TASK)
-
-        # Either each thread decodes and computes images of its own, or the threads only decode
-        # and all cores share each forward pass.
-        has_many_images = count >= _IMAGES_PER_THREAD * compute_threads()
-        per_thread = self.single_threaded() if has_many_images else None
-        threads = compute_threads() if per_thread else min(usable_cores(), _MOST_DECODERS)
-
-        def work(indices: range) -> dict[int, NDArray[Any]]:
-            inputs = self._prepare_readable(image_at, indices, skip_unreadable)
-            if per_thread is None or not inputs:
-                return inputs
-            return dict(zip(inputs, per_thread.run_prepared(inputs.values()), strict=True))
-
-        with closing(prefetch(work, count, batch_size, task_size, threads)) as batches:
-            for batch in batches:
-                arrays = list(batch.values())
-                features = np.stack(arrays) if per_thread else self.run_prepared(arrays)
-                yield np.fromiter(batch, np.int64), features
-
-    def _prepare_readable(
-        self, image_at: Callable[[int], ImageLike], indices: range, skip_unreadable: bool
-    ) -> dict[int, NDArray[Any]]:
-        inputs = {}
-        for index in indices:
-            try:
-                inputs[index] = self.prepare(image_at(index))
-            except UnreadableImageError as error:
-                if not skip_unreadable:
-                    raise
-                log.warning("%s; skipped", error)
-        return inputs
 
 
 def extractor_of_file(backend: FileBackend, folder: Path | None = None) -> Extractor:
