@@ -47,7 +47,7 @@ def test_only_images_without_a_top_are_mirrored(
     assert ("mirror images are learnt" in caplog.text) == is_mirrored
 
 
-def test_the_mirrored_views_are_pillows(model_folder, tmp_path):
+def test_the_mirrored_views_match_pillows_flips(model_folder, tmp_path):
     images = write_noise(tmp_path / "photos", RAMPS)
     backbone = backbone_for(model_folder, images)
     photo = images.image(3)

@@ -108,6 +108,7 @@ def _reason(chosen: CandidateRecord, pretrained: CandidateRecord) -> str:
         return "There were too few objects to compare candidates on."
     if chosen.name == pretrained.name:
         return "No other candidate did clearly better in validation without doing harm."
+    # A run that an earlier release stored has no count.
     photos = f"{chosen.images} held-out photos" if chosen.images else "the photos"
     return (
         f"In validation it named {chosen.top1:.0f}% of {photos} and searched with an mAP of "

@@ -18,15 +18,16 @@ from trunkhub_train.fitting.descent import BalancedBatches
 # Axes of an (N, 3, H, W) batch.
 _TOP_TO_BOTTOM = (2,)
 _LEFT_TO_RIGHT = (3,)
+# One for each view that a budget can add.
 _MIRRORS = (_TOP_TO_BOTTOM, _LEFT_TO_RIGHT, _TOP_TO_BOTTOM + _LEFT_TO_RIGHT)
 
 # Crops stay large, as a small one may lose the defect that gives an image its label.
 _AUGMENT = Augment(
     scale=(0.8, 1.0), jitter=0.5, brightness=0.3, contrast=0.3, saturation=0.2, hue=0
 )
-_PROBES = 128
-# Without a top, an image is the more typical upside down half of the time. Leaves, solar cells and
-# tiles gave 0.37 to 0.55 with DINOv2-S and ResNet-18, and products, clothes and scenes under 0.14.
+_PROBES = 128  # images that are tried upside down
+# Where no side is up, about half of the images come closer to their class when they are flipped.
+# That share was 0.37 to 0.55 for leaves, solar cells and tiles, and under 0.14 for everyday things.
 _LEAST_SHARE_WITHOUT_A_TOP = 0.3
 
 
@@ -52,7 +53,7 @@ def have_a_top(
 def mirrored_view(
     backbone: Backbone, images: ImageSet, rows: Ints, number: int
 ) -> Iterator[tuple[Ints, Tensor]]:
-    """Yield rows with their pixels in the mirror of that `number`, from 1 to 3."""
+    """Yield rows and their pixels, flipped: view 1 vertically, 2 horizontally, and 3 both ways."""
     for batch_rows, pixels in batches_of(backbone, images, rows):
         yield batch_rows, pixels.flip(_MIRRORS[number - 1])
 
