@@ -11,9 +11,13 @@ RANK = """
 import pathlib, signal, time
 
 def save_slowly():
-    signal.signal(signal.SIGTERM, lambda *_: (time.sleep(3), pathlib.Path("saved").touch()))
+    received = []
+    signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     pathlib.Path("ready").touch()
-    signal.pause()
+    while not received:  # signal.pause() would sleep through a signal that comes just before it
+        time.sleep(0.01)
+    time.sleep(3)
+    pathlib.Path("saved").touch()
 """
 RUN_RANK = [sys.executable, "-c", "import rank; rank.save_slowly()"]
 LAUNCHERS = {
@@ -31,5 +35,5 @@ def test_a_signalled_rank_lives_until_the_timeout(launcher, seconds, saves, tmp_
     process = start([], LAUNCHERS[launcher], env=environment, cwd=tmp_path)
     wait_for(process, tmp_path, "ready")
     process.terminate()
-    finish(process)
-    assert (tmp_path / "saved").exists() == saves
+    _, log = finish(process)
+    assert (tmp_path / "saved").exists() == saves, log
