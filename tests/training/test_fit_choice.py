@@ -33,6 +33,7 @@ from trunkhub_train.fitting.scoring import choose_candidate, score_backbones, sc
 from trunkhub_train.fitting.selection import Scores, choose, choose_tuned, merit
 from trunkhub_train.fitting.shortcut import ClassTokenBlock
 from trunkhub_train.fitting.splitting import patch_links
+from trunkhub_train.fitting.symmetry import Symmetry
 from trunkhub_train.fitting.tuner import Tuner
 from trunkhub_train.fitting.verdict import outcome_of_trial, verdict_on_trial
 
@@ -163,7 +164,7 @@ def test_fine_tuning_resumes_to_the_same_weights(transformer, tmp_path, monkeypa
 
     def tuned(checkpoint):
         tuner = Tuner(backbone, images, frozen, images.labels)
-        tuner.add_views(rows, 2)
+        tuner.add_views(rows, 2, Symmetry.LEFT_RIGHT)
         tuner.train(rows, 6, tmp_path / checkpoint, batch_size=8, lr_factor=2)
         return tuner.activations(rows).pooled
 

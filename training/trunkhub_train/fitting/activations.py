@@ -1,6 +1,6 @@
 """Running the backbone once for all candidates, and keeping what each of them needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -77,6 +77,18 @@ def run_frozen(backbone: Backbone, images: ImageSet, *, keep_trunk: bool) -> Fro
 
     activations = Activations(arrays["pooled"], files.get("tokens"), backbone.device)
     return FrozenPass(activations, arrays["layout"], files.get("trunk"))
+
+
+def activations_of(backbone: Backbone, batches: Iterable[Tensor]) -> Activations:
+    """Take pixels through the backbone, and cache nothing. Rows follow the order of the batches."""
+    pooled: list[Floats] = []
+    tokens = RowFile() if backbone.pooling_args else None
+    for pixels in batches:
+        outputs = _forward(backbone, pixels)
+        if tokens is not None:
+            tokens.put(len(pooled) + np.arange(len(pixels)), outputs["tokens"])
+        pooled.extend(outputs["pooled"])
+    return Activations(np.stack(pooled), tokens, backbone.device)
 
 
 def cache_of(backbone: Backbone, part: str, images: ImageSet) -> FeatureCache:

@@ -69,11 +69,17 @@ class Embedder:
 
     def embed_test(self, route: Route, test: Ints) -> Floats:
         """Fit a route to all training images, and return the embeddings of the test images."""
-        pooled = self.activations.pooled[test]
-        pooling = self.pooling(route, self._train)
-        if route.attention and pooling is not None and len(test):
-            pooled = pooling.embed(self.activations, test)
-        adapter = self.adapter(route, self._train)
+        return self.embed_from(self.activations, test, route, self._train)
+
+    def embed_from(
+        self, activations: Activations, rows: Ints, route: Route, fitted: Ints
+    ) -> Floats:
+        """Fit a route to this embedder's `fitted` rows, and embed some rows of any activations."""
+        pooled = activations.pooled[rows]
+        pooling = self.pooling(route, fitted)
+        if route.attention and pooling is not None and len(rows):
+            pooled = pooling.embed(activations, rows)
+        adapter = self.adapter(route, fitted)
         return pooled if adapter is None else adapter(pooled)
 
     def pooling(self, route: Route, fitted: Ints) -> AttentionPooling | None:

@@ -9,6 +9,7 @@ from trunkhub.core.console import progress
 from trunkhub.formats.model_folder import CandidateRecord
 from trunkhub_eval.metrics.neighbours import rank_gallery
 from trunkhub_export.arrays import Floats, Ints
+from trunkhub_export.head import Head
 from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.classifiers import classifiers_for, fit_classifier
 from trunkhub_train.fitting.embeddings import Embedder, Route
@@ -102,6 +103,13 @@ def score_backbones(
     return sorted(places, key=lambda each: (each.backbone.is_cropped, places[each]))
 
 
+def head_of(candidate: Candidate, fold: Fold, validation: Validation) -> Head:
+    """Fit the candidate's classifier to a fold's training images."""
+    embeddings = candidate.embedder.embed(candidate.route, fold.fitted)[fold.fitted]
+    labels = validation.labels[fold.fitted]
+    return fit_classifier(candidate.classifier, embeddings, labels, validation.num_classes)
+
+
 @dataclass(frozen=True)
 class HeldOutOutputs:
     """A candidate's outputs for images, each from the fold that held it out."""
@@ -120,10 +128,7 @@ def held_out_outputs(
     similarities = []
     for fold in folds:
         embeddings = candidate.embedder.embed(candidate.route, fold.fitted)
-        labels = validation.labels[fold.fitted]
-        head = fit_classifier(
-            candidate.classifier, embeddings[fold.fitted], labels, validation.num_classes
-        )
+        head = head_of(candidate, fold, validation)
         rows.append(fold.held)
         logits.append(head(embeddings[fold.held]).astype(np.float32))
         similarities.append(head.scores(embeddings[fold.held]).max(axis=1))

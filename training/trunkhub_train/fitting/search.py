@@ -27,8 +27,10 @@ from trunkhub_train.fitting.scoring import (
 )
 from trunkhub_train.fitting.selection import choose_tuned, merit
 from trunkhub_train.fitting.splitting import Split
+from trunkhub_train.fitting.symmetry import find_symmetry
 from trunkhub_train.fitting.tuner import Tuner
 from trunkhub_train.fitting.verdict import outcome_of_trial, verdict_on_trial
+from trunkhub_train.fitting.views import DESCRIPTIONS
 
 _BLOCKS_SHARE = 0.4  # of a step's time, one pass through the trained blocks takes about this much
 
@@ -130,7 +132,10 @@ def fine_tune(
 
     lr_factor = budgeting.lr_factor(budget)
     train = partial(tuner.train, batch_size=budget.batch_size, lr_factor=lr_factor)
-    tuner.add_views(validation.train, budget.views)
+    if budget.views > 1:
+        symmetry = find_symmetry(choice.winner, split.images, validation)
+        log.info("%s", DESCRIPTIONS[symmetry])
+        tuner.add_views(validation.train, budget.views, symmetry)
     began = time.monotonic()
     train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
     trial_seconds = time.monotonic() - began

@@ -4,7 +4,6 @@ import copy
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from trunkhub import ImageSet
-from trunkhub.core.console import log, progress
+from trunkhub.core.console import progress
 from trunkhub.core.files import atomic_write
 from trunkhub.core.hardware import autocast
 from trunkhub.models.features import pool
@@ -38,7 +37,8 @@ from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import Validation
 from trunkhub_train.fitting.row_file import RowFile
 from trunkhub_train.fitting.shortcut import blocks_for_training
-from trunkhub_train.fitting.views import cropped_view, have_a_top, mirrored_view
+from trunkhub_train.fitting.symmetry import Symmetry
+from trunkhub_train.fitting.views import view_of
 
 CHECKPOINT_SECONDS = 60
 _TIMED_STEPS = 5
@@ -61,7 +61,6 @@ class Tuner:
         self._images = images
         self._labels = labels
         self._seed = seed
-        self._pretrained_pooled = frozen.activations.pooled
         self._views = [frozen.trunk or self._pixels()]
         example = self._take(0, np.arange(1))
         self._trained_blocks = blocks_for_training(self.backbone, example)
@@ -90,23 +89,17 @@ class Tuner:
         return min(seconds)  # the first also sets up the kernels, and any may meet a busy moment
 
     @torch.no_grad()
-    def add_views(self, rows: Ints, count: int) -> None:
+    def add_views(self, rows: Ints, count: int, symmetry: Symmetry) -> None:
         """Take augmented views of these rows through the frozen blocks, until there are `count`."""
         backbone = self.backbone
-        images = self._images
         numbers = range(len(self._views), count)
-        if not numbers:
-            return
-        if have_a_top(backbone, images, self._pretrained_pooled, rows, self._labels):
-            make_view = partial(cropped_view, backbone, images, rows, seed=self._seed)
-        else:
-            log.info("The images look alike upside down, so their mirror images are learnt too")
-            make_view = partial(mirrored_view, backbone, images, rows)
-
         with progress("Augmented views", len(numbers) * len(rows)) as advance:
             for number in numbers:
                 file = RowFile()
-                for batch_rows, pixels in make_view(number):
+                view = view_of(
+                    backbone, self._images, rows, symmetry, number=number, seed=self._seed
+                )
+                for batch_rows, pixels in view:
                     with autocast(backbone.device, backbone.dtype):
                         file.put(batch_rows, to_half(backbone.halves.frozen(pixels)))
                     advance(len(batch_rows))
