@@ -103,11 +103,11 @@ def score_backbones(
     return sorted(places, key=lambda each: (each.backbone.is_cropped, places[each]))
 
 
-def head_of(candidate: Candidate, fold: Fold, validation: Validation) -> Head:
-    """Fit the candidate's classifier to a fold's training images."""
-    embeddings = candidate.embedder.embed(candidate.route, fold.fitted)[fold.fitted]
+def head_of(candidate: Candidate, embeddings: Floats, fold: Fold, validation: Validation) -> Head:
+    """Fit the candidate's classifier to a fold's training rows of all images' `embeddings`."""
     labels = validation.labels[fold.fitted]
-    return fit_classifier(candidate.classifier, embeddings, labels, validation.num_classes)
+    examples = embeddings[fold.fitted]
+    return fit_classifier(candidate.classifier, examples, labels, validation.num_classes)
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def held_out_outputs(
     similarities = []
     for fold in folds:
         embeddings = candidate.embedder.embed(candidate.route, fold.fitted)
-        head = head_of(candidate, fold, validation)
+        head = head_of(candidate, embeddings, fold, validation)
         rows.append(fold.held)
         logits.append(head(embeddings[fold.held]).astype(np.float32))
         similarities.append(head.scores(embeddings[fold.held]).max(axis=1))

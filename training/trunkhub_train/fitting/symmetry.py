@@ -41,6 +41,10 @@ def find_symmetry(winner: Candidate, images: ImageSet, validation: Validation) -
     labels = validation.labels
     embedder = winner.embedder
     folds = validation.image_folds()
+    heads = [
+        head_of(winner, embedder.embed(winner.route, fold.fitted), fold, validation)
+        for fold in folds
+    ]
     held = np.unique(np.concatenate([fold.held for fold in folds]))
     count = max(_FEWEST_PROBES, _PROBES_A_CLASS * validation.num_classes)
     probes = np.unique(BalancedBatches(held, labels, count)(step=0))
@@ -52,10 +56,10 @@ def find_symmetry(winner: Candidate, images: ImageSet, validation: Validation) -
     def changes_labels(mirrored: Activations) -> bool:
         # A fold names only what it held out, as it would know its own images in any mirror.
         answers = np.empty(len(probes), np.int64)
-        for fold in folds:
+        for fold, head in zip(folds, heads, strict=True):
             places = np.flatnonzero(np.isin(probes, fold.held))
             embeddings = embedder.embed_from(mirrored, places, winner.route, fold.fitted)
-            answers[places] = head_of(winner, fold, validation)(embeddings).argmax(axis=1)
+            answers[places] = head(embeddings).argmax(axis=1)
         return swaps_two_classes(labels[probes], answers)
 
     if changes_labels(mirror(LEFT_TO_RIGHT)):
