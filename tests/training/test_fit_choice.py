@@ -24,7 +24,7 @@ from trunkhub_train.fitting.activations import Activations, run_frozen
 from trunkhub_train.fitting.adapters import LinearAdapter, fit_adapter
 from trunkhub_train.fitting.backbone import load_backbone
 from trunkhub_train.fitting.classifiers import CLASSIFIERS, fit_classifier
-from trunkhub_train.fitting.descent import BalancedBatches, take_step
+from trunkhub_train.fitting.descent import BalancedBatches, BalancedLoss, dropout_mask, take_step
 from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_into_folds
 from trunkhub_train.fitting.pooling import AttentionPooling, class_token_pooling, train_pooling
@@ -97,6 +97,16 @@ def test_the_pooling_with_an_adapter_is_what_timm_computes():
     tokens = torch.randn(5, 17, 24, generator=generator)
     with torch.no_grad():
         np.testing.assert_allclose(stock(tokens), adapter(pooling(tokens).numpy()), atol=2e-3)
+
+
+def test_the_poolings_dropout_is_that_of_the_tokens_channels():
+    generator = torch.Generator().manual_seed(0)
+    pooling = AttentionPooling(240, 3)
+    tokens = 10 * torch.randn(5, 17, 240, generator=generator)
+    mask = dropout_mask((5, 1, 240), generator)
+    assert (mask == 0).float().mean().item() == pytest.approx(0.35, abs=0.05)
+    assert mask.mean().item() == pytest.approx(1, abs=0.1)
+    torch.testing.assert_close(pooling(tokens, mask), pooling(tokens * mask))
 
 
 def activations_of(tokens):
@@ -210,6 +220,17 @@ def test_a_rare_class_is_drawn_by_the_root_of_its_size():
     batches = BalancedBatches(np.arange(416), labels, 32)
     drawn = labels[np.concatenate([batches(step) for step in range(200)])]
     assert drawn.mean() == pytest.approx(4 / 24, abs=0.02)
+
+
+def test_the_loss_adds_the_log_of_each_classs_share_of_the_batches():
+    loss = BalancedLoss(np.repeat([7, 2, 4], [400, 100, 25]), CPU)
+    logits = np.random.default_rng(0).normal(size=(4, 3))
+    adjusted = logits + np.log([10 / 35, 5 / 35, 20 / 35])  # the roots of the sizes of 2, 4 and 7
+    is_true = np.eye(3, dtype=bool)[[2, 0, 1, 2]]
+    cross_entropy = -np.log(softmax(adjusted, axis=1))[is_true].mean()
+    cdl = -np.log(softmax(-adjusted, axis=1))[~is_true].mean()
+    measured = loss(torch.from_numpy(logits).float(), np.array([7, 2, 4, 7]))
+    assert measured.item() == pytest.approx(cross_entropy + cdl, rel=1e-5)
 
 
 def test_a_candidates_scores_are_scikit_learns():

@@ -14,6 +14,7 @@ from trunkhub_train.losses import cdl_loss
 
 HEAD_LR = 3e-3
 _WEIGHT_DECAY = 0.05
+_DROPOUT = 0.35  # more helps small sets a little, but costs mAP where there are many classes
 _WARMUP = 0.1  # of the steps
 
 
@@ -40,9 +41,34 @@ def class_weights(labels: Ints) -> np.ndarray:
     return weights / weights.mean()
 
 
-def loss_of(logits: Tensor, labels: Ints) -> Tensor:
-    target = torch.as_tensor(labels, device=logits.device)
-    return functional.cross_entropy(logits, target) + cdl_loss(logits, target)
+class BalancedLoss:
+    """Cross-entropy plus CDL, under which no class gains by being drawn more often.
+
+    `BalancedBatches` evens the classes out only half way, as repeating a rare class's few images
+    any more would teach them by heart. Logit adjustment (Menon et al., ICLR 2021) does the rest.
+    The loss adds the log of each class's share of the batches, so the network need not learn it.
+    """
+
+    def __init__(self, labels: Ints, device: torch.device) -> None:
+        """`labels` are those of all the rows that batches are drawn from."""
+        self.classes, members = np.unique(labels, return_inverse=True)
+        shares = np.bincount(members, class_weights(labels)) / len(labels)
+        self._log_shares = torch.from_numpy(np.log(shares)).float().to(device)
+
+    def __call__(self, logits: Tensor, labels: Ints) -> Tensor:
+        """`logits` has a column for each of `classes`."""
+        target = torch.as_tensor(np.searchsorted(self.classes, labels), device=logits.device)
+        adjusted = logits + self._log_shares
+        return functional.cross_entropy(adjusted, target) + cdl_loss(adjusted, target)
+
+
+def dropout_mask(shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    """Return factors that drop some of the channels, and leave the global random state alone.
+
+    A few hundred images are soon told apart by a few channels, which new images do not share.
+    """
+    is_kept = torch.rand(*shape, generator=generator) >= _DROPOUT
+    return is_kept / (1 - _DROPOUT)
 
 
 def make_optimizer(groups: Sequence[tuple[Sequence[Tensor], float]]) -> torch.optim.AdamW:

@@ -13,19 +13,20 @@ from trunkhub_train.fitting.adapters import LinearAdapter
 from trunkhub_train.fitting.descent import (
     HEAD_LR,
     BalancedBatches,
-    loss_of,
+    BalancedLoss,
+    dropout_mask,
     make_optimizer,
     seeded_linear,
     take_step,
 )
 
 _BATCH_SIZE = 32
-_LR = 1e-3
+_LR = 2e-3
 # Attention starts almost even, and a short training at `_LR` leaves it too even to find a small
 # defect. In validation it did best where its rate times the steps came to this.
 _ATTENTION_TRAVEL = 1.5
-_EPOCHS = 10
-_FEWEST_STEPS = 150
+_EPOCHS = 15
+_FEWEST_STEPS = 225
 _MOST_STEPS = 3000
 _SELECTOR_IMAGES = range(16, 257)
 _LEAST_MARGIN = 0.15
@@ -47,13 +48,15 @@ class AttentionPooling(nn.Module):
         self.value = seeded_linear(width, width, generator)
         self.projection = seeded_linear(width, width, generator)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        """Pool (N, T, D) to (N, D)."""
+    def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Pool (N, T, D) to (N, D), as if the tokens were multiplied by `mask` (N, 1, D)."""
+        if mask is None:
+            mask = torch.ones_like(tokens[:, :1])
         heads, head_width = self.query.shape
         keys = self.key.unflatten(0, (heads, head_width))
         directions = torch.einsum("hd,hdc->hc", self.query, keys) / head_width**0.5  # (heads, D)
-        logits = torch.bmm(directions.expand(len(tokens), -1, -1), tokens.mT)  # (N, heads, T)
-        pooled = logits.softmax(dim=2) @ tokens  # (N, heads, D)
+        logits = (directions * mask) @ tokens.mT  # (N, heads, T)
+        pooled = (logits.softmax(dim=2) @ tokens) * mask  # (N, heads, D)
         value_weights = self.value.weight.unflatten(0, (heads, head_width))
         values = torch.einsum("nhc,hdc->nhd", pooled, value_weights).flatten(1) + self.value.bias
         return self.projection(values)
@@ -99,9 +102,10 @@ def train_pooling(
     """Train a pooling, from random weights, to tell the classes of these rows apart."""
     assert activations.tokens is not None
     width = activations.tokens.row_shape[-1]
-    classes = np.unique(labels[rows])
+    loss = BalancedLoss(labels[rows], activations.device)
     pooling = AttentionPooling(width, heads, seed).to(activations.device)
-    head = seeded_linear(width, len(classes), torch.Generator().manual_seed(seed + 1))
+    generator = torch.Generator().manual_seed(seed + 1)
+    head = seeded_linear(width, len(loss.classes), generator)
     head.to(activations.device)
     steps = int(np.clip(_EPOCHS * len(rows) // _BATCH_SIZE, _FEWEST_STEPS, _MOST_STEPS))
     optimizer = make_optimizer(
@@ -115,8 +119,9 @@ def train_pooling(
     batches = BalancedBatches(rows, labels, _BATCH_SIZE, seed)
     for step in range(steps):
         batch = batches(step)
-        logits = head(pooling(activations.tokens.take(batch, activations.device)))
-        torch.autograd.backward(loss_of(logits, np.searchsorted(classes, labels[batch])))
+        tokens = activations.tokens.take(batch, activations.device)
+        mask = dropout_mask((len(batch), 1, width), generator).to(activations.device)
+        torch.autograd.backward(loss(head(pooling(tokens, mask)), labels[batch]))
         take_step(optimizer, step, steps)
     return pooling
 

@@ -28,7 +28,7 @@ from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.descent import (
     HEAD_LR,
     BalancedBatches,
-    loss_of,
+    BalancedLoss,
     make_optimizer,
     seeded_linear,
     take_step,
@@ -78,10 +78,11 @@ class Tuner:
     def seconds_per_step(self, rows: Ints, batch_size: int) -> float:
         """Time forward and backward passes, which change no weight."""
         batches = BalancedBatches(rows, self._labels, batch_size)
+        loss = BalancedLoss(self._labels[rows], self.backbone.device)
         seconds = []
         for step in range(_TIMED_STEPS):
             began = time.monotonic()
-            self._backward(batches(step), 0, np.unique(self._labels))
+            self._backward(batches(step), 0, loss)
             self._head.bias.cpu()  # waits for a GPU
             seconds.append(time.monotonic() - began)
         for module in (self.backbone.model, self._head):
@@ -112,7 +113,6 @@ class Tuner:
 
         The blocks learn at `lr_factor` times the rate that a recipe gives them.
         """
-        classes = np.unique(self._labels[rows])
         self._forget_activations()
         groups = self._parameter_groups(lr_factor)
         optimizer = make_optimizer(groups)
@@ -120,10 +120,11 @@ class Tuner:
         first_step = _restore(checkpoint, parameters, optimizer)
 
         batches = BalancedBatches(rows, self._labels, batch_size, seed=self._seed + len(rows))
+        loss = BalancedLoss(self._labels[rows], self.backbone.device)
         saved = time.monotonic()
         with progress("Fine-tuning", steps, done=first_step) as advance:
             for step in range(first_step, steps):
-                self._backward(batches(step), step % len(self._views), classes)
+                self._backward(batches(step), step % len(self._views), loss)
                 nn.utils.clip_grad_norm_(parameters, 5.0)
                 take_step(optimizer, step, steps)
                 if step + 1 == steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
@@ -174,18 +175,17 @@ class Tuner:
         return activations
 
     @torch.enable_grad()
-    def _backward(self, batch: Ints, view: int, classes: Ints) -> None:
+    def _backward(self, batch: Ints, view: int, loss: BalancedLoss) -> None:
         """Add up the gradient over passes that suit the device. Other classes take no part."""
         backbone = self.backbone
-        columns = torch.from_numpy(classes).long().to(backbone.device)
+        columns = torch.from_numpy(loss.classes).long().to(backbone.device)
         for part in blocks(len(batch), batch_size_for(backbone.device)):
             rows = batch[part]
             with autocast(backbone.device, backbone.dtype):
                 final = self._trained_blocks(self._take(view, rows))
             pooled = pool(backbone.model, final.float())
             logits = self._head(pooled).index_select(1, columns)
-            loss = loss_of(logits, np.searchsorted(classes, self._labels[rows]))
-            torch.autograd.backward(loss * len(rows) / len(batch))
+            torch.autograd.backward(loss(logits, self._labels[rows]) * len(rows) / len(batch))
 
     def _take(self, view: int, rows: Ints) -> Tensor:
         trunk = self._views[view].take(rows, self.backbone.device)
