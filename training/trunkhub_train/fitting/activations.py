@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from trunkhub import ImageSet, InputError
 from trunkhub.core.console import log, progress
-from trunkhub.core.hardware import autocast, usable_cores, without_tf32
+from trunkhub.core.hardware import usable_cores, without_tf32
 from trunkhub.formats.versions import hash_of
 from trunkhub.models.features import pool
 from trunkhub_export.arrays import Floats, Ints, blocks
@@ -144,7 +144,7 @@ def batches_of(backbone: Backbone, images: ImageSet, rows: Ints) -> Iterator[tup
 def _forward(backbone: Backbone, pixels: Tensor) -> dict[str, Floats]:
     if backbone.device.type == "cpu":  # where convolutions are much faster channels last
         pixels = pixels.contiguous(memory_format=torch.channels_last)
-    with autocast(backbone.device, backbone.dtype), without_tf32(backbone.device):
+    with backbone.inference(), without_tf32(backbone.device):
         trunk = backbone.halves.frozen(pixels)
         final = backbone.halves.trained(trunk)
     with without_tf32(backbone.device):

@@ -1,6 +1,7 @@
 """A pretrained backbone as `fit` needs it: cut in two, and ready to take attention pooling."""
 
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,7 @@ from trunkhub_export.acceleration import LEAST_COSINE
 from trunkhub_export.arrays import subsample
 from trunkhub_train.engine.cutting import SplitBackbone, cut_after_frozen
 from trunkhub_train.engine.finetuning import trainable_blocks
+from trunkhub_train.fitting import onednn
 from trunkhub_train.recipes.backbone_defaults import WITH_BATCH_NORM, WITH_LAYER_NORM, Defaults
 
 _PROBES = 8  # images on which the precision and the speed are tried
@@ -110,9 +112,15 @@ class Backbone:
     def probes(self, images: ImageSet) -> Tensor:
         return self.prepare(images, subsample(len(images), _PROBES).tolist()).to(self.device)
 
+    def inference(self) -> AbstractContextManager[Any]:
+        """Return the context in which the model runs fastest without gradients."""
+        if self.dtype is None and onednn.is_faster_on(self.device):
+            return onednn.OneDnnLinear()
+        return autocast(self.device, self.dtype)
+
     @torch.no_grad()
     def embed(self, pixels: Tensor) -> Tensor:
-        with autocast(self.device, self.dtype):
+        with self.inference():
             return pool(self.model, self.model.forward_features(pixels)).float()
 
     def choose_precision(self, images: ImageSet) -> None:

@@ -101,7 +101,7 @@ class Tuner:
                     backbone, self._images, rows, symmetry, number=number, seed=self._seed
                 )
                 for batch_rows, pixels in view:
-                    with autocast(backbone.device, backbone.dtype):
+                    with backbone.inference():
                         file.put(batch_rows, to_half(backbone.halves.frozen(pixels)))
                     advance(len(batch_rows))
                 self._views.append(file)
@@ -165,7 +165,7 @@ class Tuner:
         with progress("Features", len(missing)) as advance:
             for part in blocks(len(missing), batch_size_for(backbone.device)):
                 batch = missing[part]
-                with autocast(backbone.device, backbone.dtype):
+                with backbone.inference():
                     final = backbone.halves.trained(self._take(0, batch))
                 activations.pooled[batch] = pool(backbone.model, final.float()).cpu().numpy()
                 if activations.tokens is not None:
