@@ -45,7 +45,7 @@ class BalancedLoss:
     """Cross-entropy plus CDL, under which no class gains by being drawn more often.
 
     `BalancedBatches` evens the classes out only half way, as repeating a rare class's few images
-    any more would teach them by heart. Logit adjustment (Menon et al., ICLR 2021) does the rest.
+    more often would overfit them. Logit adjustment (Menon et al., ICLR 2021) does the rest.
     The loss adds the log of each class's share of the batches, so the network need not learn it.
     """
 

@@ -34,7 +34,7 @@ class OneDnnLinear(TorchFunctionMode):
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute it as a 1 x 1 convolution, which torch does give to oneDNN. Nothing is copied."""
+    """Compute it as a 1 x 1 convolution, which torch does give to oneDNN."""
     column = input.reshape(1, -1, 1, input.shape[-1]).permute(0, 3, 1, 2)  # (1, D, tokens, 1)
     output = functional.conv2d(column, weight[:, :, None, None], bias)
     return output.permute(0, 2, 3, 1).reshape(*input.shape[:-1], len(weight))
