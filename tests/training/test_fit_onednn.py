@@ -30,3 +30,14 @@ def test_any_leading_dimensions_and_strides_are_kept(shape):
     with OneDnnLinear():
         outputs = torch.nn.functional.linear(inputs, weight=weight, bias=bias[:, 0])
     torch.testing.assert_close(outputs, inputs @ weight.T + bias[:, 0])
+
+
+def test_one_thread_uses_onednn_too():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.profiler.profile() as profile, OneDnnLinear():
+            torch.nn.functional.linear(torch.ones(257, 384), torch.ones(384, 384))
+    finally:
+        torch.set_num_threads(threads)
+    assert "aten::mkldnn_convolution" in {event.name for event in profile.events()}

@@ -34,7 +34,11 @@ class OneDnnLinear(TorchFunctionMode):
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute it as a 1 x 1 convolution, which torch does give to oneDNN."""
+    """Compute it as a 1 x 1 convolution. With one thread, `conv2d` would give that to MKL too."""
     column = input.reshape(1, -1, 1, input.shape[-1]).permute(0, 3, 1, 2)  # (1, D, tokens, 1)
-    output = functional.conv2d(column, weight[:, :, None, None], bias)
+    kernel = weight.contiguous()[:, :, None, None]
+    bias = None if bias is None else bias.contiguous()  # oneDNN takes no notice of its stride
+    output = torch.mkldnn_convolution(
+        column, kernel, bias, padding=(0, 0), stride=(1, 1), dilation=(1, 1), groups=1
+    )
     return output.permute(0, 2, 3, 1).reshape(*input.shape[:-1], len(weight))
