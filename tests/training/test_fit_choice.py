@@ -23,7 +23,7 @@ from trunkhub_train.fitting import budget
 from trunkhub_train.fitting.activations import Activations, run_frozen
 from trunkhub_train.fitting.adapters import LinearAdapter, fit_adapter
 from trunkhub_train.fitting.backbone import load_backbone
-from trunkhub_train.fitting.classifiers import CLASSIFIERS, fit_classifier
+from trunkhub_train.fitting.classifiers import CLASSIFIERS, classifiers_for, fit_classifier
 from trunkhub_train.fitting.descent import BalancedBatches, BalancedLoss, dropout_mask, take_step
 from trunkhub_train.fitting.embeddings import Embedder
 from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_into_folds
@@ -455,6 +455,34 @@ def test_the_shortest_training_gets_no_higher_rate_than_any_other():
 def test_augmented_views_stay_within_their_disk_limit():
     data = budget.TrainingSet(20_000, view_bytes=3 * 2**30)
     assert budget.full_budget(data).views == 2
+
+
+def two_classes(counts, drift, seed):
+    """The second class's images lie up to `drift` of the way towards the first class."""
+    rng = np.random.default_rng(seed)
+    labels = np.repeat([0, 1], counts)
+    towards_first = np.where(labels == 1, rng.uniform(0, drift, len(labels)), 1)
+    embeddings = np.column_stack([towards_first, 1 - towards_first])
+    return (embeddings + rng.normal(0, 0.02, embeddings.shape)).astype(np.float32), labels
+
+
+def test_a_tuned_model_finds_more_new_objects_of_a_rare_class_that_it_knows_by_heart():
+    train = two_classes([160, 10], drift=0, seed=0)
+    embeddings, labels = two_classes([200, 200], drift=0.7, seed=1)
+    plain = fit_classifier("class means", *train, 2)(embeddings)
+    default = fit_classifier(classifiers_for(is_fine_tuned=True)[0], *train, 2)(embeddings)
+    np.testing.assert_allclose(default - plain, np.tile([0, np.log(4)], (400, 1)), atol=1e-4)
+    assert balanced_accuracy_score(labels, plain.argmax(axis=1)) < 0.9
+    assert balanced_accuracy_score(labels, default.argmax(axis=1)) > 0.97
+
+
+def test_classes_of_one_size_get_no_head_start_from_a_class_without_images():
+    embeddings, labels = two_classes([20, 20], drift=0.5, seed=0)
+    plain, favouring = (
+        fit_classifier(kind, embeddings, 2 * labels, 3)
+        for kind in ("class means", "class means that favour rare classes")
+    )
+    np.testing.assert_array_equal(favouring.bias, plain.bias)
 
 
 def test_the_calibrating_factor_minimises_the_log_loss():

@@ -18,6 +18,8 @@ _NEVER = -1e4  # the logit of a class that has no image to fit
 _ITERATIONS = 100
 _MARGIN = 3.0  # between two classes, a probability of 95%
 _LEAST_MARGIN = 0.01  # a smaller one may be rounding, which scaling must not make a decision
+_MEANS = "class means"
+_MEANS_FAVOURING_RARE = "class means that favour rare classes"
 _WHITENED_MEANS = "whitened class means"
 _THREAD_POOLS = ThreadpoolController()
 
@@ -38,6 +40,8 @@ def fit_classifier(kind: str, embeddings: Floats, labels: Ints, num_classes: int
     bias = np.full(num_classes, _NEVER, np.float32)
     weight[present] = scale * directions
     bias[present] = scale * offsets
+    if kind == _MEANS_FAVOURING_RARE:
+        bias[present] += _head_starts(members)
     means = l2_normalize(class_sums(units, labels, num_classes))
     return Head(weight=weight, bias=bias, means=means, scoring="cosine")
 
@@ -46,9 +50,21 @@ def classifiers_for(*, is_fine_tuned: bool) -> list[str]:
     """List the classifiers to compare.
 
     Fine-tuning pulls each class's training images almost to one point. Their spread then says
-    nothing of new images, so a fine-tuned backbone is not given the whitened class means.
+    nothing of new images, so a fine-tuned backbone is not given the whitened class means. Its
+    plain ones always favour rare classes, as its one fold has too few of those to show the need.
     """
-    return [kind for kind in CLASSIFIERS if not (is_fine_tuned and kind == _WHITENED_MEANS)]
+    unsuited = (_MEANS, _WHITENED_MEANS) if is_fine_tuned else ()
+    return [kind for kind in CLASSIFIERS if kind not in unsuited]
+
+
+def _head_starts(labels: Ints) -> Floats:
+    """Return what to add to each class's logit: half the log of how many times rarer it is.
+
+    A trained embedding learns a rare class's few objects by heart, so its new objects lie nearer to
+    the large classes than the training images show. No weighting of those images can mend that.
+    """
+    sizes = np.bincount(labels)
+    return 0.5 * np.log(sizes.max() / sizes)
 
 
 def _typical_margin(logits: Floats) -> float:
@@ -98,7 +114,8 @@ def _logistic_regression(
 
 
 CLASSIFIERS: dict[str, Callable[[Floats, Ints], tuple[Floats, Floats]]] = {
-    "class means": _class_means,
+    _MEANS: _class_means,
+    _MEANS_FAVOURING_RARE: _class_means,
     _WHITENED_MEANS: _whitened_means,
     "logistic regression (C = 3)": partial(_logistic_regression, c=3.0),
     "balanced logistic regression": partial(_logistic_regression, c=0.3, balanced=True),
