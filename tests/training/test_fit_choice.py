@@ -476,7 +476,7 @@ def test_a_tuned_model_finds_more_new_objects_of_a_rare_class_that_it_knows_by_h
     assert balanced_accuracy_score(labels, default.argmax(axis=1)) > 0.97
 
 
-def test_classes_of_one_size_get_no_head_start_from_a_class_without_images():
+def test_classes_of_one_size_get_no_bias_from_a_class_without_images():
     embeddings, labels = two_classes([20, 20], drift=0.5, seed=0)
     plain, favouring = (
         fit_classifier(kind, embeddings, 2 * labels, 3)

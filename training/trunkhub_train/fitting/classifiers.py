@@ -40,8 +40,8 @@ def fit_classifier(kind: str, embeddings: Floats, labels: Ints, num_classes: int
     bias = np.full(num_classes, _NEVER, np.float32)
     weight[present] = scale * directions
     bias[present] = scale * offsets
-    if kind == _MEANS_FAVOURING_RARE:
-        bias[present] += _head_starts(members)
+    if kind == _MEANS_FAVOURING_RARE:  # after the scaling, as its size is relative to `_MARGIN`
+        bias[present] += _bias_towards_rare(members)
     means = l2_normalize(class_sums(units, labels, num_classes))
     return Head(weight=weight, bias=bias, means=means, scoring="cosine")
 
@@ -50,14 +50,15 @@ def classifiers_for(*, is_fine_tuned: bool) -> list[str]:
     """List the classifiers to compare.
 
     Fine-tuning pulls each class's training images almost to one point. Their spread then says
-    nothing of new images, so a fine-tuned backbone is not given the whitened class means. Its
-    plain ones always favour rare classes, as its one fold has too few of those to show the need.
+    nothing of new images, so a fine-tuned backbone is not given the whitened class means.
+    Nor is it given the plain ones, as its one fold holds too few rare objects to choose between
+    those and the means that favour rare classes.
     """
     unsuited = (_MEANS, _WHITENED_MEANS) if is_fine_tuned else ()
     return [kind for kind in CLASSIFIERS if kind not in unsuited]
 
 
-def _head_starts(labels: Ints) -> Floats:
+def _bias_towards_rare(labels: Ints) -> Floats:
     """Return what to add to each class's logit: half the log of how many times rarer it is.
 
     A trained embedding learns a rare class's few objects by heart, so its new objects lie nearer to
