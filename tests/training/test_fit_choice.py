@@ -312,10 +312,16 @@ def test_a_lead_within_noise_goes_to_the_simpler(noise, winner):
     assert choose(listed, "known", listed[0]) == winner
 
 
-@pytest.mark.parametrize(("noise", "winner"), [(20, 1), (5, None)])
-def test_a_trial_goes_on_unless_it_clearly_trails(noise, winner):
-    tuned = [scores(65, 70, noise=noise), scores(69, 70, noise=noise)]
+@pytest.mark.parametrize(("noise", "winner"), [(20, None), (5, 1)])
+def test_a_trial_needs_a_lead_beyond_the_noise(noise, winner):
+    tuned = [scores(65, 70, noise=noise), scores(71, 70, noise=noise)]
     assert choose_tuned(tuned, scores(70, 70), "known", pretrained=scores(60, 60)) == winner
+
+
+@given(st.floats(0, 69.9), st.floats(0, 100))
+def test_no_noise_lets_a_trial_pass_that_trails(known, noise):
+    tuned = scores(known, 70, noise=noise)
+    assert choose_tuned([tuned], scores(70, 70), "known", pretrained=scores(60, 60)) is None
 
 
 @pytest.mark.parametrize("harmful", [scores(95, 60, top1=77), scores(95, 59)])
@@ -328,9 +334,9 @@ def test_a_trial_that_leads_must_still_do_no_harm(harmful):
 @pytest.mark.parametrize(
     ("tuned", "words"),
     [
-        (scores(80, 70), "passed its trial, ahead"),
-        (scores(69, 70, noise=20), "passed its trial without a lead"),
-        (scores(69, 70, noise=5), "failed its trial, because it clearly trailed"),
+        (scores(80, 70), "passed its trial, clearly ahead"),
+        (scores(71, 70, noise=20), "failed its trial, because its lead was within the noise"),
+        (scores(69, 70, noise=20), "failed its trial, because it trailed"),
         (scores(95, 70, top1=77), "failed its trial, because it named photos worse"),
         (scores(95, 59), "failed its trial, because it searched new classes worse"),
     ],

@@ -88,7 +88,7 @@ def fine_tune(
     run: FitFolder,
     deadline: float,
 ) -> Choice:
-    """Train on one fold. If that keeps up, go on with all images, and if it only gains, there."""
+    """Train on one fold. With a clear lead, go on with all images, and with a mere gain, there."""
     tuner = Tuner(choice.winner.backbone, split.images, frozen, validation.labels, validation.seed)
     count = len(validation.train)
     data = TrainingSet(count, view_bytes=count * tuner.view_bytes)
@@ -156,7 +156,7 @@ def fine_tune(
         steps_left = 0
         winner, rivals = compete()
     if winner is incumbent:
-        log.info("Fine-tuning did not help in validation")
+        log.info("Fine-tuning did not clearly help in validation, so the backbone stays frozen")
         best_rival = max(rivals, key=lambda each: merit(each.scores, validation.favour))
         if steps_left:
             advice = "The remaining time was not used, as the blocks had gained nothing."

@@ -75,14 +75,14 @@ def choose(candidates: Sequence[Scores], favour: Favour, pretrained: Scores) -> 
 def choose_tuned(
     tuned: Sequence[Scores], incumbent: Scores, favour: Favour, pretrained: Scores
 ) -> int | None:
-    """Return the place of the best harmless tuned candidate, or None if it clearly trails.
+    """Return the place of the best harmless tuned candidate, or None if it has no clear lead.
 
-    Being level is enough, because a trial has had only part of its steps and images, and its one
-    fold is noisy. To demand a lead would refuse many trainings that go on to gain.
+    As in `choose`, a tie goes to the simpler. The best of many candidates on one small fold is
+    often a little ahead by chance, and fine-tuning that gains nothing there can still overfit.
     """
     places = [place for place, each in enumerate(tuned) if not harm_of(each, pretrained, favour)]
     best = max(places, key=lambda place: merit(tuned[place], favour), default=None)
-    if best is None or not is_level(tuned[best], incumbent, favour):
+    if best is None or is_level(incumbent, tuned[best], favour):
         return None
     return best
 

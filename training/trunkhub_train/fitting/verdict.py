@@ -9,11 +9,11 @@ def verdict_on_trial(tuned: Scores, incumbent: Scores, favour: Favour, pretraine
     harm = harm_of(tuned, pretrained, favour)
     if harm:
         return f"Fine-tuning failed its trial, because it {harm} than the pretrained backbone."
-    if not is_level(tuned, incumbent, favour):
-        return "Fine-tuning failed its trial, because it clearly trailed the best frozen candidate."
-    if merit(tuned, favour) > merit(incumbent, favour):
-        return "Fine-tuning passed its trial, ahead of the best frozen candidate."
-    return "Fine-tuning passed its trial without a lead, as the gap was within the noise."
+    if merit(tuned, favour) < merit(incumbent, favour):
+        return "Fine-tuning failed its trial, because it trailed the best frozen candidate."
+    if is_level(incumbent, tuned, favour):
+        return "Fine-tuning failed its trial, because its lead was within the noise."
+    return "Fine-tuning passed its trial, clearly ahead of the best frozen candidate."
 
 
 def outcome_of_trial(tuned: Scores, frozen: Scores) -> str:
