@@ -319,7 +319,7 @@ def test_a_trial_needs_a_lead_beyond_the_noise(noise, winner):
 
 
 @given(st.floats(0, 69.9), st.floats(0, 100))
-def test_no_noise_lets_a_trial_pass_that_trails(known, noise):
+def test_a_trial_that_trails_fails_whatever_the_noise(known, noise):
     tuned = scores(known, 70, noise=noise)
     assert choose_tuned([tuned], scores(70, 70), "known", pretrained=scores(60, 60)) is None
 

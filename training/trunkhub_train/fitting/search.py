@@ -88,7 +88,10 @@ def fine_tune(
     run: FitFolder,
     deadline: float,
 ) -> Choice:
-    """Train on one fold. With a clear lead, go on with all images, and with a mere gain, there."""
+    """Try fine-tuning on one fold, and go on with all images if it clearly leads `choice.winner`.
+
+    A trial that only beats the pretrained backbone trains longer on its fold, and is judged again.
+    """
     tuner = Tuner(choice.winner.backbone, split.images, frozen, validation.labels, validation.seed)
     count = len(validation.train)
     data = TrainingSet(count, view_bytes=count * tuner.view_bytes)
