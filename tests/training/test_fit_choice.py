@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.linalg import fractional_matrix_power
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
+from scipy.stats import ttest_rel
 from sklearn.metrics import average_precision_score, balanced_accuracy_score, log_loss
 from sklearn.metrics.pairwise import cosine_similarity
 from timm.layers import AttentionPoolLatent
@@ -364,6 +365,25 @@ def test_only_a_clear_lead_chooses_a_crop(transformer, cleaner_images, is_croppe
     best = max(candidates, key=lambda each: merit(each.scores, "both"))
     assert best.backbone.is_cropped
     assert choose_candidate(candidates, "both").backbone.is_cropped == is_cropped
+
+
+def candidate_of(values, *, is_cropped):
+    return SimpleNamespace(scores=values, backbone=SimpleNamespace(is_cropped=is_cropped))
+
+
+@pytest.mark.parametrize("lead", [1, 3, 3.9, 4.1, 10])
+def test_a_crop_wins_where_a_paired_t_statistic_is_above_two(lead):
+    pretrained = candidate_of(scores(50, 70), is_cropped=False)
+    whole = candidate_of(scores(70, 70), is_cropped=False)
+    crop = candidate_of(scores(70 + lead, 70, noise=20), is_cropped=True)
+    statistic = ttest_rel(crop.scores.precisions, whole.scores.precisions).statistic
+    winner = choose_candidate([pretrained, whole, crop], "known")
+    assert winner is (crop if statistic > 2 else whole)
+
+
+def test_a_crop_that_was_asked_for_needs_no_lead():
+    crops = [candidate_of(scores(known, 70), is_cropped=True) for known in (50, 70)]
+    assert choose_candidate(crops, "known") is crops[1]
 
 
 @given(st.lists(st.tuples(st.floats(0, 100), st.floats(0, 100)), min_size=1, max_size=6))

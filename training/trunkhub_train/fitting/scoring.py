@@ -14,10 +14,13 @@ from trunkhub_train.fitting.backbone import Backbone
 from trunkhub_train.fitting.classifiers import classifiers_for, fit_classifier
 from trunkhub_train.fitting.embeddings import Embedder, Route
 from trunkhub_train.fitting.folds import Fold, Validation
-from trunkhub_train.fitting.selection import Scores, choose, merit, naming_weights
+from trunkhub_train.fitting.selection import Scores, choose, is_level, merit, naming_weights
 from trunkhub_train.options import Favour
 
 _MOST_SEARCHED = 4000
+# A crop misses any defect at the edge, which a small validation set may not reveal. So it needs
+# the usual 95% confidence: chance alone gives a lead of one standard error one time in six.
+_CROP_LEAD = 2  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +88,21 @@ def score_routes(
 
 def choose_candidate(candidates: Sequence[Candidate], favour: Favour) -> Candidate:
     """Choose by `selection.choose`. The first is the pretrained backbone as it is."""
-    scores = [candidate.scores for candidate in candidates]
-    return candidates[choose(scores, favour, pretrained=scores[0])]
+    eligible = _without_doubtful_crops(candidates, favour)
+    scores = [candidate.scores for candidate in eligible]
+    return eligible[choose(scores, favour, pretrained=scores[0])]
+
+
+def _without_doubtful_crops(candidates: Sequence[Candidate], favour: Favour) -> list[Candidate]:
+    """Keep a crop only if it is well ahead of every candidate that sees the whole image."""
+    on_whole_image = [each.scores for each in candidates if not each.backbone.is_cropped]
+
+    def is_doubtful(crop: Candidate) -> bool:
+        return any(
+            is_level(scores, crop.scores, favour, errors=_CROP_LEAD) for scores in on_whole_image
+        )
+
+    return [each for each in candidates if not (each.backbone.is_cropped and is_doubtful(each))]
 
 
 def score_backbones(
@@ -94,8 +110,7 @@ def score_backbones(
 ) -> list[Candidate]:
     """Score every route of every backbone. The simplest come first, on the best backbone.
 
-    A crop comes after every route on the whole image, so only a clear lead chooses it. It misses
-    any defect at the edge, which a small validation set may not reveal.
+    A crop comes after every route on the whole image, so the first candidate sees all of it.
     """
     families = [score_routes(*pair, validation, folds) for pair in embedders.items()]
     families.sort(key=lambda family: -merit(family[0].scores, validation.favour))

@@ -114,11 +114,14 @@ def _class_merits(candidate: Scores, favour: Favour) -> Floats:
     return weight * candidate.new_classes / max(1, len(candidate.new_classes))
 
 
-def is_level(candidate: Scores, best: Scores, favour: Favour) -> bool:
-    """The standard error is paired, and takes objects and held-out classes for its samples."""
+def is_level(candidate: Scores, best: Scores, favour: Favour, *, errors: float = 1) -> bool:
+    """Tell whether `best` leads by no more than so many standard errors.
+
+    The standard error is paired, and takes objects and held-out classes for its samples.
+    """
     image_gaps = _image_merits(best, favour) - _image_merits(candidate, favour)
     object_gaps = np.bincount(np.unique(best.objects, return_inverse=True)[1], image_gaps)
     class_gaps = _class_merits(best, favour) - _class_merits(candidate, favour)
     samples = [gaps for gaps in (object_gaps, class_gaps) if len(gaps) > 1]
     variance = sum(len(gaps) * gaps.var(ddof=1) for gaps in samples)
-    return bool(object_gaps.sum() + class_gaps.sum() <= np.sqrt(variance))
+    return bool(object_gaps.sum() + class_gaps.sum() <= errors * np.sqrt(variance))
