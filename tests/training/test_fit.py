@@ -453,6 +453,24 @@ def test_a_trial_that_gains_but_trails_gets_the_remaining_time(
 
 
 @pytest.mark.slow
+def test_more_time_is_not_advised_after_a_longer_trial_that_gained_nothing(
+    model_folder, ten_classes, tmp_path, monkeypatch
+):
+    edit_weights(model_folder, repeat_six_filters)
+    monkeypatch.setattr(search, "choose_tuned", lambda *_: None)
+    train = search.Tuner.train
+
+    def train_first_part_only(tuner, rows, steps, checkpoint, **options):
+        if checkpoint.name == "trial.pt":
+            train(tuner, rows, steps, checkpoint, **options)
+
+    monkeypatch.setattr(search.Tuner, "train", train_first_part_only)
+    result = fit(ten_classes, tmp_path / "run", init=model_folder, favour="known")
+    assert "More time is unlikely to help" in result.advice
+    assert provenance(result.model)["method"] is None
+
+
+@pytest.mark.slow
 def test_a_killed_run_has_a_model_and_resumes_to_a_fine_tuned_one(
     model_folder, ten_classes, tmp_path, cli
 ):

@@ -25,7 +25,7 @@ from trunkhub_train.fitting.scoring import (
     score_backbones,
     score_routes,
 )
-from trunkhub_train.fitting.selection import choose_tuned, merit
+from trunkhub_train.fitting.selection import choose_tuned, is_level, merit
 from trunkhub_train.fitting.splitting import Split
 from trunkhub_train.fitting.symmetry import find_symmetry
 from trunkhub_train.fitting.tuner import Tuner
@@ -128,6 +128,9 @@ def fine_tune(
         place = choose_tuned(scores, incumbent.scores, validation.favour, pretrained)
         return incumbent if place is None else rivals[place], rivals
 
+    def best_of(rivals: list[Candidate]) -> Candidate:
+        return max(rivals, key=lambda each: merit(each.scores, validation.favour))
+
     def explain(tuned: Candidate) -> str:
         verdict = verdict_on_trial(tuned.scores, incumbent.scores, validation.favour, pretrained)
         outcome = outcome_of_trial(tuned.scores, incumbent.scores)
@@ -143,6 +146,7 @@ def fine_tune(
     train(fold.fitted, budget.trial_steps, run.training / "trial.pt")
     trial_seconds = time.monotonic() - began
     winner, rivals = compete()
+    first_scores = best_of(rivals).scores
 
     if timings is not None:
         timings = budgeting.at_trials_speed(budget, timings, trial_seconds)
@@ -160,9 +164,11 @@ def fine_tune(
         winner, rivals = compete()
     if winner is incumbent:
         log.info("Fine-tuning did not clearly help in validation, so the backbone stays frozen")
-        best_rival = max(rivals, key=lambda each: merit(each.scores, validation.favour))
+        best_rival = best_of(rivals)
         if steps_left:
             advice = "The remaining time was not used, as the blocks had gained nothing."
+        elif is_level(first_scores, best_rival.scores, validation.favour):
+            advice = "More time is unlikely to help, as the trial's second part gained too little."
         return replace(choice, advice=f"{explain(best_rival)} {advice}")
 
     outputs = held_out_outputs(winner, validation, [fold])
