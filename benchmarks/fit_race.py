@@ -8,8 +8,9 @@ Each peer needs an environment of its own, whose Python the options name:
 A peer runs once for each of its models, and its best counts. It gets --time, or as long as `fit`
 took if that is longer. Its minutes cover training alone, whereas those of `fit` include its test
 scores, its export and its report. `fit` also starts from the peers' ResNet, so that the backbone
-does not decide, and has a quick run with `--time 0` at --quick-size pixels. All are scored on the
-test images that repeat no training image. With --scratch, a stopped race goes on where it was.
+does not decide, and has a quick run with `--time 0` at --quick-size pixels. All compute in float32,
+and are scored on the test images that repeat no training image. With --scratch, a stopped race goes
+on where it was.
 """
 
 import json
@@ -24,7 +25,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 from benchmarks.common.inputs import name_by_digest, weights_folder, write_class_folders
 from benchmarks.common.report import Report
-from benchmarks.common.timer import run_trunkhub
+from benchmarks.common.timer import run_python
 from trunkhub import Dataset, open_data
 from trunkhub.formats.held_out import read_held_out
 from trunkhub_train.fitting.folder import FitFolder
@@ -38,6 +39,14 @@ FASTAI_MODELS = [DEFAULT_INIT, RESNET]
 # AutoGluon's old timm could run DINOv2 only at 518 px.
 AUTOGLUON_MODELS = ["hf-hub:timm/mobilenetv3_large_100.ra_in1k", RESNET]
 _SCRIPTS = Path(__file__).with_name("peers")
+# The peers use no bfloat16 on a CPU, so it must not be what wins the race.
+_TRUNKHUB_IN_FLOAT32 = """
+from trunkhub.core import hardware
+hardware.has_native_bf16 = lambda: False
+
+from trunkhub_cli.app import main
+main()
+"""
 
 
 class Run(NamedTuple):
@@ -55,7 +64,7 @@ def run_fit(photos: Path, model: str, options: str) -> Run:
     if not record.exists():
         arguments = [photos, "--out", folder, "--init", weights_folder(model), *options.split()]
         with TemporaryDirectory() as cache, mock.patch.dict(os.environ, TRUNKHUB_CACHE=cache):
-            usage = run_trunkhub("fit", *arguments)
+            usage = run_python(_TRUNKHUB_IN_FLOAT32, "fit", *arguments)
         run = FitFolder(folder)
         test = read_held_out(run.model, model).of_role("test")
         answers = {
