@@ -33,7 +33,7 @@ class Symmetry(Enum):
 
 
 def find_symmetry(winner: Candidate, images: ImageSet, validation: Validation) -> Symmetry:
-    """Show the best frozen candidate some mirrored validation images.
+    """Show the chosen frozen candidate some mirrored validation images.
 
     The backbone's own embedding would not do: DINOv2's is almost the same for left and right
     arrows, which attention pooling tells apart.
