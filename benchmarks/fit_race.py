@@ -8,9 +8,11 @@ Each peer needs an environment of its own, whose Python the options name:
 A peer runs once for each of its models, and its best counts. It gets --time, or as long as `fit`
 took if that is longer. Its minutes cover training alone, whereas those of `fit` include its test
 scores, its export and its report. `fit` also starts from the peers' ResNet, so that the backbone
-does not decide, and has a quick run with `--time 0` at --quick-size pixels. All compute in float32,
-and are scored on the test images that repeat no training image. With --scratch, a stopped race goes
-on where it was.
+does not decide, and has two runs with `--time 0`, one of them at --quick-size pixels. Of its runs
+from --init, the longest that ends within a third of the best peer's time must reach that peer.
+
+All compute in float32, and are scored on the test images that repeat no training image. With
+--scratch, a stopped race goes on where it was.
 """
 
 import json
@@ -116,16 +118,19 @@ def judge(report: Report, source: Dataset, ours: list[Run], peers: list[Run]) ->
         )
     if peers:
         best_peer = max(peers, key=top1)
-        quick, full, _ = ours
-        is_soon = quick.seconds <= best_peer.seconds / 3
-        report.check(f"{source.name}: the lead", top1(full) > top1(best_peer))
-        report.check(f"{source.name}: a third", is_soon and top1(quick) >= top1(best_peer))
+        *from_init, _ = ours  # the last starts from the ResNet
+        report.check(f"{source.name}: the lead", top1(from_init[-1]) > top1(best_peer))
+
+        # The clock picks the run that counts, so that test scores have no say in it.
+        in_time = [run for run in from_init if run.seconds <= best_peer.seconds / 3]
+        longest = max(in_time, key=lambda run: run.seconds, default=None)
+        report.check(f"{source.name}: a third", longest and top1(longest) >= top1(best_peer))
 
 
 def measure(
     report: Report,
     data: list[str],
-    time: float = 5,
+    time: float = 4,
     quick_size: int = 112,
     init: str = DEFAULT_INIT,
     resnet: str = RESNET,
@@ -143,6 +148,7 @@ def measure(
 
         ours = [
             run_fit(photos, init, f"--time 0 --image-size {quick_size}"),
+            run_fit(photos, init, "--time 0"),
             run_fit(photos, init, f"--time {time:g}"),
             run_fit(photos, resnet, f"--time {time:g}"),
         ]

@@ -102,8 +102,13 @@ def test_a_missed_target_exits_with_1_and_is_written(seconds, code, monkeypatch,
 
 @pytest.mark.parametrize(
     ("peer_mistakes", "peer_seconds", "checks"),
-    [(2, 900, [True, True]), (2, 200, [True, False]), (0, 900, [False, False])],
-    ids=["won", "too slow", "level"],
+    [
+        (2, 450, [True, True]),
+        (2, 200, [True, False]),
+        (2, 900, [True, False]),
+        (0, 450, [False, False]),
+    ],
+    ids=["won", "too slow", "the longest run in time is behind", "level"],
 )
 def test_a_race_is_judged_on_the_images_that_all_answered(
     peer_mistakes, peer_seconds, checks, wardrobe, tmp_path
@@ -117,11 +122,11 @@ def test_a_race_is_judged_on_the_images_that_all_answered(
         answers = truth | dict.fromkeys([repeat, *others[:mistakes]], "wrong")
         return fit_race.Run("tool", "model", seconds, answers)
 
-    ours = [run_with(1, 100), run_with(0, 900), run_with(5, 900)]
+    ours = [run_with(1, 100), run_with(3, 200), run_with(0, 900), run_with(5, 900)]
     del ours[0].answers[repeat]
     filled = report.Report("", "", tmp_path)
     fit_race.judge(filled, source, ours, [run_with(peer_mistakes, peer_seconds)])
-    assert filled.rows[1]["Top-1"] == 100
+    assert filled.rows[2]["Top-1"] == 100
     assert list(filled.checks.values()) == checks
 
 
