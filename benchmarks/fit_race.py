@@ -5,11 +5,13 @@ Each peer needs an environment of its own, whose Python the options name:
     python -m venv fastai && fastai/bin/pip install fastai timm
     python -m venv autogluon && autogluon/bin/pip install autogluon.multimodal
 
-A peer runs once for each of its models, and its best counts. It gets --time, or as long as `fit`
-took if that is longer. Its minutes cover training alone, whereas those of `fit` include its test
-scores, its export and its report. `fit` also starts from the peers' ResNet, so that the backbone
-does not decide, and has two runs with `--time 0`, one of them at --quick-size pixels. Of its runs
-from --init, the longest that ends within a third of the best peer's time must reach that peer.
+A peer runs once for each of its models, and its best run counts. fastai's first model runs at two
+learning rates. A run gets --time, or as long as `fit` took if that is longer. Its minutes cover
+training alone, whereas those of `fit` include its test scores, its export and its report.
+
+`fit` also starts from the peers' ResNet, so that the backbone does not decide, and has two runs
+with `--time 0`, one of them at --quick-size pixels. Of its runs from --init, the longest that ends
+within a third of the best peer's time must reach that peer.
 
 All compute in float32, and are scored on the test images that repeat no training image. With
 --scratch, a stopped race goes on where it was.
@@ -38,6 +40,8 @@ TARGET = "The best top-1 on every set, and the better peer's in a third of its t
 
 RESNET = "hf-hub:timm/resnet18.a1_in1k"
 FASTAI_MODELS = [DEFAULT_INIT, RESNET]
+FASTAI_DEFAULT_LR = 2e-3
+FASTAI_RAISED_LR = 8e-3  # The default barely moves a ResNet's body, but this may unsettle a ViT.
 # AutoGluon's old timm could run DINOv2 only at 518 px.
 AUTOGLUON_MODELS = ["hf-hub:timm/mobilenetv3_large_100.ra_in1k", RESNET]
 _SCRIPTS = Path(__file__).with_name("peers")
@@ -77,13 +81,21 @@ def run_fit(photos: Path, model: str, options: str) -> Run:
     return _read_run(f"`fit {options}`", model, record)
 
 
-def run_peer(tool: str, python: Path, photos: Path, model: str, minutes: float) -> Run:
-    record = photos.with_name(f"{tool}-{Path(model).name}-{minutes:g}.json")
+def run_fastai(python: Path, photos: Path, model: str, minutes: float, lr: float) -> Run:
+    record = photos.with_name(f"fastai-{Path(model).name}-{minutes:g}-{lr:g}.json")
     if not record.exists():
-        script = _SCRIPTS / f"train_{tool.lower()}.py"
-        timm_name = f"local-dir:{weights_folder(model)}" if tool == "fastai" else Path(model).name
-        subprocess.run([python, script, photos, timm_name, str(60 * minutes), record], check=True)
-    return _read_run(tool, model, record)
+        timm_name = f"local-dir:{weights_folder(model)}"
+        arguments = [photos, timm_name, str(60 * minutes), record, str(lr)]
+        subprocess.run([python, _SCRIPTS / "train_fastai.py", *arguments], check=True)
+    return _read_run(f"fastai at a rate of {lr:g}", model, record)
+
+
+def run_autogluon(python: Path, photos: Path, model: str, minutes: float) -> Run:
+    record = photos.with_name(f"AutoGluon-{Path(model).name}-{minutes:g}.json")
+    if not record.exists():
+        arguments = [photos, Path(model).name, str(60 * minutes), record]
+        subprocess.run([python, _SCRIPTS / "train_autogluon.py", *arguments], check=True)
+    return _read_run("AutoGluon", model, record)
 
 
 def _read_run(tool: str, model: str, record: Path) -> Run:
@@ -139,8 +151,6 @@ def measure(
     fastai_model: list[str] = FASTAI_MODELS,
     autogluon_model: list[str] = AUTOGLUON_MODELS,
 ) -> None:
-    rivals = [("fastai", fastai, model) for model in fastai_model]
-    rivals += [("AutoGluon", autogluon, model) for model in autogluon_model]
     for source in map(open_data, data):
         photos = report.scratch / source.name / "photos"
         for split in ("train", "test"):
@@ -153,9 +163,12 @@ def measure(
             run_fit(photos, resnet, f"--time {time:g}"),
         ]
         minutes = max(time, *(run.seconds / 60 for run in ours))
-        peers = [
-            run_peer(tool, python, photos, model, minutes)
-            for tool, python, model in rivals
-            if python is not None
-        ]
+        peers = []
+        if fastai is not None:
+            peers.append(run_fastai(fastai, photos, fastai_model[0], minutes, FASTAI_DEFAULT_LR))
+            for model in fastai_model:
+                peers.append(run_fastai(fastai, photos, model, minutes, FASTAI_RAISED_LR))
+        if autogluon is not None:
+            for model in autogluon_model:
+                peers.append(run_autogluon(autogluon, photos, model, minutes))
         judge(report, source, ours, peers)

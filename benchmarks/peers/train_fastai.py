@@ -1,6 +1,6 @@
 """Fine-tune with fastai for some seconds, in fastai's own environment.
 
-    python train_fastai.py PHOTOS MODEL SECONDS ANSWERS.json
+    python train_fastai.py PHOTOS MODEL SECONDS ANSWERS.json BASE_LR
 
 This is `fine_tune` with fastai's augmentation, on every training image. Its one cycle follows the
 clock in place of a number of epochs, so that it ends just as the time does. The epoch before it,
@@ -16,7 +16,6 @@ from fastai.vision import all as fastai
 
 IMAGE_SIZE = 224
 BATCH_SIZE = 32
-BASE_LR = 8e-3  # the default of 2e-3 barely moves the body of a timm model
 MOST_EPOCHS = 10_000
 
 
@@ -37,7 +36,7 @@ class FollowTheClock(fastai.Callback):
         self.learn.pct_train = max(self.learn.pct_train, share_of_time)
 
 
-def main(photos: Path, model: str, seconds: float, answers: Path) -> None:
+def main(photos: Path, model: str, seconds: float, answers: Path, base_lr: float) -> None:
     began = time.monotonic()
     fastai.set_seed(0)
     block = fastai.DataBlock(
@@ -52,9 +51,9 @@ def main(photos: Path, model: str, seconds: float, answers: Path) -> None:
     learner = fastai.vision_learner(loaders, model)
 
     clock = FollowTheClock(began + seconds / 2)
-    learner.fit_one_cycle(1, slice(BASE_LR), pct_start=0.99, cbs=clock)  # the new head alone
+    learner.fit_one_cycle(1, slice(base_lr), pct_start=0.99, cbs=clock)  # the new head alone
     learner.unfreeze()
-    rates = slice(BASE_LR / 200, BASE_LR / 2)
+    rates = slice(base_lr / 200, base_lr / 2)
     clock = FollowTheClock(began + seconds)
     learner.fit_one_cycle(MOST_EPOCHS, rates, pct_start=0.3, div=5.0, cbs=clock)
     spent = time.monotonic() - began
@@ -67,4 +66,4 @@ def main(photos: Path, model: str, seconds: float, answers: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]), Path(sys.argv[4]))
+    main(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]), Path(sys.argv[4]), float(sys.argv[5]))
