@@ -31,7 +31,7 @@ from trunkhub_train.fitting.folds import FOLDS, NEVER_HELD, Validation, deal_int
 from trunkhub_train.fitting.pooling import AttentionPooling, class_token_pooling, train_pooling
 from trunkhub_train.fitting.row_file import RowFile
 from trunkhub_train.fitting.scoring import choose_candidate, score_backbones, score_routes
-from trunkhub_train.fitting.selection import Scores, choose, choose_tuned, merit
+from trunkhub_train.fitting.selection import Scores, choose, choose_to_beat, choose_tuned, merit
 from trunkhub_train.fitting.shortcut import ClassTokenBlock
 from trunkhub_train.fitting.splitting import patch_links
 from trunkhub_train.fitting.symmetry import Symmetry
@@ -323,6 +323,22 @@ def test_a_trial_needs_a_lead_beyond_the_noise(noise, winner):
 def test_a_trial_that_trails_fails_whatever_the_noise(known, noise):
     tuned = scores(known, 70, noise=noise)
     assert choose_tuned([tuned], scores(70, 70), "known", pretrained=scores(60, 60)) is None
+
+
+def test_a_route_that_suits_the_fold_is_no_gain_of_fine_tuning():
+    pretrained, pooled, whitened = frozen = [scores(25, 60), scores(55, 60), scores(67, 60)]
+    tuned = [scores(56, 60), scores(66, 60)]
+    assert choose_tuned(tuned, pooled, "both", pretrained) == 1
+
+    to_beat = frozen[choose_to_beat(frozen, 1, "both", pretrained)]
+    assert to_beat is whitened
+    assert choose_tuned(tuned, to_beat, "both", pretrained) is None
+
+
+@pytest.mark.parametrize(("incumbent", "to_beat"), [(0, 1), (1, 1), (2, 2)])
+def test_a_trial_need_not_beat_a_harmful_candidate_but_the_incumbent(incumbent, to_beat):
+    frozen = [scores(60, 60), scores(70, 60), scores(95, 59)]
+    assert choose_to_beat(frozen, incumbent, "both", frozen[0]) == to_beat
 
 
 @pytest.mark.parametrize("harmful", [scores(95, 60, top1=77), scores(95, 59)])

@@ -25,7 +25,7 @@ from trunkhub_train.fitting.scoring import (
     score_backbones,
     score_routes,
 )
-from trunkhub_train.fitting.selection import choose_tuned, is_level, merit
+from trunkhub_train.fitting.selection import choose_to_beat, choose_tuned, is_level, merit
 from trunkhub_train.fitting.splitting import Split
 from trunkhub_train.fitting.symmetry import find_symmetry
 from trunkhub_train.fitting.tuner import Tuner
@@ -88,7 +88,7 @@ def fine_tune(
     run: FitFolder,
     deadline: float,
 ) -> Choice:
-    """Try fine-tuning on one fold, and go on with all images if it clearly leads `choice.winner`.
+    """Try fine-tuning on one fold, and go on with all images if it clearly leads the frozen blocks.
 
     A trial that only beats the pretrained backbone trains longer on its fold, and is judged again.
     """
@@ -117,24 +117,24 @@ def fine_tune(
 
     fold = validation.trial_fold()
     earlier = score_backbones(choice.embedders, validation, [fold])
-    incumbent = next(each for each in earlier if each.name == choice.winner.name)
     pretrained = earlier[0].scores
+    to_beat = _frozen_to_beat(earlier, choice.winner, validation)
 
     def compete() -> tuple[Candidate, list[Candidate]]:
         """Return the candidate that the fold chooses, and all that the tuned backbone gives."""
         embedder = tuner.embedder(validation.visible, validation)
         rivals = score_routes(tuner.backbone, embedder, validation, [fold])
         scores = [each.scores for each in rivals]
-        place = choose_tuned(scores, incumbent.scores, validation.favour, pretrained)
-        return incumbent if place is None else rivals[place], rivals
+        place = choose_tuned(scores, to_beat.scores, validation.favour, pretrained)
+        return to_beat if place is None else rivals[place], rivals
 
     def best_of(rivals: list[Candidate]) -> Candidate:
         return max(rivals, key=lambda each: merit(each.scores, validation.favour))
 
     def explain(tuned: Candidate) -> str:
-        verdict = verdict_on_trial(tuned.scores, incumbent.scores, validation.favour, pretrained)
-        outcome = outcome_of_trial(tuned.scores, incumbent.scores)
-        return f"{verdict} Its rival was {incumbent.name}. {outcome}"
+        verdict = verdict_on_trial(tuned.scores, to_beat.scores, validation.favour, pretrained)
+        outcome = outcome_of_trial(tuned.scores, to_beat.scores)
+        return f"{verdict} Its rival was {to_beat.name}. {outcome}"
 
     lr_factor = budgeting.lr_factor(budget)
     train = partial(tuner.train, batch_size=budget.batch_size, lr_factor=lr_factor)
@@ -157,12 +157,12 @@ def fine_tune(
     advice = run.record.advice
     steps_left = budget.final_steps
     has_learnt = merit(rivals[0].scores, validation.favour) > merit(pretrained, validation.favour)
-    if winner is incumbent and has_learnt:
+    if winner is to_beat and has_learnt:
         log.info("Fine-tuning gains, but has not passed yet, so its trial gets the remaining time")
         train(fold.fitted, steps_left, run.training / "longer.pt")
         steps_left = 0
         winner, rivals = compete()
-    if winner is incumbent:
+    if winner is to_beat:
         log.info("Fine-tuning did not clearly help in validation, so the backbone stays frozen")
         best_rival = best_of(rivals)
         if steps_left:
@@ -182,6 +182,14 @@ def fine_tune(
     basis = "The validation scores are from the one fold that fine-tuning can afford."
     advice = f"{basis} {explain(winner)} {advice}"
     return replace(choice, winner=final, table=table, outputs=outputs, advice=advice)
+
+
+def _frozen_to_beat(table: list[Candidate], winner: Candidate, validation: Validation) -> Candidate:
+    """Return the best frozen candidate on the winner's backbone, by one fold's `table`."""
+    family = [each for each in table if each.backbone is winner.backbone]
+    incumbent = [each.name for each in family].index(winner.name)
+    scores = [each.scores for each in family]
+    return family[choose_to_beat(scores, incumbent, validation.favour, table[0].scores)]
 
 
 def _measure(tuner: Tuner, choice: Choice, split: Split, validation: Validation) -> Timings:

@@ -72,8 +72,21 @@ def choose(candidates: Sequence[Scores], favour: Favour, pretrained: Scores) -> 
     return next(place for place in places if is_level(candidates[place], best, favour))
 
 
+def choose_to_beat(
+    frozen: Sequence[Scores], incumbent: int, favour: Favour, pretrained: Scores
+) -> int:
+    """Return the place of the frozen candidate that a trial must beat on its fold.
+
+    The tuned blocks enter with their best route, so the frozen ones do too. Otherwise a route that
+    merely suits this fold would pass for a gain of fine-tuning. The `incumbent` has won on all
+    folds, so it counts even if it does harm on this one.
+    """
+    harmless = [place for place, each in enumerate(frozen) if not harm_of(each, pretrained, favour)]
+    return max([incumbent, *harmless], key=lambda place: merit(frozen[place], favour))
+
+
 def choose_tuned(
-    tuned: Sequence[Scores], incumbent: Scores, favour: Favour, pretrained: Scores
+    tuned: Sequence[Scores], to_beat: Scores, favour: Favour, pretrained: Scores
 ) -> int | None:
     """Return the place of the best harmless tuned candidate, or None if it has no clear lead.
 
@@ -82,7 +95,7 @@ def choose_tuned(
     """
     places = [place for place, each in enumerate(tuned) if not harm_of(each, pretrained, favour)]
     best = max(places, key=lambda place: merit(tuned[place], favour), default=None)
-    if best is None or is_level(incumbent, tuned[best], favour):
+    if best is None or is_level(to_beat, tuned[best], favour):
         return None
     return best
 
